@@ -1,0 +1,87 @@
+"""GPU kernels, FFTs and tensor contractions on Numba arrays and streams."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from numbagpu.compat import numpy25 as _numpy25
+from numbagpu.errors import (
+    CaptureError,
+    Error,
+    MissingLibraryError,
+    NoDeviceError,
+    OutOfMemoryError,
+    VendorError,
+)
+
+if TYPE_CHECKING:
+    from numbagpu import cache, fft, memory, reference
+    from numbagpu.arrays.array import Array
+    from numbagpu.arrays.bit_reversal import bit_reverse
+    from numbagpu.arrays.creation import asarray, empty, to_device, zeros
+    from numbagpu.arrays.download import to_host
+    from numbagpu.arrays.elementwise import copy, fill, scale
+    from numbagpu.runtime.info import device_info, is_available
+    from numbagpu.runtime.streams import stream, synchronize
+    from numbagpu.tensor.dot_general import dot_general
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CaptureError",
+    "Error",
+    "MissingLibraryError",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "VendorError",
+    "asarray",
+    "bit_reverse",
+    "cache",
+    "copy",
+    "device_info",
+    "dot_general",
+    "empty",
+    "fft",
+    "fill",
+    "is_available",
+    "memory",
+    "reference",
+    "scale",
+    "stream",
+    "synchronize",
+    "to_device",
+    "to_host",
+    "zeros",
+]
+
+# Names load on first use, because importing numba.cuda takes a second and may load the driver.
+_SUBMODULES = ("cache", "fft", "memory", "reference")
+_HOMES = {
+    "arrays.array": ("Array",),
+    "arrays.bit_reversal": ("bit_reverse",),
+    "arrays.creation": ("asarray", "empty", "to_device", "zeros"),
+    "arrays.download": ("to_host",),
+    "arrays.elementwise": ("copy", "fill", "scale"),
+    "runtime.info": ("device_info", "is_available"),
+    "runtime.streams": ("stream", "synchronize"),
+    "tensor.dot_general": ("dot_general",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return value
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+_numpy25.install()

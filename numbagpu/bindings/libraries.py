@@ -1,0 +1,109 @@
+"""Finds NVIDIA's libraries and opens them through cffi, with the declarations in ``cdefs/``."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from pathlib import Path
+from typing import Any
+
+from numbagpu.errors import MissingLibraryError, OutOfMemoryError, VendorError
+
+# Pathfinder's name for each library, its title, and its wheels for CUDA 12 and 13.
+_CATALOGUE = {
+    "nvvm": ("NVVM", "nvidia-cuda-nvcc-cu12", "nvidia-nvvm"),
+    "nvrtc": ("NVRTC", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"),
+    "nvJitLink": ("nvJitLink", "nvidia-nvjitlink-cu12", "nvidia-nvjitlink"),
+    "cufft": ("cuFFT", "nvidia-cufft-cu12", "nvidia-cufft"),
+    "cublasLt": ("cuBLAS", "nvidia-cublas-cu12", "nvidia-cublas"),
+    "cutensor": ("cuTENSOR", "'cutensor-cu12>=2.9'", "'cutensor-cu13>=2.9'"),
+}
+NAMES = tuple(_CATALOGUE)
+
+# cuTENSOR links to these, but its wheel does not lead the loader to them.
+_LOAD_FIRST = {"cutensor": ("cublasLt", "nvrtc")}
+
+
+def title(name: str) -> str:
+    return _CATALOGUE[name][0]
+
+
+def install_command(name: str) -> str:
+    """The pip command for a library, in the CUDA generation of the installed cuda-bindings."""
+    from importlib import metadata
+
+    try:
+        is_cuda_12 = metadata.version("cuda-bindings").startswith("12.")
+    except metadata.PackageNotFoundError:
+        is_cuda_12 = False
+    return f"pip install {_CATALOGUE[name][1 if is_cuda_12 else 2]}"
+
+
+def missing(name: str, problem: str) -> MissingLibraryError:
+    return MissingLibraryError(f"{title(name)} {problem}; install it with: {install_command(name)}")
+
+
+def locate(name: str) -> str:
+    """Loads a library, or finds the copy already in this process, and returns its path."""
+    if name == "cuda":
+        return "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+    for dependency in _LOAD_FIRST.get(name, ()):
+        locate(dependency)
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        return str(load_nvidia_dynamic_lib(name).abs_path)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise missing(name, "could not be loaded") from error
+
+
+def header_path(name: str) -> Path:
+    """``cdefs/`` lies inside the package in a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    packaged = package / "cdefs"
+    return (packaged if packaged.is_dir() else package.parent / "cdefs") / f"{name}.h"
+
+
+@functools.cache
+def declarations(name: str) -> Any:
+    from cffi import FFI
+
+    ffi = FFI()
+    ffi.cdef(header_path(name).read_text())
+    return ffi
+
+
+def open_library(name: str) -> Any:
+    return declarations(name).dlopen(locate(name))
+
+
+class Library:
+    """An open vendor library whose calls return a status of the enum ``status_type``."""
+
+    def __init__(self, name: str, status_type: str) -> None:
+        self.ffi = declarations(name)
+        self.lib = open_library(name)
+        self._status_names = self.ffi.typeof(status_type).elements
+
+    def error(self, call: str, status: int) -> Exception:
+        name = self._status_names.get(status, "an unknown error")
+        if name.endswith("ALLOC_FAILED"):
+            return OutOfMemoryError(f"{call} ran out of memory ({name})")
+        return VendorError(call, status, name)
+
+    def call(self, function: str, *args: Any) -> None:
+        if status := getattr(self.lib, function)(*args):
+            raise self.error(function, status)
+
+    def by_address(self, function: str) -> Any:
+        """``function``, unchecked, taking its ``void *`` and stream arguments as plain integers.
+
+        That spares a hot call one ``ffi.cast`` for each.
+        """
+        pointer = getattr(self.lib, function)
+        addresses = ("void *", "struct CUstream_st *")
+        arguments = [
+            "uintptr_t" if ctype.cname in addresses else ctype.cname
+            for ctype in self.ffi.typeof(pointer).args
+        ]
+        return self.ffi.cast(f"int(*)({', '.join(arguments)})", pointer)
