@@ -1,0 +1,43 @@
+"""numbagpu's functions on NumPy arrays, written plainly.
+
+``import numbagpu.reference as ng`` runs a script without a GPU, and the tests compare the device's
+results with these. Nothing but the exception classes is shared with the GPU code. Every
+``stream`` argument is ignored.
+"""
+
+from numbagpu.errors import (
+    CaptureError,
+    Error,
+    MissingLibraryError,
+    NoDeviceError,
+    OutOfMemoryError,
+    VendorError,
+)
+from numbagpu.reference import fft
+from numbagpu.reference.creation import asarray, empty, to_device, to_host, zeros
+from numbagpu.reference.elementwise import bit_reverse, copy, fill, scale
+from numbagpu.reference.runtime import is_available, stream, synchronize
+from numbagpu.reference.tensor import dot_general
+
+__all__ = [
+    "CaptureError",
+    "Error",
+    "MissingLibraryError",
+    "NoDeviceError",
+    "OutOfMemoryError",
+    "VendorError",
+    "asarray",
+    "bit_reverse",
+    "copy",
+    "dot_general",
+    "empty",
+    "fft",
+    "fill",
+    "is_available",
+    "scale",
+    "stream",
+    "synchronize",
+    "to_device",
+    "to_host",
+    "zeros",
+]

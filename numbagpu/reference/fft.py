@@ -1,0 +1,351 @@
+"""``numpy.fft`` with numbagpu's signatures, its rules for ``out``, and ``Plan``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from numbagpu.reference.checks import (
+    HostArray,
+    matching,
+    operand,
+    require_shape,
+    supported,
+    writable,
+)
+
+__all__ = [
+    "Plan",
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]
+
+_Ints: TypeAlias = Sequence[int] | None
+_Out: TypeAlias = HostArray | None
+
+
+def _transform(function: Callable[..., HostArray], a: Any, out: _Out, *arguments: Any) -> HostArray:
+    """Fills ``out`` last, because NumPy would use it for intermediate results of other shapes."""
+    source = operand(a)
+    with np.errstate(all="ignore"):
+        result = function(source, *arguments)
+        if result is source:  # No axis was transformed.
+            result = source.copy()
+        if out is None:
+            return result
+        require_shape(writable(out), result.shape)
+        np.copyto(out, result, casting="same_kind")
+    return out
+
+
+def fft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The discrete Fourier transform along one axis."""
+    return _transform(np.fft.fft, a, out, n, axis, norm)
+
+
+def ifft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``fft``."""
+    return _transform(np.fft.ifft, a, out, n, axis, norm)
+
+
+def rfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The first ``n // 2 + 1`` bins of the transform of real data."""
+    return _transform(np.fft.rfft, a, out, n, axis, norm)
+
+
+def irfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    overwrite_x: bool = False,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``rfft``. The input is left intact, whatever ``overwrite_x`` permits."""
+    return _transform(np.fft.irfft, a, out, n, axis, norm)
+
+
+def hfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    overwrite_x: bool = False,
+    stream: Any = None,
+) -> HostArray:
+    """The real spectrum of a Hermitian signal, given its first half."""
+    return _transform(np.fft.hfft, a, out, n, axis, norm)
+
+
+def ihfft(
+    a: Any,
+    n: int | None = None,
+    axis: int = -1,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``hfft``."""
+    return _transform(np.fft.ihfft, a, out, n, axis, norm)
+
+
+def fft2(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """``fftn``, by default over the last two axes."""
+    return _transform(np.fft.fft2, a, out, s, axes, norm)
+
+
+def ifft2(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``fft2``."""
+    return _transform(np.fft.ifft2, a, out, s, axes, norm)
+
+
+def rfft2(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """``rfftn``, by default over the last two axes."""
+    return _transform(np.fft.rfft2, a, out, s, axes, norm)
+
+
+def irfft2(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = (-2, -1),
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    overwrite_x: bool = False,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``rfft2``."""
+    return _transform(np.fft.irfft2, a, out, s, axes, norm)
+
+
+def fftn(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The discrete Fourier transform over several axes."""
+    return _transform(np.fft.fftn, a, out, s, axes, norm)
+
+
+def ifftn(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``fftn``."""
+    return _transform(np.fft.ifftn, a, out, s, axes, norm)
+
+
+def rfftn(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    stream: Any = None,
+) -> HostArray:
+    """``rfft`` along the last of ``axes``, then ``fft`` along the others."""
+    return _transform(np.fft.rfftn, a, out, s, axes, norm)
+
+
+def irfftn(
+    a: Any,
+    s: _Ints = None,
+    axes: _Ints = None,
+    norm: str | None = None,
+    out: _Out = None,
+    *,
+    overwrite_x: bool = False,
+    stream: Any = None,
+) -> HostArray:
+    """The inverse of ``rfftn``."""
+    return _transform(np.fft.irfftn, a, out, s, axes, norm)
+
+
+def fftfreq(
+    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
+) -> HostArray:
+    """The frequency of each bin of ``fft``, for ``n`` samples ``d`` apart."""
+    return np.fft.fftfreq(n, d).astype(_floating(dtype))
+
+
+def rfftfreq(
+    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
+) -> HostArray:
+    """The frequency of each bin of ``rfft``, for ``n`` samples ``d`` apart."""
+    return np.fft.rfftfreq(n, d).astype(_floating(dtype))
+
+
+def _floating(dtype: DTypeLike) -> np.dtype[Any]:
+    resolved = supported(dtype)
+    if resolved.kind != "f":
+        raise TypeError(f"frequencies need a floating-point dtype, not {resolved}")
+    return resolved
+
+
+def fftshift(
+    x: Any, axes: int | _Ints = None, *, out: _Out = None, stream: Any = None
+) -> HostArray:
+    """Moves the zero frequency to the centre."""
+    return _shift(np.fft.fftshift, x, axes, out)
+
+
+def ifftshift(
+    x: Any, axes: int | _Ints = None, *, out: _Out = None, stream: Any = None
+) -> HostArray:
+    """The inverse of ``fftshift``."""
+    return _shift(np.fft.ifftshift, x, axes, out)
+
+
+def _shift(function: Callable[..., HostArray], x: Any, axes: int | _Ints, out: _Out) -> HostArray:
+    source = operand(x)
+    # NumPy cannot roll an array that has no axes.
+    result = source.copy() if source.ndim == 0 and axes is None else function(source, axes)
+    if out is None:
+        return result
+    matching(out, result.shape, result.dtype)[...] = result
+    return out
+
+
+_KINDS: dict[str, Callable[..., HostArray]] = {
+    "fft": fftn,
+    "ifft": ifftn,
+    "rfft": rfftn,
+    "irfft": irfftn,
+}
+
+
+class Plan:
+    """``fftn``, ``ifftn``, ``rfftn`` or ``irfftn`` for inputs of one shape and dtype.
+
+    Without ``axes`` it transforms every axis, or the last ``len(s)``.
+    """
+
+    def __init__(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike,
+        *,
+        kind: str = "fft",
+        axes: _Ints = None,
+        s: _Ints = None,
+        norm: str | None = None,
+    ) -> None:
+        if kind not in _KINDS:
+            raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
+        if axes is None and s is not None:
+            axes = range(-len(s), 0)
+        self._function = _KINDS[kind]
+        self._arguments = (
+            None if s is None else tuple(s),
+            None if axes is None else tuple(axes),
+            norm,
+        )
+        self._closed = False
+        # A trial run checks the arguments and finds the result's shape, by NumPy's own rules.
+        sample = np.zeros(shape, supported(dtype))
+        result = self._function(sample, *self._arguments)
+        self.shape, self.dtype = sample.shape, sample.dtype
+        self.out_shape, self.out_dtype = result.shape, result.dtype
+
+    def execute(self, x: Any, *, out: _Out = None, stream: Any = None) -> HostArray:
+        """Transforms ``x``, which must have the plan's shape and dtype."""
+        if self._closed:
+            raise ValueError("the plan is closed")
+        source = operand(x)
+        if source.shape != self.shape:
+            raise ValueError(f"the plan is for shape {self.shape}, not {source.shape}")
+        if source.dtype != self.dtype:
+            raise TypeError(f"the plan is for dtype {self.dtype}, not {source.dtype}")
+        return self._function(source, *self._arguments, out)
+
+    def close(self) -> None:
+        """Ends the plan's use. Closing twice is harmless."""
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
