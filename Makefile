@@ -1,0 +1,35 @@
+# Each target sets up .venv by itself. Choose the interpreter with PYTHON=python3.12.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+SETUP = $(PYTHON) tools/environment.py
+
+.PHONY: help demo test lint bench python
+
+help:
+	@echo "make demo [IMAGE=photo.jpg]   filter a photograph, on the GPU if there is one"
+	@echo "make test [ARGS='-k fft']     lint, check types and test, on the GPU if there is one"
+	@echo "make lint                     only lint and check types"
+	@echo "make bench [ARGS=NAME]        time numbagpu beside CuPy and PyTorch"
+
+demo: python
+	@$(SETUP) install demo "$(VENV)"
+	"$(BIN)/numbagpu" demo $(if $(IMAGE),"$(IMAGE)")
+
+lint: python
+	@$(SETUP) install test "$(VENV)"
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+
+test: lint
+	"$(BIN)/python" -m pytest -n auto --maxprocesses 8 $$($(SETUP) pytest-options) $(ARGS)
+
+bench: python
+	@$(SETUP) install bench "$(VENV)"
+	"$(BIN)/python" -m bench $(ARGS)
+
+python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "numbagpu needs Python 3.11 or newer, and '$(PYTHON)' is older or missing." >&2; \
+		echo "Name another, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }

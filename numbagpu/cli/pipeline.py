@@ -1,0 +1,106 @@
+"""The demo's computation: tint an image by a contraction, then blur it through the FFT."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import numbagpu
+from numbagpu import reference
+from numbagpu.bindings import libraries
+
+# A sepia tint, one row for each of red, green and blue. No row sums to more than 1.
+TINT = np.array([[0.40, 0.50, 0.10], [0.26, 0.52, 0.09], [0.19, 0.35, 0.14]], np.float32)
+
+
+class Backend(NamedTuple):
+    """Where the steps run. ``ng`` is ``numbagpu`` or ``numbagpu.reference``."""
+
+    ng: Any
+    stream: Any
+    low_pass: Callable[[Any, int, float, Any], None]
+
+
+class Run(NamedTuple):
+    """A (C, H, W) result between 0 and 1, and the time that each step took."""
+
+    planes: NDArray[np.float32]
+    seconds: dict[str, float]
+
+
+def gpu_backend() -> Backend:
+    from numba import cuda
+
+    from numbagpu.cli import low_pass
+
+    for name in libraries.NAMES:  # Numba's own error for a missing one would not say what to do.
+        libraries.locate(name)
+    return Backend(numbagpu, cuda.stream(), low_pass.launch)
+
+
+def host_backend() -> Backend:
+    return Backend(reference, None, low_pass_on_host)
+
+
+def low_pass_on_host(spectrum: NDArray[Any], width: int, decay: float, stream: Any) -> None:
+    """What the kernel in ``low_pass.py`` does."""
+    fy = reference.fft.fftfreq(spectrum.shape[1], dtype=np.float32)
+    fx = reference.fft.rfftfreq(width, dtype=np.float32)
+    spectrum *= np.exp(-decay * (fy[:, None] ** 2 + fx**2))
+
+
+def blur_sigma(image: NDArray[np.uint8]) -> float:
+    """The blur's standard deviation in pixels, chosen to be visible at any image size."""
+    return max(1.0, float(max(image.shape[:2])) / 160)
+
+
+def process(image: NDArray[np.uint8], backend: Backend) -> Run:
+    """Runs the steps on an (H, W, 3) image."""
+    ng, stream = backend.ng, backend.stream
+    height, width, _ = image.shape
+    decay = 2 * (math.pi * blur_sigma(image)) ** 2
+    seconds = {}
+
+    @contextlib.contextmanager
+    def step(name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        ng.synchronize(stream)  # Only for the clock: the stream keeps the steps in order.
+        seconds[name] = time.perf_counter() - start
+
+    with ng.stream(stream):
+        with step("to_device"):
+            pixels, tint = ng.to_device(image), ng.to_device(TINT)
+        with step("astype"):
+            pixels = pixels.astype(np.float32)
+        with step("dot_general"):
+            planes = ng.dot_general(tint, pixels, (((1,), (2,)), ((), ())))
+        with step("rfft2"):
+            spectrum = ng.fft.rfft2(planes)
+        with step("low-pass kernel"):
+            backend.low_pass(spectrum, width, decay, stream)
+        with step("irfft2"):
+            planes = ng.fft.irfft2(spectrum, (height, width), overwrite_x=True)
+        with step("scale"):
+            ng.scale(planes, 1 / 255, out=planes)
+        with step("to_host"):
+            result = ng.to_host(planes)
+    return Run(result, seconds)
+
+
+def expected(image: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """The same result by another route: in float64, blurring one axis at a time before the tint."""
+    values = image / 255
+    for axis in (0, 1):
+        gain = np.exp(
+            -0.5 * (2 * np.pi * blur_sigma(image) * np.fft.fftfreq(image.shape[axis])) ** 2
+        )
+        lines = np.fft.fft(values.swapaxes(axis, -1))
+        values = np.fft.ifft(lines * gain).real.swapaxes(axis, -1)
+    return np.moveaxis(values @ TINT.astype(np.float64).T, -1, 0)

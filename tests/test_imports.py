@@ -1,0 +1,231 @@
+"""What importing loads and changes, what works without CUDA, the layers, and the wheel."""
+
+import ast
+import os
+import subprocess
+import sys
+import zipfile
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+PACKAGE = ROOT / "numbagpu"
+
+# As on macOS. numba-cuda's .pth file has already installed the hook that redirects numba.cuda.
+WITHOUT_CUDA_PACKAGES = """
+import sys
+sys.meta_path[:] = [hook for hook in sys.meta_path if "numba_cuda" not in type(hook).__module__]
+for name in [name for name in sys.modules if name.startswith("cuda.")]:
+    del sys.modules[name]
+sys.modules["cuda"] = sys.modules["numba_cuda"] = None
+"""
+WITHOUT_DEVICE = """
+import os
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+"""
+without_cuda = pytest.mark.parametrize(
+    "prelude", [WITHOUT_CUDA_PACKAGES, WITHOUT_DEVICE], ids=["no packages", "no device"]
+)
+
+
+def run(script, cwd=ROOT, package_parent=ROOT):
+    """What a script prints in a fresh process, in which it must succeed."""
+    path = os.pathsep.join(filter(None, [str(package_parent), os.environ.get("PYTHONPATH")]))
+    command, environment = [sys.executable, "-c", script], os.environ | {"PYTHONPATH": path}
+    done = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+# What importing does
+
+
+def test_importing_and_the_reference_load_neither_numba_nor_cuda():
+    script = """
+import sys
+before = set(sys.modules)
+import numbagpu, numbagpu.reference.fft
+assert numbagpu.reference.fft.fft(numbagpu.reference.to_device([1, 1])).tolist() == [2, 0]
+print(*{name.partition(".")[0] for name in set(sys.modules) - before})
+"""
+    loaded = set(run(script).split())
+    assert "numpy" in loaded
+    assert not loaded & {"cffi", "cuda", "llvmlite", "numba", "numba_cuda"}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_nvidia_library_is_mapped_until_it_is_needed():
+    script = """
+import re
+from pathlib import Path
+
+def report():
+    maps = Path("/proc/self/maps").read_text()
+    print(sorted(set(re.findall(r"/lib(cuda|cufft|cutensor|cublasLt)\\.so", maps))))
+
+import numbagpu, numbagpu.reference
+report()
+from numbagpu.bindings import cufft
+cufft.version()
+report()
+"""
+    at_import, after_use = map(ast.literal_eval, run(script).splitlines())
+    assert at_import == []
+    assert "cufft" in after_use
+
+
+def test_every_public_name_resolves_without_cuda_packages():
+    script = "from numbagpu import *\nprint(dot_general.__name__, fft.Plan.__name__)"
+    assert run(WITHOUT_CUDA_PACKAGES + script) == "dot_general Plan\n"
+
+
+@pytest.mark.parametrize("first", ["numbagpu", "numba.cuda"])
+def test_compiling_leaves_numpy_as_it_was(first):
+    script = f"""
+import sys, types
+import numpy
+
+def names():  # NumPy imports some submodules on demand.
+    return {{k: id(v) for k, v in vars(numpy).items() if not isinstance(v, types.ModuleType)}}
+
+before = names()
+import {first}
+import numbagpu
+from numba import cuda, float32
+
+def kernel(x):
+    x[cuda.grid(1)] += 1
+
+assert ".entry" in cuda.compile_ptx(kernel, (float32[:],), cc=(8, 0))[0]
+assert "numba.cuda.np.arrayobj" in sys.modules
+print(sorted(name for name, _ in names().items() ^ before.items() if not name.startswith("__")))
+"""
+    assert run(script) == "[]\n"
+
+
+# Without CUDA
+
+
+@without_cuda
+def test_device_functions_raise_no_device_error(prelude):
+    script = """
+import numpy as np, pytest
+import numbagpu as ng
+
+assert ng.is_available() is False
+for call in (
+    lambda: ng.empty(3, np.float32),
+    lambda: ng.zeros(3, np.float32),
+    lambda: ng.to_device(np.ones(3)),
+    lambda: ng.fft.fftfreq(4),
+    ng.device_info,
+    ng.synchronize,
+):
+    with pytest.raises(ng.NoDeviceError, match="numbagpu.reference"):
+        call()
+print(ng.reference.bit_reverse(np.arange(4)))
+"""
+    assert run(prelude + script) == "[0 2 1 3]\n"
+
+
+@without_cuda
+def test_the_commands_work(prelude, tmp_path):
+    script = "from numbagpu.cli import main\nassert main(['info']) == main(['demo']) == 0"
+    report = run(prelude + script, cwd=tmp_path)
+    assert "no usable CUDA device" in report
+    assert "numbagpu.reference" in report
+    assert (tmp_path / "demo.png").is_file()
+
+
+# Layers
+
+LAYERS = {
+    1: ["errors", "layout"],
+    2: ["bindings", "compat", "runtime"],
+    3: ["device"],
+    4: ["arrays"],
+    5: ["fft", "tensor"],
+    6: ["__init__", "__main__", "cache", "cli", "memory", "reference"],
+}
+LAYER_OF = {part: layer for layer, parts in LAYERS.items() for part in parts}
+
+
+def imported_names(path):
+    """The absolute dotted name of all that a file imports, within functions too."""
+    package = ".".join(path.relative_to(ROOT).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def part_of(name):
+    """The part of the package that a dotted name lies in, or the outside package's name."""
+    top, second, *_ = [*name.split("."), None]
+    if top != "numbagpu":
+        return top
+    return second if second in LAYER_OF else "__init__"
+
+
+def imports_by_part():
+    for path in sorted(PACKAGE.rglob("*.py")):
+        source = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for name in imported_names(path):
+            yield source, part_of(name), f"{path.relative_to(ROOT)} imports {name}"
+
+
+def test_every_part_has_a_layer():
+    parts = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
+    assert {part.removesuffix(".py") for part in parts} == set(LAYER_OF)
+
+
+def test_imports_point_down():
+    upward = [
+        where
+        for source, target, where in imports_by_part()
+        if LAYER_OF.get(target, 0) > LAYER_OF[source]
+    ]
+    assert upward == []
+
+
+@pytest.mark.parametrize("part", ["errors", "layout", "reference"])
+def test_parts_without_cuda_need_only_numpy(part):
+    allowed = {part, "errors", "numpy", *sys.stdlib_module_names}
+    found = [(target, where) for source, target, where in imports_by_part() if source == part]
+    assert found
+    assert [where for target, where in found if target not in allowed] == []
+
+
+# Packaging
+
+
+def build(hook, directory):
+    pytest.importorskip("hatchling")
+    name = run(f"import hatchling.build as b; print(b.{hook}({str(directory)!r}))").strip()
+    return directory / name
+
+
+def test_the_wheel_is_complete(tmp_path):
+    site = tmp_path / "site"
+    with zipfile.ZipFile(build("build_wheel", tmp_path)) as wheel:
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        wheel.extractall(site)
+    modules = {path.relative_to(ROOT).as_posix() for path in PACKAGE.rglob("*.py")}
+    headers = {f"numbagpu/cdefs/{path.name}" for path in (ROOT / "cdefs").glob("*.h")}
+    assert names == modules | headers | {"numbagpu/py.typed"}
+
+    script = "from numbagpu.bindings import libraries; print(libraries.header_path('cufft'))"
+    header = Path(run(script, cwd=tmp_path, package_parent=site).strip())
+    assert header.samefile(site / "numbagpu" / "cdefs" / "cufft.h")
+
+
+def test_an_editable_install_holds_no_copy_that_could_go_stale(tmp_path):
+    with zipfile.ZipFile(build("build_editable", tmp_path)) as wheel:
+        (name,) = [name for name in wheel.namelist() if ".dist-info/" not in name]
+        assert wheel.read(name).decode().strip() == str(ROOT)
