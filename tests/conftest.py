@@ -1,0 +1,90 @@
+"""Runs the tests on the emulator, or with ``--gpu`` on a real device."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from numbagpu import NoDeviceError
+from numbagpu.bindings import driver
+from tests.emulator import hardware, install
+
+_EXAMPLES = {"emulated": 25, "gpu": 100, "long": 1000}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use the real device, not the emulator")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real device; skipped without --gpu")
+    config.addinivalue_line("markers", "emulated: needs the emulator; skipped with --gpu")
+    on_gpu = config.getoption("--gpu")
+    _choose_profile(os.environ.get("HYPOTHESIS_PROFILE") or ("gpu" if on_gpu else "emulated"))
+    if on_gpu:
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Or JAX takes most of the memory.
+        _require_device()
+    else:
+        install()
+
+
+def _choose_profile(chosen):
+    for name, examples in _EXAMPLES.items():
+        settings.register_profile(
+            name,
+            max_examples=examples,
+            derandomize=True,
+            deadline=None,  # Any example may be the first to compile a kernel.
+            suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+        )
+    settings.load_profile(chosen)
+
+
+def _require_device():
+    try:
+        driver.initialize()
+    except NoDeviceError as error:
+        raise pytest.UsageError(f"--gpu: {error}") from error
+    if not driver.device_count():
+        raise pytest.UsageError("--gpu: the driver reports no device")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        marker, reason = "emulated", "needs the emulator: run without --gpu"
+    else:
+        marker, reason = "gpu", "needs a real device: run with --gpu"
+    for item in items:
+        if item.get_closest_marker(marker):
+            item.add_marker(pytest.mark.skip(reason=reason))
+
+
+@pytest.fixture(scope="session")
+def emulator(pytestconfig):
+    if pytestconfig.getoption("--gpu"):
+        pytest.skip("needs the emulator: run without --gpu")
+    return install()
+
+
+@pytest.fixture(scope="session")
+def _back_end(pytestconfig):
+    return hardware if pytestconfig.getoption("--gpu") else install()
+
+
+@pytest.fixture(autouse=True)
+def _no_faults(_back_end):
+    yield
+    if _back_end is not hardware:
+        _back_end.check()
+
+
+@pytest.fixture(scope="session")
+def new_stream(_back_end):
+    """``new_stream(blocking=True)`` makes a Numba stream, which lives until it is dropped."""
+    return _back_end.new_stream
+
+
+@pytest.fixture(scope="session")
+def stall(_back_end):
+    """``with stall(stream):`` holds back a stream's work, and fails if the host waits for it."""
+    return _back_end.stall

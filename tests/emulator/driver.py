@@ -1,0 +1,281 @@
+"""The driver's functions, with the arguments and results that cuda-bindings gives them."""
+
+import ctypes
+import types
+
+from cuda.bindings import driver as real
+
+from tests.emulator import contexts
+from tests.emulator.contexts import Handles, check_ordinal
+from tests.emulator.faults import Fault, Refusal, require
+from tests.emulator.kernels import images
+from tests.emulator.memory import Pool
+from tests.emulator.streams import Event
+
+# Those of an H100.
+_ATTRIBUTES = {
+    "COMPUTE_CAPABILITY_MAJOR": contexts.COMPUTE_CAPABILITY[0],
+    "COMPUTE_CAPABILITY_MINOR": contexts.COMPUTE_CAPABILITY[1],
+    "L2_CACHE_SIZE": 50 << 20,
+    "MAX_SHARED_MEMORY_PER_BLOCK": 48 << 10,
+    "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
+    "MAX_THREADS_PER_BLOCK": 1024,
+    "MEMORY_POOLS_SUPPORTED": 1,
+    "MULTIPROCESSOR_COUNT": 132,
+    "WARP_SIZE": 32,
+}
+_NON_BLOCKING = 1
+
+
+def gives(wrapper):
+    """Marks a function that returns a value of this type after its status."""
+
+    def mark(function):
+        function.wrapper = wrapper
+        return function
+
+    return mark
+
+
+def result_of(status):
+    if isinstance(status, str):
+        return getattr(real.CUresult, "CUDA_ERROR_" + status.removeprefix("CUDA_ERROR_"))
+    return status
+
+
+class Api:
+    """Stands in for the module ``cuda.bindings.driver``, whose types it passes through."""
+
+    def __init__(self, monitor, driver):
+        self._monitor = monitor
+        self._driver = driver
+
+    def __getattr__(self, name):
+        if name.startswith("CU") or name.endswith("_t"):
+            return getattr(real, name)
+        function = getattr(self._driver, name)
+        wrapper = getattr(function, "wrapper", None)
+
+        def call(*args):
+            try:
+                with self._monitor.call(name):
+                    value = function(*args)
+            except (Refusal, Fault) as error:
+                if error.status is None:
+                    raise
+                return (result_of(error.status), None)[: 2 if wrapper else 1]
+            success = real.CUresult.CUDA_SUCCESS
+            return (success, wrapper(value)) if wrapper else (success,)
+
+        setattr(self, name, call)
+        return call
+
+
+class Driver:
+    def __init__(self, contexts, streams, memory):
+        self._contexts = contexts
+        self._streams = streams
+        self._memory = memory
+        self.modules = Handles("module", 0xA_0000_0000)
+        self.functions = Handles("function", 0xF_0000_0000)
+
+    # Devices and contexts
+
+    def cuInit(self, flags):
+        require(flags == 0, "flags must be 0", "INVALID_VALUE")
+
+    @gives(int)
+    def cuDriverGetVersion(self):
+        return 13000
+
+    @gives(int)
+    def cuDeviceGetCount(self):
+        return contexts.DEVICE_COUNT
+
+    @gives(bytes)
+    def cuDeviceGetName(self, length, ordinal):
+        check_ordinal(int(ordinal))
+        return b"Emulated GPU\0".ljust(length)
+
+    @gives(int)
+    def cuDeviceTotalMem(self, ordinal):
+        check_ordinal(int(ordinal))
+        return self._memory.capacity
+
+    @gives(int)
+    def cuDeviceGetAttribute(self, attribute, ordinal):
+        check_ordinal(int(ordinal))
+        return _ATTRIBUTES[attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_")]
+
+    @gives(real.CUcontext)
+    def cuDevicePrimaryCtxRetain(self, ordinal):
+        return self._contexts.retain(int(ordinal)).handle
+
+    @gives(int)
+    def cuCtxGetId(self, context):
+        return self._contexts.find(int(context or 0)).id
+
+    @gives(real.CUdevice)
+    def cuCtxGetDevice(self):
+        return self._contexts.find(0).ordinal
+
+    @gives(real.CUcontext)
+    def cuCtxGetCurrent(self):
+        return self._contexts.current_handle()
+
+    def cuCtxSetCurrent(self, context):
+        self._contexts.stack[-1:] = [int(context)] if int(context) else []
+
+    def cuCtxPushCurrent(self, context):
+        require(int(context), "a null context is pushed", "INVALID_VALUE")
+        self._contexts.stack.append(int(context))
+
+    @gives(real.CUcontext)
+    def cuCtxPopCurrent(self):
+        require(self._contexts.stack, "the context stack is empty", "INVALID_CONTEXT")
+        return self._contexts.stack.pop()
+
+    def cuCtxSynchronize(self):
+        self._streams.wait(self._streams.ahead_in(self._contexts.current()))
+        self._memory.trim_to_thresholds()
+
+    # Streams and events
+
+    @gives(real.CUstream)
+    def cuStreamCreate(self, flags):
+        return self._streams.create(blocking=not flags & _NON_BLOCKING)
+
+    def cuStreamDestroy(self, stream):
+        self._streams.created.remove(int(stream))
+
+    @gives(int)
+    def cuStreamGetId(self, stream):
+        return self._streams.find(int(stream)).id
+
+    @gives(int)
+    def cuStreamGetFlags(self, stream):
+        return 0 if self._streams.find(int(stream)).blocking else _NON_BLOCKING
+
+    @gives(real.CUcontext)
+    def cuStreamGetCtx(self, stream):
+        return self._streams.find(int(stream)).context.handle
+
+    def cuStreamQuery(self, stream):
+        if self._streams.ahead_of(self._streams.find(int(stream))):
+            raise Refusal("NOT_READY")
+
+    def cuStreamSynchronize(self, stream):
+        self._streams.wait(self._streams.ahead_of(self._streams.find(int(stream))))
+        self._memory.trim_to_thresholds()
+
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self._streams.advance(self._streams.find(int(stream)), self._event(event).stalls)
+
+    @gives(real.CUevent)
+    def cuEventCreate(self, flags):
+        return self._streams.events.add(Event(self._contexts.current()))
+
+    def cuEventDestroy(self, event):
+        self._streams.events.remove(int(event))
+
+    def cuEventRecord(self, event, stream):
+        event, stream = self._event(event), self._streams.find(int(stream))
+        message = "the event and the stream belong to different contexts"
+        require(event.context is stream.context, message, "INVALID_HANDLE")
+        event.stalls = self._streams.advance(stream)
+
+    def cuEventQuery(self, event):
+        if not self._streams.is_reached(self._event(event).stalls):
+            raise Refusal("NOT_READY")
+
+    def cuEventSynchronize(self, event):
+        self._streams.wait(self._event(event).stalls)
+        self._memory.trim_to_thresholds()
+
+    def _event(self, handle):
+        return self._streams.events[int(handle)]
+
+    # Memory
+
+    @gives(real.CUmemoryPool)
+    def cuMemPoolCreate(self, properties):
+        ordinal = check_ordinal(properties.location.id)
+        return self._memory.pools.add(Pool(self._contexts.retain(ordinal), ordinal))
+
+    def cuMemPoolSetAttribute(self, pool, attribute, value):
+        pool = self._memory.pools[int(pool)]
+        if attribute.name == "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD":
+            require(isinstance(value, real.cuuint64_t), "the threshold must be a cuuint64_t")
+            pool.threshold = int(value)
+        else:
+            require("_REUSE_" in attribute.name, f"{attribute.name} is not emulated")
+
+    @gives(real.cuuint64_t)
+    def cuMemPoolGetAttribute(self, pool, attribute):
+        pool = self._memory.pools[int(pool)]
+        return {
+            "CU_MEMPOOL_ATTR_RELEASE_THRESHOLD": pool.threshold,
+            "CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT": pool.reserved,
+            "CU_MEMPOOL_ATTR_USED_MEM_CURRENT": pool.used,
+        }[attribute.name]
+
+    def cuMemPoolTrimTo(self, pool, keep):
+        self._memory.pools[int(pool)].trim(keep)
+
+    @gives(real.CUdeviceptr)
+    def cuMemAllocFromPoolAsync(self, nbytes, pool, stream):
+        stream = self._streams.find_current(int(stream))
+        allocation = self._memory.allocate(self._memory.pools[int(pool)], nbytes)
+        self._streams.submit(stream, "allocation", lambda: self._memory.activate(allocation))
+        return allocation.start
+
+    def cuMemFreeAsync(self, address, stream):
+        stream = self._streams.find_current(int(stream))
+        allocation = self._memory.claim_for_free(int(address))
+        self._streams.submit(stream, "cuMemFreeAsync", lambda: self._memory.release(allocation))
+
+    @gives(int)
+    def cuPointerGetAttribute(self, attribute, address):
+        is_ordinal = attribute.name == "CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL"
+        require(is_ordinal, f"{attribute.name} is not emulated")
+        allocation = self._memory.owner(int(address))
+        if allocation is None:
+            raise Refusal("INVALID_VALUE")
+        return allocation.pool.ordinal
+
+    def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
+        """All host memory counts as pageable, which the driver reads before it returns."""
+        stream = self._streams.find_current(int(stream))
+        staged = bytes(_host_bytes(source, nbytes))
+
+        def upload():
+            device = self._memory.bytes_at(stream.context.ordinal, int(target), nbytes, "a write")
+            device.data[:] = staged
+
+        if nbytes:
+            self._streams.submit(stream, "cuMemcpyHtoDAsync", upload)
+
+    def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
+        stream = self._streams.find_current(int(stream))
+        self._streams.wait(self._streams.ahead_of(stream))
+        if nbytes:
+            device = self._memory.bytes_at(stream.context.ordinal, int(source), nbytes, "a read")
+            _host_bytes(target, nbytes)[:] = device.data
+
+    # Kernels
+
+    @gives(real.CUmodule)
+    def cuModuleLoadData(self, image):
+        module = types.SimpleNamespace(context=self._contexts.current(), kernel=images.load(image))
+        return self.modules.add(module)
+
+    @gives(real.CUfunction)
+    def cuModuleGetFunction(self, module, name):
+        module = self.modules[int(module)]
+        if name.decode() != module.kernel.entry:
+            raise Refusal("NOT_FOUND")
+        return self.functions.add(module)
+
+
+def _host_bytes(address, nbytes):
+    return memoryview((ctypes.c_ubyte * nbytes).from_address(address)).cast("B")

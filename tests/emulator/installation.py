@@ -1,0 +1,38 @@
+"""The seams at which the emulator replaces the device."""
+
+import functools
+import os
+import types
+from pathlib import Path
+
+from numbagpu.bindings import cufft, cutensor, driver, libraries
+from numbagpu.compat import compiler
+from tests.emulator.contexts import COMPUTE_CAPABILITY
+from tests.emulator.kernels import images
+from tests.emulator.machine import Emulator
+
+
+@functools.cache
+def install():
+    """Puts the emulator in the device's place for the rest of the process, and returns it."""
+    from numba.cuda import dispatcher
+
+    emulator = Emulator()
+    driver.api = lambda: emulator.api
+    libraries.open_library = emulator.open_library
+    for opened in (driver.fast, cufft.library, cutensor.library):
+        opened.cache_clear()
+    compiler.compile_kernel = images.compile_kernel
+    # Numba asks the device for its architecture when a kernel calls a device function.
+    device = types.SimpleNamespace(compute_capability=COMPUTE_CAPABILITY)
+    dispatcher.get_current_device = lambda: device
+    _separate_disk_cache()
+    return emulator
+
+
+def _separate_disk_cache():
+    """Host code must never be found by a run on a real device, or by another emulator."""
+    folder = Path(os.environ.get("NUMBAGPU_CACHE_DIR") or Path.home() / ".cache" / "numbagpu")
+    name = f"emulator-{images.fingerprint()}"
+    if folder.name != name:  # A child process inherits the setting.
+        os.environ["NUMBAGPU_CACHE_DIR"] = str(folder / name)

@@ -1,0 +1,1 @@
+"""Runs the LLVM IR of a CUDA kernel on the host."""

@@ -1,0 +1,187 @@
+; Runs a grid: one block after another, and one thread after another, both in a scattered order.
+; If threads wait for each other, each gets a fiber, and they take turns.
+
+; Written and read by kernel.py. Blocks and threads are numbered with x running fastest.
+@state.grid_x = global i64 0
+@state.grid_y = global i64 0
+@state.grid_z = global i64 0
+@state.block_x = global i64 0
+@state.block_y = global i64 0
+@state.block_z = global i64 0
+@state.blocks = global i64 0
+@state.threads = global i64 0
+@state.block_step = global i64 0
+@state.thread_step = global i64 0
+@state.arguments = global i64 0
+@state.bounds = global i64 0
+@state.bound_count = global i64 0
+@state.fibers = global i64 0
+@state.fiber_bytes = global i64 0
+@state.faults = global i64 0
+@state.fault_address = global i64 0
+@state.fault_size = global i64 0
+@state.fault_alignment = global i64 0
+@state.fault_writes = global i64 0
+@state.fault_block = global i64 0
+@state.fault_thread = global i64 0
+
+@block_number = global i64 0
+@thread_number = global i64 0
+
+; Made for each kernel by translation.py.
+@uses_fibers = external constant i1
+declare void @thread(ptr)
+declare void @poison_shared_memory()
+
+declare i32 @getcontext(ptr)
+declare void @makecontext(ptr, ptr, i32, ...)
+declare i32 @swapcontext(ptr, ptr)
+
+define void @launch() {
+  %fibers = load i1, ptr @uses_fibers
+  br i1 %fibers, label %cooperative, label %independent
+cooperative:
+  call void @for_each_thread(ptr @create_fiber)
+  call void @for_each_block(ptr @run_fibers)
+  ret void
+independent:
+  call void @for_each_block(ptr @run_threads)
+  ret void
+}
+
+define void @for_each_block(ptr %body) alwaysinline {
+  call void @for_each(ptr @block_number, ptr @state.blocks, ptr @state.block_step, ptr %body)
+  ret void
+}
+
+define void @for_each_thread(ptr %body) alwaysinline {
+  call void @for_each(ptr @thread_number, ptr @state.threads, ptr @state.thread_step, ptr %body)
+  ret void
+}
+
+; Calls the body with the variable at step, 2 step, ..., 0, all modulo the count.
+define void @for_each(ptr %variable, ptr %count_at, ptr %step_at, ptr %body) alwaysinline {
+entry:
+  %count = load i64, ptr %count_at
+  %step = load i64, ptr %step_at
+  br label %loop
+loop:
+  %previous = phi i64 [0, %entry], [%number, %loop]
+  %sum = add i64 %previous, %step
+  %wrapped = sub i64 %sum, %count
+  %number = call i64 @llvm.umin.i64(i64 %sum, i64 %wrapped)
+  store i64 %number, ptr %variable
+  call void %body()
+  %last = icmp eq i64 %number, 0
+  br i1 %last, label %done, label %loop
+done:
+  ret void
+}
+
+define void @run_threads() {
+  call void @poison_shared_memory()
+  call void @for_each_thread(ptr @run_thread)
+  ret void
+}
+
+define void @run_thread() {
+  %packed = load ptr, ptr @state.arguments
+  call void @thread(ptr %packed)
+  ret void
+}
+
+define void @poison(ptr %start, i64 %size) {
+  call void @llvm.memset.p0.i64(ptr %start, i8 -1, i64 %size, i1 false)
+  ret void
+}
+
+define i64 @increase(ptr %counter, i64 %amount) {
+  %old = load i64, ptr %counter
+  %new = add i64 %old, %amount
+  store i64 %new, ptr %counter
+  ret i64 %new
+}
+
+; Fibers. Each one's memory is a ucontext_t, whose head is alike on all of 64-bit Linux, and then
+; its stack. A fiber serves the same thread of every block.
+
+%ContextHead = type { i64, ptr, ptr, i32, i64 }  ; flags, link, stack, its flags, its size
+@scheduler = global [8192 x i8] zeroinitializer, align 64
+@running = global i64 0  ; The threads of this block that have not returned.
+@waiting = global i64 0  ; Those of them that are at the barrier.
+@barriers_passed = global i64 0
+
+define ptr @fiber() {
+  %first = load ptr, ptr @state.fibers
+  %size = load i64, ptr @state.fiber_bytes
+  %number = load i64, ptr @thread_number
+  %offset = mul i64 %number, %size
+  %fiber = getelementptr i8, ptr %first, i64 %offset
+  ret ptr %fiber
+}
+
+define void @create_fiber() {
+  %fiber = call ptr @fiber()
+  call i32 @getcontext(ptr %fiber)
+  %size = load i64, ptr @state.fiber_bytes
+  %stack = getelementptr i8, ptr %fiber, i64 8192
+  %stack_size = sub i64 %size, 8192
+  %link_at = getelementptr %ContextHead, ptr %fiber, i32 0, i32 1
+  %stack_at = getelementptr %ContextHead, ptr %fiber, i32 0, i32 2
+  %stack_size_at = getelementptr %ContextHead, ptr %fiber, i32 0, i32 4
+  store ptr null, ptr %link_at
+  store ptr %stack, ptr %stack_at
+  store i64 %stack_size, ptr %stack_size_at
+  call void (ptr, ptr, i32, ...) @makecontext(ptr %fiber, ptr @fiber_main, i32 0)
+  ret void
+}
+
+define void @fiber_main() {
+  br label %loop
+loop:
+  call void @run_thread()
+  call i64 @increase(ptr @running, i64 -1)
+  call void @yield_until_changed(ptr @block_number)
+  br label %loop
+}
+
+; What every wait for other threads is built from.
+define void @yield_until_changed(ptr %watched) noinline {
+  %before = load volatile i64, ptr %watched
+  %fiber = call ptr @fiber()
+  br label %loop
+loop:
+  call i32 @swapcontext(ptr %fiber, ptr @scheduler)
+  %now = load volatile i64, ptr %watched
+  %same = icmp eq i64 %now, %before
+  br i1 %same, label %loop, label %done
+done:
+  ret void
+}
+
+define void @resume_fiber() {
+  %fiber = call ptr @fiber()
+  call i32 @swapcontext(ptr @scheduler, ptr %fiber)
+  ret void
+}
+
+; As on the device, a barrier opens once every thread has reached it or has returned.
+define void @run_fibers() {
+  call void @poison_shared_memory()
+  %threads = load i64, ptr @state.threads
+  store i64 %threads, ptr @running
+  br label %round
+round:
+  call void @for_each_thread(ptr @resume_fiber)
+  %running = load i64, ptr @running
+  %waiting = load i64, ptr @waiting
+  %all_wait = icmp eq i64 %running, %waiting
+  br i1 %all_wait, label %open, label %round
+open:
+  store i64 0, ptr @waiting
+  call i64 @increase(ptr @barriers_passed, i64 1)
+  %finished = icmp eq i64 %running, 0
+  br i1 %finished, label %done, label %round
+done:
+  ret void
+}

@@ -1,0 +1,88 @@
+"""A loaded kernel, and the state that it shares with ``grid.ll``."""
+
+import ctypes
+import functools
+import math
+
+import numpy as np
+
+from tests.emulator.faults import Fault
+from tests.emulator.kernels import host
+
+_FIBER_BYTES = 1 << 17
+_MAX_THREADS = 1024
+
+
+class State:
+    """The ``state.*`` variables of ``grid.ll``, as attributes."""
+
+    def __init__(self, engine):
+        vars(self)["_word"] = functools.cache(
+            lambda name: ctypes.c_uint64.from_address(_address(engine, f"state.{name}"))
+        )
+
+    def __getattr__(self, name):
+        return self._word(name).value
+
+    def __setattr__(self, name, value):
+        self._word(name).value = value
+
+
+def _address(engine, name):
+    address = engine.get_global_value_address(name)
+    assert address, f"the kernel has no symbol {name}"
+    return address
+
+
+class Kernel:
+    def __init__(self, code, entry, title, argument_bytes, max_threads):
+        self.entry = entry
+        self.title = title
+        self.argument_bytes = argument_bytes
+        self.max_threads = max_threads
+        self._engine = host.load_object(code)
+        self._launch = ctypes.CFUNCTYPE(None)(_address(self._engine, "launch"))
+        self._state = State(self._engine)
+
+    def run(self, grid, block, arguments, memory, ordinal):
+        """Not reentrant: the caller holds the emulator's lock."""
+        state = self._state
+        packed = ctypes.create_string_buffer(arguments)
+        bounds = np.array([(0, 0), *memory.bounds(ordinal)], np.uint64)
+        state.grid_x, state.grid_y, state.grid_z = grid
+        state.block_x, state.block_y, state.block_z = block
+        state.blocks, state.threads = math.prod(grid), math.prod(block)
+        state.block_step, state.thread_step = _step(state.blocks), _step(state.threads)
+        state.arguments = ctypes.addressof(packed)
+        state.bounds, state.bound_count = bounds.ctypes.data, len(bounds)
+        state.fibers, state.fiber_bytes = _fiber_memory().ctypes.data, _FIBER_BYTES
+        state.faults = 0
+        self._launch()
+        if state.faults:
+            raise Fault(_describe(state, memory, ordinal))
+
+
+@functools.cache
+def _fiber_memory():
+    return np.empty(_MAX_THREADS * _FIBER_BYTES, np.uint8)
+
+
+def _step(count):
+    """A stride that visits all of ``count`` in a scattered order, so that races show."""
+    step = math.ceil(count * 0.618)
+    while math.gcd(step, count) != 1:
+        step += 1
+    return step % count
+
+
+def _describe(state, memory, ordinal):
+    address, alignment = state.fault_address, state.fault_alignment
+    if address % alignment:
+        problem = f"misaligned: {address:#x} is not a multiple of {alignment}"
+    else:
+        problem = memory.describe(ordinal, address)
+    return (
+        f"a {'store' if state.fault_writes else 'load'} of {state.fault_size} bytes by thread "
+        f"{state.fault_thread} of block {state.fault_block} is {problem} "
+        f"({state.faults} bad accesses in all)"
+    )

@@ -1,0 +1,137 @@
+; Twins of NVVM's intrinsics (llvm.nvvm.NAME becomes twin.NAME), and of inline PTX.
+
+define void @twin.barrier0() {
+  call i64 @increase(ptr @waiting, i64 1)
+  call void @yield_until_changed(ptr @barriers_passed)
+  ret void
+}
+
+; Special registers
+
+define i32 @word(ptr %at) alwaysinline {
+  %wide = load i64, ptr %at
+  %word = trunc i64 %wide to i32
+  ret i32 %word
+}
+
+; The number is x + width (y + height z).
+define i32 @coordinate(ptr %number_at, ptr %width_at, ptr %height_at, i32 %axis) alwaysinline {
+  %number = call i32 @word(ptr %number_at)
+  %width = call i32 @word(ptr %width_at)
+  %height = call i32 @word(ptr %height_at)
+  %x = urem i32 %number, %width
+  %row = udiv i32 %number, %width
+  %y = urem i32 %row, %height
+  %z = udiv i32 %row, %height
+  %with_x = insertelement <3 x i32> poison, i32 %x, i32 0
+  %with_y = insertelement <3 x i32> %with_x, i32 %y, i32 1
+  %with_z = insertelement <3 x i32> %with_y, i32 %z, i32 2
+  %coordinate = extractelement <3 x i32> %with_z, i32 %axis
+  ret i32 %coordinate
+}
+
+define i32 @twin.read.ptx.sreg.tid.x() alwaysinline {
+  %r = call i32 @coordinate(ptr @thread_number, ptr @state.block_x, ptr @state.block_y, i32 0)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.tid.y() alwaysinline {
+  %r = call i32 @coordinate(ptr @thread_number, ptr @state.block_x, ptr @state.block_y, i32 1)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.tid.z() alwaysinline {
+  %r = call i32 @coordinate(ptr @thread_number, ptr @state.block_x, ptr @state.block_y, i32 2)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ntid.x() alwaysinline {
+  %r = call i32 @word(ptr @state.block_x)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ntid.y() alwaysinline {
+  %r = call i32 @word(ptr @state.block_y)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ntid.z() alwaysinline {
+  %r = call i32 @word(ptr @state.block_z)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ctaid.x() alwaysinline {
+  %r = call i32 @coordinate(ptr @block_number, ptr @state.grid_x, ptr @state.grid_y, i32 0)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ctaid.y() alwaysinline {
+  %r = call i32 @coordinate(ptr @block_number, ptr @state.grid_x, ptr @state.grid_y, i32 1)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.ctaid.z() alwaysinline {
+  %r = call i32 @coordinate(ptr @block_number, ptr @state.grid_x, ptr @state.grid_y, i32 2)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.nctaid.x() alwaysinline {
+  %r = call i32 @word(ptr @state.grid_x)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.nctaid.y() alwaysinline {
+  %r = call i32 @word(ptr @state.grid_y)
+  ret i32 %r
+}
+
+define i32 @twin.read.ptx.sreg.nctaid.z() alwaysinline {
+  %r = call i32 @word(ptr @state.grid_z)
+  ret i32 %r
+}
+
+; Inline PTX
+
+define float @twin.cvt.f32.f16(i16 %bits) {
+  %half = bitcast i16 %bits to half
+  %single = fpext half %half to float
+  ret float %single
+}
+
+define i16 @twin.cvt.rn.f16.f32(float %single) {
+  %half = fptrunc float %single to half
+  %bits = bitcast half %half to i16
+  ret i16 %bits
+}
+
+; Few processors convert directly. Rounding to odd on the way keeps the second rounding right.
+define i16 @twin.cvt.rn.f16.f64(double %value) {
+  %nearest = fptrunc double %value to float
+  %back = fpext float %nearest to double
+  %size = call double @llvm.fabs.f64(double %value)
+  %back_size = call double @llvm.fabs.f64(double %back)
+  %grew = fcmp ogt double %back_size, %size
+  %inexact = fcmp one double %back, %value
+  %excess = zext i1 %grew to i32
+  %sticky = zext i1 %inexact to i32
+  %nearest_bits = bitcast float %nearest to i32
+  %truncated = sub i32 %nearest_bits, %excess
+  %odd_bits = or i32 %truncated, %sticky
+  %odd = bitcast i32 %odd_bits to float
+  %bits = call i16 @twin.cvt.rn.f16.f32(float %odd)
+  ret i16 %bits
+}
+
+define i64 @twin.mul.hi.u64(i64 %a, i64 %b) {
+  %wide_a = zext i64 %a to i128
+  %wide_b = zext i64 %b to i128
+  %product = mul i128 %wide_a, %wide_b
+  %shifted = lshr i128 %product, 64
+  %high = trunc i128 %shifted to i64
+  ret i64 %high
+}
+
+define i64 @twin.brev.b64(i64 %value) {
+  %reversed = call i64 @llvm.bitreverse.i64(i64 %value)
+  ret i64 %reversed
+}

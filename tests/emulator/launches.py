@@ -1,0 +1,55 @@
+"""The driver's functions in ``cdefs/cuda.h``, which are called through cffi."""
+
+import math
+
+from tests.emulator.driver import result_of
+from tests.emulator.faults import require
+from tests.emulator.libraries import Double
+
+_LARGEST_GRID = (2**31 - 1, 65535, 65535)
+_LARGEST_BLOCK = (1024, 1024, 64)
+
+
+class Launches(Double):
+    name = "cuda"
+
+    def __init__(self, contexts, streams, memory, functions):
+        super().__init__()
+        self._contexts = contexts
+        self._streams = streams
+        self._memory = memory
+        self._functions = functions
+
+    def status(self, name):
+        return result_of(name or "INVALID_VALUE")
+
+    def cuCtxGetId(self, context, number):
+        number[0] = self._contexts.find(context).id
+
+    def cuLaunchKernelEx(self, config, function, parameters, extra):
+        function = self._functions[function]
+        self._contexts.require_current(function.context, "a kernel")
+        stream = self._streams.find_current(int(self.ffi.cast("uintptr_t", config.hStream)))
+        kernel, ordinal = function.kernel, function.context.ordinal
+        grid = (config.gridDimX, config.gridDimY, config.gridDimZ)
+        block = (config.blockDimX, config.blockDimY, config.blockDimZ)
+        for sizes, limits in ((grid, _LARGEST_GRID), (block, _LARGEST_BLOCK)):
+            fits = all(1 <= size <= limit for size, limit in zip(sizes, limits, strict=True))
+            require(fits, f"grid {grid} with block {block} is out of range")
+        bound = kernel.max_threads
+        require(math.prod(block) <= bound, f"block {block} exceeds the launch bound of {bound}")
+        is_plain = not (parameters or config.numAttrs or config.sharedMemBytes)
+        require(is_plain, "kernelParams, attributes and dynamic shared memory are not emulated")
+        arguments = self._arguments(extra, kernel.argument_bytes)
+        self._streams.submit(
+            stream, kernel.title, lambda: kernel.run(grid, block, arguments, self._memory, ordinal)
+        )
+
+    def _arguments(self, extra, expected):
+        ffi = self.ffi
+        require(extra, "there are no arguments")
+        words = ffi.cast("uintptr_t *", extra)
+        require((words[0], words[2], words[4]) == (1, 2, 0), "extra is not {1, data, 2, &size, 0}")
+        size = ffi.cast("size_t *", words[3])[0]
+        require(size == expected, f"{size} bytes of arguments for a kernel that takes {expected}")
+        return ffi.buffer(ffi.cast("char *", words[1]), size)[:]
