@@ -1,0 +1,34 @@
+"""Fills the marked parts of ``docs/benchmarks.md`` from saved results."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+from bench import results, tables
+
+
+def regenerate(document: str, names: Iterable[str], folder: Path) -> str:
+    for name in names:
+        begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+        marked = re.search(f"{re.escape(begin)}(.*?){re.escape(end)}", document, re.DOTALL)
+        if marked is None:
+            raise ValueError(f"the document has no place for {name}; add {begin} and {end}")
+        section = _section(name, folder)
+        document = f"{document[: marked.start(1)]}\n\n{section}\n\n{document[marked.end(1) :]}"
+    return document
+
+
+def _section(name: str, folder: Path) -> str:
+    saved = results.load(name, folder)
+    if saved is None:
+        return f"No results are saved; `python -m bench {name}` measures them."
+    host = saved.environment
+    versions = ", ".join(f"{package} {version}" for package, version in host.versions.items())
+    origin = (
+        f"`python -m bench {name}` on {saved.date} at commit `{saved.commit}`: "
+        f"{host.card}, driver {host.driver}, {host.cpu}. {versions}."
+    )
+    return f"{tables.markdown(saved.rows)}\n\n{textwrap.fill(origin, 100, break_on_hyphens=False)}"

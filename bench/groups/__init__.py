@@ -1,0 +1,9 @@
+"""One module for each group of benchmarks, with a generator ``rows()``.
+
+A group is imported only when it runs, so it may import CuPy and PyTorch at the top.
+"""
+
+GROUPS = {
+    name: f"{__name__}.{name}"
+    for name in ("calls", "bandwidth", "bit_reverse", "fft", "startup", "churn")
+}
