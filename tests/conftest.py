@@ -1,5 +1,6 @@
 """Runs the tests on the emulator, or with ``--gpu`` on a real device."""
 
+import contextlib
 import os
 
 import pytest
@@ -7,13 +8,22 @@ from hypothesis import HealthCheck, settings
 
 from numbagpu import NoDeviceError
 from numbagpu.bindings import driver
-from tests.emulator import hardware, install
+from numbagpu.compat import HAVE_NUMBA_CUDA
+
+if HAVE_NUMBA_CUDA:
+    from tests.emulator import hardware, install
 
 _EXAMPLES = {"emulated": 25, "gpu": 100, "long": 1000}
 
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use the real device, not the emulator")
+    parser.addoption(
+        "--pessimistic",
+        action="store_true",
+        help="let the emulator wait for the device wherever a real library may, to find the tests "
+        "that need a warm-up before they stall a real stream",
+    )
 
 
 def pytest_configure(config):
@@ -23,8 +33,10 @@ def pytest_configure(config):
     _choose_profile(os.environ.get("HYPOTHESIS_PROFILE") or ("gpu" if on_gpu else "emulated"))
     if on_gpu:
         os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # Or JAX takes most of the memory.
+        # Streams that share a hardware queue would share a stall.
+        os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
         _require_device()
-    else:
+    elif HAVE_NUMBA_CUDA:
         install()
 
 
@@ -59,23 +71,42 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip(reason=reason))
 
 
-@pytest.fixture(scope="session")
-def emulator(pytestconfig):
-    if pytestconfig.getoption("--gpu"):
-        pytest.skip("needs the emulator: run without --gpu")
-    return install()
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Without numba-cuda, as on macOS, not even the emulator can run a kernel."""
+    try:
+        return (yield)
+    except NoDeviceError:
+        if HAVE_NUMBA_CUDA:
+            raise
+        pytest.skip("needs numba-cuda")
 
 
 @pytest.fixture(scope="session")
 def _back_end(pytestconfig):
+    if not HAVE_NUMBA_CUDA:
+        pytest.skip("needs numba-cuda")
     return hardware if pytestconfig.getoption("--gpu") else install()
 
 
+@pytest.fixture(scope="session")
+def emulator(_back_end):
+    if _back_end is hardware:
+        pytest.skip("needs the emulator: run without --gpu")
+    return _back_end
+
+
 @pytest.fixture(autouse=True)
-def _no_faults(_back_end):
-    yield
-    if _back_end is not hardware:
-        _back_end.check()
+def _no_faults(request):
+    if request.config.getoption("--gpu") or not HAVE_NUMBA_CUDA:
+        yield
+        return
+    emulator = install()
+    pessimistic = request.config.getoption("--pessimistic")
+    pessimistic &= not request.node.get_closest_marker("emulated")
+    with emulator.pessimism() if pessimistic else contextlib.nullcontext():
+        yield
+    emulator.check()
 
 
 @pytest.fixture(scope="session")

@@ -82,11 +82,11 @@ def complement_word(target, source):
     store(target, complement(load(source)))
 
 
-def reverser(synchronises):
+def reverser(synchronises, shift=0):
     def reverse_blocks(target, source):
         tile = cuda.shared.array(THREADS, types.int64)
         offset = 8 * (cuda.blockIdx.x * THREADS + cuda.threadIdx.x)
-        tile[cuda.threadIdx.x] = load(source + offset)
+        tile[cuda.threadIdx.x + shift] = load(source + offset)
         if synchronises:
             cuda.syncthreads()
         store(target + offset, tile[THREADS - 1 - cuda.threadIdx.x])
@@ -177,6 +177,12 @@ def test_shared_memory_needs_its_barrier(put, synchronises):
     assert np.array_equal(result, values[:, ::-1]) == synchronises
 
 
+def test_store_past_a_shared_array_is_a_fault(emulator, put):
+    address, _ = put(np.arange(THREADS))
+    with emulator.expect_fault("outside its shared array"):
+        launch(reverser(True, shift=1), address, address)
+
+
 @pytest.mark.parametrize("shift", [-8, 8])
 def test_threads_that_race_give_wrong_data(put, shift):
     address, values = put(np.arange(THREADS + 2))
@@ -240,6 +246,12 @@ def test_waiting_for_a_stalled_stream_fails(emulator, new_stream, stall):
     stream = new_stream()
     with stall(stream), emulator.expect_fault("the host waited"):
         driver.synchronize_stream(int(stream))
+
+
+def test_pessimism_makes_loading_a_kernel_wait(emulator, stall):
+    binary = compiled(copy_words)
+    with stall(0), emulator.pessimism(), emulator.expect_fault("the host waited"):
+        driver.load_function(binary.image, binary.entry)
 
 
 def test_another_thread_may_wait_for_a_stall_to_end(new_stream, stall):

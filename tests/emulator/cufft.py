@@ -66,6 +66,7 @@ class Cufft(Double):
 
     def cufftDestroy(self, handle):
         self._plan(handle)
+        self._streams.maybe_wait_for_device()
         self.plans.remove(handle)
 
     def cufftSetAutoAllocation(self, handle, allocates):
@@ -90,6 +91,7 @@ class Cufft(Double):
         plan.source = _layout(source, batch, source_shape, inembed, istride, idist)
         plan.target = _layout(target, batch, target_shape, onembed, ostride, odist)
         require(not plan.target.overlaps_itself(), f"the output overlaps itself: {plan.target}")
+        self._streams.maybe_wait_for_device()
         plan.lengths = lengths
         data_bytes = batch * math.prod(lengths) * plan.complex_bytes
         work[0] = plan.work_bytes = self.work_size(lengths, data_bytes)

@@ -34,6 +34,10 @@ class Contraction:
     compute: str
     work_bytes: int = 0
 
+    @property
+    def operands(self):
+        return self.a, self.b, self.d, self.d  # C is described as D is.
+
 
 def default_work_size(output_bytes):
     return output_bytes
@@ -69,6 +73,7 @@ class Cutensor(Double):
         return self.version
 
     def cutensorCreate(self, made):
+        self._streams.maybe_wait_for_device()
         made[0] = self.pointer(self.handles.add(SimpleNamespace(context=self._contexts.current())))
 
     def cutensorDestroy(self, handle):
@@ -121,6 +126,7 @@ class Cutensor(Double):
         estimate[0] = 4 * self._own(handle, self.operations[operation]).work_bytes
 
     def cutensorCreatePlan(self, handle, made, operation, preference, limit):
+        self._streams.maybe_wait_for_device()
         self._own(handle, self.preferences[preference])
         contraction = self._own(handle, self.operations[operation])
         plan = dataclasses.replace(contraction, work_bytes=min(limit, contraction.work_bytes))
@@ -136,7 +142,7 @@ class Cutensor(Double):
 
     def cutensorContract(self, handle, plan, alpha, a, b, beta, c, d, work, work_bytes, stream):
         plan, stream = self._own(handle, self.plans[plan]), self._streams.find_current(stream)
-        for name, address, operand in zip("ABCD", (a, b, c, d), (plan.a, plan.b, plan.d, plan.d)):
+        for name, address, operand in zip("ABCD", (a, b, c, d), plan.operands, strict=True):
             require(address % operand.alignment == 0, f"{name} breaks its promised alignment")
         require(work_bytes >= plan.work_bytes, "too little workspace", "INSUFFICIENT_WORKSPACE")
         require(work % _WORKSPACE_ALIGNMENT == 0, "the workspace is not aligned to 256 bytes")
@@ -151,7 +157,7 @@ class Cutensor(Double):
 
     def _contract(self, plan, alpha, beta, addresses, work, work_bytes):
         memory, ordinal = self._memory, plan.context.ordinal
-        operands = zip("ABCD", addresses, (plan.a, plan.b, plan.d, plan.d), strict=True)
+        operands = zip("ABCD", addresses, plan.operands, strict=True)
         a, b, c, d = (
             x.layout.view(memory, ordinal, address, name) for name, address, x in operands
         )

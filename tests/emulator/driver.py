@@ -266,6 +266,7 @@ class Driver:
 
     @gives(real.CUmodule)
     def cuModuleLoadData(self, image):
+        self._streams.maybe_wait_for_device()
         module = types.SimpleNamespace(context=self._contexts.current(), kernel=images.load(image))
         return self.modules.add(module)
 

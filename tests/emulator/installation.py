@@ -3,10 +3,11 @@
 import functools
 import os
 import types
-from pathlib import Path
+import warnings
 
 from numbagpu.bindings import cufft, cutensor, driver, libraries
 from numbagpu.compat import compiler
+from numbagpu.runtime import disk_cache
 from tests.emulator.contexts import COMPUTE_CAPABILITY
 from tests.emulator.kernels import images
 from tests.emulator.machine import Emulator
@@ -15,7 +16,9 @@ from tests.emulator.machine import Emulator
 @functools.cache
 def install():
     """Puts the emulator in the device's place for the rest of the process, and returns it."""
-    from numba.cuda import dispatcher
+    with warnings.catch_warnings():  # numba-cuda uses what NumPy has deprecated.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        from numba.cuda import dispatcher
 
     emulator = Emulator()
     driver.api = lambda: emulator.api
@@ -32,7 +35,6 @@ def install():
 
 def _separate_disk_cache():
     """Host code must never be found by a run on a real device, or by another emulator."""
-    folder = Path(os.environ.get("NUMBAGPU_CACHE_DIR") or Path.home() / ".cache" / "numbagpu")
-    name = f"emulator-{images.fingerprint()}"
+    folder, name = disk_cache.directory(), f"emulator-{images.fingerprint()}"
     if folder.name != name:  # A child process inherits the setting.
         os.environ["NUMBAGPU_CACHE_DIR"] = str(folder / name)

@@ -112,6 +112,15 @@ class Emulator:
         finally:
             self.memory.capacity = previous
 
+    @contextlib.contextmanager
+    def pessimism(self):
+        """Makes loading a kernel, planning and destroying a cuFFT plan wait for the device."""
+        previous, self._streams.pessimistic = self._streams.pessimistic, True
+        try:
+            yield
+        finally:
+            self._streams.pessimistic = previous
+
     def reset_device(self, ordinal=0):
         """Destroys a primary context and all in it. The next retain starts another."""
         with self._monitor.exclusive():

@@ -44,6 +44,7 @@ class Streams:
     def __init__(self, monitor, contexts):
         self.created = Handles("stream", 0x5_0000_0000, reuse=True)
         self.events = Handles("event", 0xE_0000_0000)
+        self.pessimistic = False
         self._monitor = monitor
         self._contexts = contexts
         self._ids = itertools.count(1)
@@ -101,6 +102,11 @@ class Streams:
         patience = 0 if own else PATIENCE_SECONDS
         if not self._monitor.lock.wait_for(lambda: self.is_reached(stalls), patience):
             raise HostWaited("the host waited for a stalled stream")
+
+    def maybe_wait_for_device(self):
+        """For calls that a real library is free to synchronise in: loading, planning, unloading."""
+        if self.pessimistic:
+            self.wait(self.ahead_in(self._contexts.current()))
 
     def stall(self, stream):
         stall = Stall(threading.current_thread())

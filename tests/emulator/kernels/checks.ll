@@ -1,4 +1,4 @@
-; Stands before every access to global memory.
+; Finds bad accesses: to global memory as they happen, and to shared memory after each block.
 
 @sink = global [4096 x i8] zeroinitializer, align 256
 
@@ -51,4 +51,22 @@ note:
   br label %divert
 divert:
   ret ptr @sink
+}
+
+define void @poison(ptr %start, i64 %size) {
+  call void @llvm.memset.p0.i64(ptr %start, i8 -1, i64 %size, i1 false)
+  ret void
+}
+
+declare i32 @memcmp(ptr, ptr, i64)
+
+; A poisoned margin is intact if each of its bytes still equals the next.
+define void @check_margin(ptr %start, i64 %size) {
+  %second = getelementptr i8, ptr %start, i64 1
+  %pairs = sub i64 %size, 1
+  %order = call i32 @memcmp(ptr %start, ptr %second, i64 %pairs)
+  %damaged = icmp ne i32 %order, 0
+  %count = zext i1 %damaged to i64
+  call i64 @increase(ptr @state.shared_overruns, i64 %count)
+  ret void
 }

@@ -24,6 +24,7 @@
 @state.fault_writes = global i64 0
 @state.fault_block = global i64 0
 @state.fault_thread = global i64 0
+@state.shared_overruns = global i64 0
 
 @block_number = global i64 0
 @thread_number = global i64 0
@@ -32,6 +33,7 @@
 @uses_fibers = external constant i1
 declare void @thread(ptr)
 declare void @poison_shared_memory()
+declare void @check_shared_memory()
 
 declare i32 @getcontext(ptr)
 declare void @makecontext(ptr, ptr, i32, ...)
@@ -81,17 +83,13 @@ done:
 define void @run_threads() {
   call void @poison_shared_memory()
   call void @for_each_thread(ptr @run_thread)
+  call void @check_shared_memory()
   ret void
 }
 
 define void @run_thread() {
   %packed = load ptr, ptr @state.arguments
   call void @thread(ptr %packed)
-  ret void
-}
-
-define void @poison(ptr %start, i64 %size) {
-  call void @llvm.memset.p0.i64(ptr %start, i8 -1, i64 %size, i1 false)
   ret void
 }
 
@@ -183,5 +181,6 @@ open:
   %finished = icmp eq i64 %running, 0
   br i1 %finished, label %done, label %round
 done:
+  call void @check_shared_memory()
   ret void
 }

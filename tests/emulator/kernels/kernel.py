@@ -56,10 +56,12 @@ class Kernel:
         state.arguments = ctypes.addressof(packed)
         state.bounds, state.bound_count = bounds.ctypes.data, len(bounds)
         state.fibers, state.fiber_bytes = _fiber_memory().ctypes.data, _FIBER_BYTES
-        state.faults = 0
+        state.faults = state.shared_overruns = 0
         self._launch()
         if state.faults:
             raise Fault(_describe(state, memory, ordinal))
+        if state.shared_overruns:
+            raise Fault("a store lies outside its shared array")
 
 
 @functools.cache

@@ -22,6 +22,8 @@ _ASSEMBLY_TWINS = {
 # The twins that wait for other threads, so that a kernel which calls one needs fibers.
 _WAITING_TWINS = ("twin.barrier0",)
 _SUPPORT = ("grid.ll", "checks.ll", "twins.ll")
+_FROM_LIBC = ("getcontext", "makecontext", "swapcontext", "memcmp")
+_MARGIN = "[4096 x i8]"
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 
 _NAME = r'(?:"[^"]*"|[\w.$-]+)'
@@ -34,9 +36,7 @@ _STORE = re.compile(
     re.M,
 )
 _UNCHECKED = re.compile(r"^.*\b(load|store|atomicrmw|cmpxchg) .*addrspace\(1\) %.*$", re.M)
-_SHARED = re.compile(
-    rf"^(@{_NAME}) = (.*)addrspace\(3\) global (.+?)(?: undef)?, align (\d+)", re.M
-)
+_SHARED = re.compile(rf"^(@{_NAME}) = (.*)addrspace\(3\) global (.+?)(?: undef)?, align \d+", re.M)
 
 
 class Untranslatable(NotImplementedError):
@@ -50,9 +50,8 @@ def translate(modules, entry):
     text = _check_global_accesses(str(kernel))
     waits = any(f"@{twin}(" in text for twin in _WAITING_TWINS)
     thread, argument_bytes = _thread_function(entry, parameters)
-    text += thread + _poison_function(text)
+    text = _flatten_address_spaces(_guard_shared_memory(text)) + thread
     text += f"@uses_fibers = constant i1 {str(waits).lower()}\n"
-    text = re.sub(r" addrspace\(\d\)", "", text).replace("addrspacecast", "bitcast")
     support = "".join(Path(__file__).with_name(n).read_text() for n in _SUPPORT)
     program = _link([text, support])
     _resolve(program)
@@ -91,7 +90,7 @@ def _check_global_accesses(text):
 
     def checked(match, writes):
         name = f"%checked.{next(numbers)}"
-        size = f"ptrtoint (ptr getelementptr ({match['type']}, ptr null, i32 1) to i64)"
+        size = _size_of(match["type"])
         arguments = f"ptr {match['pointer']}, i64 {size}, i64 {match['align']}, i64 {writes}"
         access = match[0].removesuffix(f"ptr addrspace(1) {match['pointer']}")
         return f"  {name} = call ptr @check({arguments})\n{access}ptr {name}"
@@ -117,14 +116,35 @@ def _thread_function(entry, parameters):
     return _function("thread(ptr %packed)", lines), offset
 
 
-def _poison_function(text):
-    lines = []
-    for name, linkage, kind, _ in _SHARED.findall(text):
+def _guard_shared_memory(text):
+    """Puts margins around each shared array, and adds functions that poison and inspect them."""
+    poison, inspect = [], []
+
+    def guarded(match):
+        name, linkage, kind = match.groups()
         if "external" in linkage:
             raise Untranslatable("the emulator has no dynamic shared memory")
-        size = f"ptrtoint (ptr getelementptr ({kind}, ptr null, i32 1) to i64)"
-        lines.append(f"call void @poison(ptr {name}, i64 {size})")
-    return _function("poison_shared_memory()", lines) + "declare void @poison(ptr, i64)\n"
+        whole, padded = f"@guarded.{len(poison)}", f"<{{ {_MARGIN}, {kind}, {_MARGIN} }}>"
+        before, array, after = (
+            f"getelementptr ({padded}, ptr {whole}, i32 0, i32 {part})" for part in range(3)
+        )
+        poison.append(f"call void @poison(ptr {whole}, i64 {_size_of(padded)})")
+        for margin in (before, after):
+            inspect.append(f"call void @check_margin(ptr {margin}, i64 {_size_of(_MARGIN)})")
+        return f"{whole} = global {padded} undef, align 256\n{name} = private alias i8, ptr {array}"
+
+    text = _SHARED.sub(guarded, text)
+    text += _function("poison_shared_memory()", poison) + "declare void @poison(ptr, i64)\n"
+    text += _function("check_shared_memory()", inspect) + "declare void @check_margin(ptr, i64)\n"
+    return text
+
+
+def _flatten_address_spaces(text):
+    return re.sub(r" addrspace\(\d\)", "", text).replace("addrspacecast", "bitcast")
+
+
+def _size_of(kind):
+    return f"ptrtoint (ptr getelementptr ({kind}, ptr null, i32 1) to i64)"
 
 
 def _function(signature, lines):
@@ -139,7 +159,7 @@ def _resolve(program):
             function.linkage = "external" if name == "launch" else "internal"
         elif name.startswith("__nv_") and hasattr(host.math_library(), name[5:]):
             function.name = name[5:]
-        elif not (name.startswith("llvm.") or name.endswith("context")):
+        elif not (name.startswith("llvm.") or name in _FROM_LIBC):
             original = name.replace("twin.", "llvm.nvvm.")
             raise Untranslatable(f"the emulator has no twin for {original}")
     for variable in program.global_variables:
