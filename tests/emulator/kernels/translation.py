@@ -1,7 +1,7 @@
 """Rewrites a kernel's NVVM IR for the host. Only what belongs to NVVM is replaced.
 
-``twins.ll`` has the replacements, ``checks.ll`` the test of each access to global memory, and
-``grid.ll`` the loops over blocks and threads.
+``twins.ll`` and ``libdevice.ll`` have the replacements, ``checks.ll`` the tests of memory accesses,
+and ``grid.ll`` the loops over blocks and threads.
 """
 
 import itertools
@@ -21,7 +21,7 @@ _ASSEMBLY_TWINS = {
 }
 # The twins that wait for other threads, so that a kernel which calls one needs fibers.
 _WAITING_TWINS = ("twin.barrier0",)
-_SUPPORT = ("grid.ll", "checks.ll", "twins.ll")
+_SUPPORT = ("grid.ll", "checks.ll", "twins.ll", "libdevice.ll")
 _FROM_LIBC = ("getcontext", "makecontext", "swapcontext", "memcmp")
 _MARGIN = "[4096 x i8]"
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
