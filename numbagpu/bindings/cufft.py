@@ -31,7 +31,9 @@ class Transform(NamedTuple):
         half = (*self.lengths[:-1], self.lengths[-1] // 2 + 1)
         source = half if self.kind in ("C2R", "Z2D") else self.lengths
         target = half if self.kind in ("R2C", "D2Z") else self.lengths
-        return (self.source, self.target) == tuple(Side(s, 1, math.prod(s)) for s in (source, target))
+        return (self.source, self.target) == tuple(
+            Side(s, 1, math.prod(s)) for s in (source, target)
+        )
 
 
 @functools.cache

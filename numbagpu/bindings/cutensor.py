@@ -80,8 +80,12 @@ class NativePlan:
             options = (lib.CUTENSOR_ALGO_DEFAULT, lib.CUTENSOR_JIT_MODE_NONE)
             preference = self._create(undo.always, "PlanPreference", "PlanPreference", *options)
             wish = lib.CUTENSOR_WORKSPACE_DEFAULT
-            cutensor.call("cutensorEstimateWorkspaceSize", handle, operation, preference, wish, size)
-            self._plan = self._create(undo.on_failure, "Plan", "Plan", operation, preference, size[0])
+            cutensor.call(
+                "cutensorEstimateWorkspaceSize", handle, operation, preference, wish, size
+            )
+            self._plan = self._create(
+                undo.on_failure, "Plan", "Plan", operation, preference, size[0]
+            )
             required = lib.CUTENSOR_PLAN_REQUIRED_WORKSPACE
             cutensor.call("cutensorPlanGetAttribute", handle, self._plan, required, size, 8)
         self.workspace_bytes: int = size[0]
@@ -99,7 +103,13 @@ class NativePlan:
         data_type = getattr(lib, _DATA_TYPES[contraction.dtype])
         operands = []
         for tensor in (contraction.lhs, contraction.rhs, contraction.out):
-            layout = (len(tensor.modes), tensor.extents, tensor.strides, data_type, tensor.alignment)
+            layout = (
+                len(tensor.modes),
+                tensor.extents,
+                tensor.strides,
+                data_type,
+                tensor.alignment,
+            )
             descriptor = self._create(undo.always, "TensorDescriptor", "TensorDescriptor", *layout)
             operator = lib.CUTENSOR_OP_CONJ if tensor.conjugate else lib.CUTENSOR_OP_IDENTITY
             operands += [descriptor, tensor.modes, operator]

@@ -62,7 +62,9 @@ def initialize() -> None:
         found = version()
     except Exception as cause:  # What cuda-bindings raises without a driver varies by version.
         known = isinstance(cause, VendorError)
-        raise NoDeviceError.because(str(cause) if known else "no NVIDIA driver was found") from cause
+        raise NoDeviceError.because(
+            str(cause) if known else "no NVIDIA driver was found"
+        ) from cause
     if found < _OLDEST_VERSION:
         raise NoDeviceError.because("the NVIDIA driver is older than CUDA 12.0 (release 525)")
 
@@ -162,6 +164,10 @@ def record_event(event: int, stream: int) -> None:
 
 def wait_for_event(stream: int, event: int) -> None:
     call("cuStreamWaitEvent", stream, event, 0)
+
+
+def synchronize_event(event: int) -> None:
+    call("cuEventSynchronize", event)
 
 
 def event_is_done(event: int) -> bool:

@@ -1,0 +1,59 @@
+"""Hands an array's memory to other libraries, after the work that we have queued on it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbagpu.bindings import driver
+from numbagpu.runtime.streams import revalidated
+
+DLPACK_CUDA = 2
+_NO_ORDERING = -1
+
+
+def expose(x: Any) -> int:
+    """The address, for code that will use it on the array's stream where we cannot see."""
+    block, lane = x._block, x._lane
+    block.exposed = True
+    if block.sole is not lane:
+        lane = revalidated(lane) if lane.borrowed else lane
+        with lane.device.activated():
+            block.before_exposure(lane)
+            lane.mark()
+    return int(x._address) if x.size else 0
+
+
+def array_interface(x: Any) -> dict[str, Any]:
+    return {
+        "version": 3,
+        "shape": x.shape,
+        "strides": None if x.flags["C"] else x.strides,
+        "typestr": x.dtype.str,
+        "data": (expose(x), not x._layout.writeable),
+        "stream": x._lane.handle,
+    }
+
+
+def to_dlpack(x: Any, stream: int | None, max_version: tuple[int, int] | None) -> Any:
+    from cuda.core import Buffer
+    from cuda.core.utils import StridedMemoryView
+
+    layout, itemsize = x._layout, x.dtype.itemsize
+    if any(stride % itemsize for stride in layout.view.moving_strides()):
+        raise BufferError(
+            f"DLPack cannot express the strides {x.strides} of {x.dtype}; copy it first"
+        )
+    if stream == 0:
+        raise BufferError("stream 0 is ambiguous in DLPack; pass 1 for the legacy default stream")
+    with layout.device.activated():
+        x._block.exposed = True
+        if stream != _NO_ORDERING:
+            for lane in {*x._block.users(), x._lane}:
+                if lane.handle != (stream or driver.LEGACY_STREAM):
+                    driver.wait_for_event(stream or driver.LEGACY_STREAM, lane.fence().event)
+        buffer = Buffer.from_handle(x._address, layout.high - layout.low, owner=x._block)
+        strides = tuple(stride // itemsize for stride in x.strides)
+        view = StridedMemoryView.from_buffer(
+            buffer, x.shape, strides, dtype=x.dtype, is_readonly=not layout.writeable
+        )
+        return view.__dlpack__(stream=_NO_ORDERING, max_version=max_version)

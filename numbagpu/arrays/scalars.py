@@ -1,0 +1,52 @@
+"""Host scalars as the bytes that kernels and vendors read."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbagpu.layout import DType
+from numbagpu.runtime.foreign import is_on_device
+
+_PYTHON_TYPES = (bool, int, float, complex)
+_COMMON_TYPES = frozenset((*_PYTHON_TYPES, np.float32, np.float64, np.complex64, np.complex128))
+_FORMATS = {"float32": "=f", "float64": "=d", "complex64": "=2f", "complex128": "=2d"}
+
+
+def as_scalar(value: Any, name: str) -> Any:
+    """A Python number or NumPy scalar. Its type decides promotion, as in NumPy 2."""
+    if type(value) in _COMMON_TYPES:
+        return value
+    if is_on_device(value):
+        raise TypeError(f"{name} must be a host scalar, not a device array; use its item()")
+    array = np.asarray(value)
+    if array.ndim or array.dtype.kind not in "biufc":
+        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+    return array[()]
+
+
+def example_of(scalar_type: type) -> Any:
+    """A value that promotes as every value of this type does."""
+    return scalar_type(0)
+
+
+def encoder(dtype: DType) -> Callable[[Any], bytes]:
+    """The function that gives a number's bytes in ``dtype``, with NumPy's errors and warnings."""
+
+    def by_numpy(value: Any) -> bytes:
+        return np.array(value, dtype).tobytes()
+
+    if dtype.name not in _FORMATS:
+        return by_numpy
+    pack, is_complex = struct.Struct(_FORMATS[dtype.name]).pack, dtype.kind == "c"
+
+    def encode(value: Any) -> bytes:
+        try:
+            return pack(value.real, value.imag) if is_complex else pack(value)
+        except (OverflowError, struct.error):
+            return by_numpy(value)
+
+    return encode

@@ -1,0 +1,1 @@
+"""Device functions shared by kernels. Addresses, sizes and indices are all int64."""

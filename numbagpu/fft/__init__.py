@@ -1,0 +1,43 @@
+"""All of ``numpy.fft``, by NumPy 2's rules, on the device."""
+
+from numbagpu.fft.frequencies import fftfreq, rfftfreq
+from numbagpu.fft.plan import Plan
+from numbagpu.fft.shifts import fftshift, ifftshift
+from numbagpu.fft.transforms import (
+    fft,
+    fft2,
+    fftn,
+    hfft,
+    ifft,
+    ifft2,
+    ifftn,
+    ihfft,
+    irfft,
+    irfft2,
+    irfftn,
+    rfft,
+    rfft2,
+    rfftn,
+)
+
+__all__ = [
+    "Plan",
+    "fft",
+    "fft2",
+    "fftfreq",
+    "fftn",
+    "fftshift",
+    "hfft",
+    "ifft",
+    "ifft2",
+    "ifftn",
+    "ifftshift",
+    "ihfft",
+    "irfft",
+    "irfft2",
+    "irfftn",
+    "rfft",
+    "rfft2",
+    "rfftfreq",
+    "rfftn",
+]

@@ -1,0 +1,168 @@
+"""Turns a recipe into cuFFT executions, with as few copies between them as their layouts allow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from numbagpu.arrays.steps import add_fill, add_scaled_copy
+from numbagpu.fft import rules
+from numbagpu.fft.batches import MOST_AXES, Batch, Execution, build_plan, describe
+from numbagpu.fft.rules import C2C, C2R, R2C, Lengths, Recipe, Stage
+from numbagpu.layout import DType, Ints, View, real_dtype
+from numbagpu.runtime.programs import Builder, Overlap
+
+# The name, s, axes, norm and overwrite_x. A plain tuple, since every call makes one.
+Request = tuple[str, Lengths | None, Ints | None, str | None, bool]
+
+
+def plan_transform(builder: Builder, request: Request) -> None:
+    (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
+    recipe = rules.recipe(name, x.shape, x.dtype, s, axes, norm)
+    builder.check_out_shape(recipe.shape)
+    if builder.out and not np.can_cast(recipe.dtype, builder.out.dtype, "same_kind"):
+        raise TypeError(
+            f"the result has dtype {recipe.dtype}, which cannot be cast to out's "
+            f"{builder.out.dtype} under the rule 'same_kind'"
+        )
+    if not x.size:  # Any items of the result come from padding alone.
+        add_fill(builder, builder.result(recipe.shape, recipe.dtype))
+        return
+    chain = _Chain(builder, recipe, name, overwrite and builder.claim_input(0))
+    for stages in _rounds(recipe.stages):
+        chain.transform(stages)
+    chain.deliver()
+
+
+def _rounds(stages: Sequence[Stage]) -> Iterator[list[Stage]]:
+    """Runs of stages that commute. C2R goes alone, as its input must be cleaned just before."""
+    run: list[Stage] = []
+    for stage in stages:
+        if run and (stage.kind == C2R or any(stage.axis == other.axis for other in run)):
+            yield run
+            run = []
+        run.append(stage)
+    if run:
+        yield run
+
+
+def _resized(shape: Ints, extents: dict[int, int]) -> Ints:
+    return tuple(extents.get(axis, extent) for axis, extent in enumerate(shape))
+
+
+class _Route(NamedTuple):
+    stages: list[Stage]
+    target: View
+    batches: list[Batch]
+
+
+class _Chain:
+    """Follows the data from the input to the result. Scaling rides on a copy if there is one."""
+
+    def __init__(self, builder: Builder, recipe: Recipe, name: str, may_overwrite: bool) -> None:
+        self.builder = builder
+        self.recipe = recipe
+        self.data = builder.inputs[0]
+        self.may_overwrite = may_overwrite
+        self.factor = recipe.factor
+        self.inverse = name in ("ifft", "irfft", "hfft")
+        self.conjugate_first = name == "hfft" and self.data.dtype.kind == "c"
+        self.conjugate_last = name == "ihfft"
+
+    def transform(self, stages: list[Stage]) -> None:
+        shape = _resized(self.data.shape, {stage.axis: stage.input_length for stage in stages})
+        for axis, extent in enumerate(shape):
+            self.data = self.data.narrow(axis, 0, min(extent, self.data.shape[axis]))
+        if stages[0].kind == C2R and stages[0].n == 1:
+            self.data = self.data.real()
+        pending = [stage for stage in stages if stage.n > 1]
+        while pending:
+            route = self._direct_route(pending, shape) or self._route_through_copy(pending, shape)
+            if route.stages[0].kind == C2R:
+                self._clear_ignored_parts(route.stages[0])
+            for batch in route.batches:
+                plan = self.builder.plan(build_plan, batch.transform)
+                self.builder.steps.append(
+                    Execution(plan, self.inverse, (batch.source, batch.target))
+                )
+            self.data, self.may_overwrite, shape = route.target, True, route.target.shape
+            pending = [stage for stage in pending if stage not in route.stages]
+
+    def deliver(self) -> None:
+        data, recipe = self.data, self.recipe
+        if data.dtype == recipe.dtype and self.builder.promote(data):
+            result = data
+        else:
+            result = self.builder.result(recipe.shape, recipe.dtype, data.order())
+        work = recipe.work if recipe.dtype.kind == "c" else real_dtype(recipe.work)
+        add_scaled_copy(self.builder, data, work, result, self.factor, self.conjugate_last)
+
+    def _dtypes(self, kind: str) -> tuple[DType, DType]:
+        work, real = self.recipe.work, real_dtype(self.recipe.work)
+        return real if kind == R2C else work, real if kind == C2R else work
+
+    def _direct_route(self, pending: list[Stage], shape: Ints) -> _Route | None:
+        kind = pending[0].kind
+        as_needed = self.data.shape == shape and self.data.dtype == self._dtypes(kind)[0]
+        if not as_needed or self.conjugate_first or (kind == C2R and not self.may_overwrite):
+            return None
+        return self._route(self.data, pending, self.may_overwrite)
+
+    def _route_through_copy(self, pending: list[Stage], shape: Ints) -> _Route:
+        dtype, order = self._dtypes(pending[0].kind)[0], self.data.order()
+        last = [stage.axis for stage in reversed(self._fastest_first(self.data, pending))]
+        packed = [axis for axis in order if axis not in last] + last
+        homes = [self.builder.temporary(shape, dtype, each) for each in (order, packed)]
+        if out := self._out_for(self.data, shape, dtype):
+            homes.insert(0, out)
+        routes = ((home, self._route(home, pending, True)) for home in homes)
+        home, route = next((home, route) for home, route in routes if route)  # Packed always works.
+        self._copy_into(home)
+        return route
+
+    def _copy_into(self, home: View) -> None:
+        """Casts, scales, conjugates and pads with zeros."""
+        data, corner = self.data, home
+        for axis, extent in enumerate(data.shape):
+            add_fill(self.builder, corner.narrow(axis, extent, home.shape[axis]))
+            corner = corner.narrow(axis, 0, extent)
+        add_scaled_copy(self.builder, data, home.dtype, corner, self.factor, self.conjugate_first)
+        self.data, self.factor, self.conjugate_first = home, 1.0, False
+
+    def _clear_ignored_parts(self, stage: Stage) -> None:
+        """NumPy ignores the imaginary parts of bin 0 and the Nyquist bin. cuFFT does not."""
+        ends, axis = self.data.imag().narrow(stage.axis, 0, 2 - stage.n % 2), stage.axis
+        strides = _resized(ends.strides, {axis: ends.strides[axis] * (stage.n // 2)})
+        add_fill(self.builder, ends._replace(strides=strides))
+
+    def _out_for(self, source: View, shape: Ints, dtype: DType) -> View | None:
+        """``out``, if data of this shape and dtype can go there from ``source``."""
+        out = self.builder.out
+        if out is None or (out.shape, out.dtype) != (shape, dtype):
+            return None
+        return None if self.builder.overlap(source, out) is Overlap.PARTIAL else out
+
+    @staticmethod
+    def _fastest_first(view: View, pending: list[Stage]) -> list[Stage]:
+        """A real stage leads whatever its stride, since cuFFT halves its innermost axis."""
+        return sorted(pending, key=lambda stage: (stage.kind == C2C, abs(view.strides[stage.axis])))
+
+    def _route(self, source: View, pending: list[Stage], may_overwrite: bool) -> _Route | None:
+        """The best target for ``source``, and as many stages as one plan can take there."""
+        first = pending[0]
+        shape = _resized(source.shape, {first.axis: first.output_length})
+        dtype = self._dtypes(first.kind)[1]
+        targets = [
+            self._out_for(source, shape, dtype),
+            source if may_overwrite and first.kind == C2C else None,
+            self.builder.temporary(shape, dtype, source.order()),
+        ]
+        ordered = self._fastest_first(source, pending)
+        for target in filter(None, targets):
+            for count in range(min(MOST_AXES, len(ordered)), 0, -1):
+                stages = ordered[:count][::-1]
+                if batches := describe(source, target, stages):
+                    return _Route(stages, target, batches)
+        return None

@@ -1,0 +1,195 @@
+"""Shapes, strides and dtypes as plain data. Strides are in bytes, as in NumPy."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Ints = tuple[int, ...]
+DType = np.dtype[Any]
+
+MAX_RANK = 64
+DTYPES = {
+    np.dtype(name): np.dtype(name)
+    for name in (
+        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("float16", "float32", "float64", "complex64", "complex128"),
+    )
+}
+
+
+def as_dtype(dtype: Any) -> DType:
+    requested = np.dtype(dtype)
+    try:
+        return DTYPES[requested]
+    except KeyError:
+        raise TypeError(
+            f"dtype {requested} is not supported; use bool, an integer, float16 to float64, "
+            "complex64 or complex128, in native byte order"
+        ) from None
+
+
+def real_dtype(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def as_ints(value: Any) -> Ints:
+    """One integer or a sequence of them, as a tuple."""
+    try:
+        return tuple(map(operator.index, value))
+    except TypeError:
+        if isinstance(value, tuple | list):
+            raise
+        return (operator.index(value),)
+
+
+def as_shape(shape: Any) -> Ints:
+    extents = as_ints(shape)
+    if len(extents) > MAX_RANK:
+        raise ValueError(f"an array has at most {MAX_RANK} axes, not {len(extents)}")
+    if extents and min(extents) < 0:
+        raise ValueError(f"negative dimensions are not allowed: {extents}")
+    return extents
+
+
+def dense_strides(shape: Ints, itemsize: int, order: Sequence[int] | None = None) -> Ints:
+    """Strides with no gaps. ``order`` lists the axes from slowest to fastest; C by default."""
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = itemsize
+        itemsize *= shape[axis] or 1
+    return tuple(strides)
+
+
+def is_c_contiguous(shape: Ints, strides: Ints, itemsize: int) -> bool:
+    expected = dense_strides(shape, itemsize)
+    return 0 in shape or all(
+        n == 1 or s == e for n, s, e in zip(shape, strides, expected, strict=True)
+    )
+
+
+def span(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
+    """The half-open range of bytes that a view touches, relative to its first item."""
+    if 0 in shape:
+        return 0, 0
+    low, high = 0, itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            low += (extent - 1) * stride
+        else:
+            high += (extent - 1) * stride
+    return low, high
+
+
+def alignment(*offsets: int, limit: int = 16) -> int:
+    """The largest power of two, up to ``limit``, that divides every offset."""
+    return math.gcd(limit, *offsets)
+
+
+class Axis(NamedTuple):
+    """One loop over several operands at once: its length, and its stride in each."""
+
+    extent: int
+    strides: Ints
+
+
+def coalesce(axes: Iterable[Axis]) -> list[Axis]:
+    """The fewest loops that visit the same items, fastest first in the last operand."""
+    merged: list[Axis] = []
+    for axis in sorted(axes, key=lambda axis: [abs(s) for s in reversed(axis.strides)]):
+        if axis.extent == 1:
+            continue
+        if merged and axis.strides == tuple(s * merged[-1].extent for s in merged[-1].strides):
+            merged[-1] = Axis(merged[-1].extent * axis.extent, merged[-1].strides)
+        else:
+            merged.append(axis)
+    return merged
+
+
+class View(NamedTuple):
+    """Items within a buffer whose address is not known yet. Planners work on these.
+
+    ``slot`` names the buffer, and ``phase`` is congruent to its address modulo every power of two,
+    up to 256, that divides either.
+    """
+
+    shape: Ints
+    strides: Ints
+    dtype: DType
+    offset: int = 0
+    slot: int = 0
+    phase: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def start(self) -> int:
+        """Stands in for the first item's address in questions of alignment."""
+        return self.phase + self.offset
+
+    def moving_strides(self) -> list[int]:
+        """The strides of the axes that have more than one item."""
+        return [s for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
+
+    def is_aligned(self) -> bool:
+        itemsize = self.dtype.itemsize
+        return alignment(self.start, *self.moving_strides(), limit=itemsize) == itemsize
+
+    def may_overlap_itself(self) -> bool:
+        """False only if each axis steps over all that the faster ones reach."""
+        reach = self.dtype.itemsize
+        for extent, (stride,) in coalesce(axes_of(self)):
+            if abs(stride) < reach:
+                return self.size > 0
+            reach += (extent - 1) * abs(stride)
+        return False
+
+    def order(self) -> Ints:
+        """The axes from slowest to fastest. Unit and broadcast axes keep their places."""
+        axes = list(range(len(self.shape)))
+        moving = [a for a in axes if self.shape[a] > 1 and self.strides[a]]
+        by_stride = sorted(moving, key=lambda a: -abs(self.strides[a]))
+        for place, axis in zip(moving, by_stride, strict=True):
+            axes[place] = axis
+        return tuple(axes)
+
+    def narrow(self, axis: int, start: int, stop: int) -> View:
+        shape = (*self.shape[:axis], stop - start, *self.shape[axis + 1 :])
+        return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
+
+    def permute(self, axes: Sequence[int]) -> View:
+        return self._replace(
+            shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes)
+        )
+
+    def real(self) -> View:
+        return self._replace(dtype=real_dtype(self.dtype))
+
+    def imag(self) -> View:
+        return self.real()._replace(offset=self.offset + self.dtype.itemsize // 2)
+
+    def broadcast_to(self, shape: Ints) -> View:
+        """As in an assignment, so leading unit axes may be dropped as well as added."""
+        extra = max(len(self.shape) - len(shape), 0)
+        missing = max(len(shape) - len(self.shape), 0)
+        extents = (1,) * missing + self.shape[extra:]
+        if any(n != 1 for n in self.shape[:extra]) or any(
+            n not in (1, m) for n, m in zip(extents, shape, strict=True)
+        ):
+            raise ValueError(f"could not broadcast shape {self.shape} into out of shape {shape}")
+        strides = (0,) * missing + self.strides[extra:]
+        return self._replace(
+            shape=shape, strides=tuple(s * (n != 1) for n, s in zip(extents, strides, strict=True))
+        )
+
+
+def axes_of(*views: View) -> list[Axis]:
+    """The loops over views of one shape, in the order of their axes."""
+    strides = zip(*(view.strides for view in views), strict=True)
+    return [Axis(n, s) for n, s in zip(views[0].shape, strides, strict=True)]

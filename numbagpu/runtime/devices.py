@@ -1,0 +1,124 @@
+"""Everything that numbagpu keeps for one device's primary context."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from numbagpu.bindings import driver
+from numbagpu.compat import HAVE_NUMBA_CUDA
+from numbagpu.errors import Error, NoDeviceError
+from numbagpu.runtime.holds import Holds
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.pool import Pool
+from numbagpu.runtime.thread_state import thread_state
+from numbagpu.runtime.workspaces import Workspaces
+
+
+class Device:
+    def __init__(self, ordinal: int, context: int, context_id: int | None) -> None:
+        self.ordinal = ordinal
+        self.context = context
+        self.context_id = context_id
+        self.compute_capability = (
+            driver.device_attribute(ordinal, "COMPUTE_CAPABILITY_MAJOR"),
+            driver.device_attribute(ordinal, "COMPUTE_CAPABILITY_MINOR"),
+        )
+        self.order_lock = threading.Lock()
+        self.spare_events: list[int] = []
+        self.resources: dict[Any, Any] = {}  # Loaded kernels and vendor handles.
+        self.legacy = Lane(self, driver.LEGACY_STREAM, None, borrowed=False)
+        self.holds = Holds(driver.device_memory(ordinal) // 4)
+        self.pool = Pool(self, self._reclaim)
+        self.workspaces = Workspaces(self.pool)
+
+    def is_alive(self) -> bool:
+        return driver.context_id(self.context) == self.context_id
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        """Makes the context current. A thread that had none keeps it, as with CUDA's runtime."""
+        current = thread_state().context_id()
+        if current == self.context_id:
+            yield
+            return
+        _refuse_after_fork()
+        if not self.is_alive():
+            raise Error(f"device {self.ordinal} was reset; arrays and streams made before are gone")
+        if current is None:
+            driver.set_context(self.context)
+            yield
+            return
+        driver.push_context(self.context)
+        try:
+            yield
+        finally:
+            driver.pop_context()
+
+    def trim(self) -> None:
+        self.holds.close_batch()
+        self.workspaces.release()
+        self.pool.trim()
+        self.holds.release_finished()
+
+    def _reclaim(self) -> None:
+        gc.collect()  # Arrays may be waiting in reference cycles.
+        self.trim()
+        self.pool.trim()  # The foreign arrays just released may have wrapped blocks of ours.
+
+
+_by_ordinal: dict[int, Device] = {}
+_by_context_id: dict[int | None, Device] = {}
+_lock = threading.Lock()
+_initialized_in: int | None = None
+
+
+def _refuse_after_fork() -> None:
+    if _initialized_in not in (None, os.getpid()):
+        raise NoDeviceError.because(
+            "CUDA cannot be used in a child forked after its first use; start workers with 'spawn'"
+        )
+
+
+def initialize() -> None:
+    global _initialized_in
+    _refuse_after_fork()
+    if _initialized_in is None:
+        if not HAVE_NUMBA_CUDA:
+            raise NoDeviceError.because("numba-cuda is not installed (it has no build for macOS)")
+        driver.initialize()
+        _initialized_in = os.getpid()
+
+
+def device_at(ordinal: int) -> Device:
+    device = _by_ordinal.get(ordinal)
+    if device is not None and (
+        thread_state().context_id() == device.context_id or device.is_alive()
+    ):
+        return device
+    initialize()
+    with _lock:
+        device = _by_ordinal.get(ordinal)
+        if device is None or not device.is_alive():
+            if device is not None:
+                del _by_context_id[device.context_id]
+            context = driver.retain_primary_context(ordinal)
+            driver.push_context(context)
+            try:
+                device = Device(ordinal, context, driver.context_id(context))
+            finally:
+                driver.pop_context()
+            _by_ordinal[ordinal] = _by_context_id[device.context_id] = device
+        return device
+
+
+def current_device() -> Device:
+    """The device of this thread's context; device 0 if it has none."""
+    if _by_context_id and (device := _by_context_id.get(thread_state().context_id())):
+        return device
+    initialize()
+    return device_at(driver.current_ordinal() or 0)

@@ -1,0 +1,55 @@
+"""Facts about the device."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from numbagpu.bindings import driver
+from numbagpu.errors import NoDeviceError
+from numbagpu.runtime.devices import initialize
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceInfo:
+    """Sizes are in bytes. ``shared_memory_per_block`` is the most that a kernel can opt in to."""
+
+    name: str
+    ordinal: int
+    compute_capability: tuple[int, int]
+    multiprocessors: int
+    total_memory: int
+    l2_bytes: int
+    shared_memory_per_block: int
+    driver_version: str
+
+
+def is_available() -> bool:
+    """Whether there is a CUDA device to run on. It makes no context."""
+    try:
+        initialize()
+    except NoDeviceError:
+        return False
+    return driver.device_count() > 0
+
+
+def device_info() -> DeviceInfo:
+    """Describes this thread's current device."""
+    initialize()
+    ordinal, version = driver.current_ordinal() or 0, driver.version()
+
+    def attribute(name: str) -> int:
+        return driver.device_attribute(ordinal, name)
+
+    return DeviceInfo(
+        name=driver.device_name(ordinal),
+        ordinal=ordinal,
+        compute_capability=(
+            attribute("COMPUTE_CAPABILITY_MAJOR"),
+            attribute("COMPUTE_CAPABILITY_MINOR"),
+        ),
+        multiprocessors=attribute("MULTIPROCESSOR_COUNT"),
+        total_memory=driver.device_memory(ordinal),
+        l2_bytes=attribute("L2_CACHE_SIZE"),
+        shared_memory_per_block=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        driver_version=f"{version // 1000}.{version % 1000 // 10}",
+    )

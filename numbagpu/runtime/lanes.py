@@ -1,0 +1,89 @@
+"""A lane is numbagpu's record of one CUDA stream."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from numbagpu.bindings import driver
+from numbagpu.compat.objects import NumbaStream, as_numba_stream
+
+if TYPE_CHECKING:
+    from numbagpu.runtime.devices import Device
+
+# Keeps a slow thread from replacing a later fence with an earlier one. Finalizers take it too.
+_marking = threading.RLock()
+
+
+class Fence:
+    """A point in a stream's work. Its event is recycled when the fence is dropped."""
+
+    __slots__ = ("_spare", "event")
+
+    def __init__(self, spare: list[int], stream: int) -> None:
+        try:
+            self.event = spare.pop()
+        except IndexError:
+            self.event = driver.create_event()
+        self._spare = spare
+        driver.record_event(self.event, stream)
+
+    def is_done(self) -> bool:
+        return driver.event_is_done(self.event)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_spare"):
+            self._spare.append(self.event)
+
+
+class Lane:
+    """Most lanes hold the object that owns their stream, so the handle is valid at any time.
+
+    A *borrowed* stream may be destroyed behind our back. Its handle is used only during a call
+    that names it, and each such call leaves a fence to stand for the stream afterwards.
+    """
+
+    __slots__ = (
+        "__weakref__", "_last", "_numba_stream", "blocking", "borrowed",
+        "device", "handle", "keeper", "lock",
+    )  # fmt: skip
+
+    def __init__(self, device: Device, handle: int, keeper: Any, borrowed: bool) -> None:
+        self.device = device
+        self.handle = handle
+        self.keeper = keeper
+        self.borrowed = borrowed
+        self.blocking = handle == driver.LEGACY_STREAM or driver.stream_is_blocking(handle)
+        self.lock = threading.Lock()  # Held while a call that uses scratch queues its work.
+        self._numba_stream: Any = None
+        self._last = Fence(device.spare_events, handle) if borrowed else None
+
+    @property
+    def numba_stream(self) -> Any:
+        if isinstance(self.keeper, NumbaStream):
+            return self.keeper
+        if self._numba_stream is None:
+            handle = 0 if self.handle == driver.LEGACY_STREAM else self.handle
+            self._numba_stream = as_numba_stream(handle, self.keeper)
+        return self._numba_stream
+
+    def mark(self) -> None:
+        """Notes how far a borrowed stream has been filled, while its handle is known to be good."""
+        if self.borrowed:
+            with _marking:
+                self._last = Fence(self.device.spare_events, self.handle)
+
+    def fence(self) -> Fence:
+        """A point after all the work known to be on this stream."""
+        if self.borrowed and self._last is not None:
+            return self._last
+        return Fence(self.device.spare_events, self.handle)
+
+    def wait(self, fence: Fence) -> None:
+        driver.wait_for_event(self.handle, fence.event)
+
+    def follow(self, other: Lane) -> None:
+        """Orders this stream's later work after the other's earlier work."""
+        # An event on the legacy stream would also wait for every other blocking stream.
+        if other is not self and not (self.blocking and other is self.device.legacy):
+            self.wait(other.fence())

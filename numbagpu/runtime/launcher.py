@@ -1,0 +1,121 @@
+"""Launches numbagpu's kernels without Numba's dispatcher.
+
+Every kernel parameter is a 64-bit word or a tuple of them: first the addresses, then two words
+that hold a scalar if the kernel takes one, then the constants of its signature. All but the
+addresses, the scalar and the stream are packed once, when a step is bound.
+"""
+
+from __future__ import annotations
+
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numbagpu.bindings import driver, libraries
+from numbagpu.compat import compiler
+from numbagpu.compat.language import types
+from numbagpu.errors import VendorError
+from numbagpu.layout import View
+from numbagpu.runtime import disk_cache
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.programs import Action, Place
+from numbagpu.runtime.thread_state import ThreadState
+
+SCALAR_BYTES = 16
+_MOST_BLOCKS = (1 << 31) - 1
+_loading = threading.RLock()
+
+
+class Kernel(NamedTuple):
+    """``make(*specialization)`` returns the kernel's Python function.
+
+    The specialization is plain data with a faithful ``repr``, which names it on disk.
+    """
+
+    make: Callable[..., Callable[..., None]]
+    specialization: tuple[Any, ...]
+    threads: int
+
+
+class Launch(NamedTuple):
+    """A program's step. ``scalar`` is fixed bytes, True for the call's own, or None for none."""
+
+    kernel: Kernel
+    blocks: int
+    views: Sequence[View]
+    constants: tuple[Any, ...]
+    scalar: bytes | bool | None = None
+
+    def parameter_types(self) -> tuple[Any, ...]:
+        words = len(self.views) + (0 if self.scalar is None else 2)
+        return tuple(_type_of(value) for value in (*[0] * words, *self.constants))
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        if self.blocks > _MOST_BLOCKS:
+            raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
+        ffi, launch = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
+        function, null = ffi.cast("CUfunction", _function(device, self)), ffi.NULL
+        words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
+        tail = struct.pack(f"{len(words)}Q", *words)
+        if isinstance(self.scalar, bytes):
+            tail = self.scalar.ljust(SCALAR_BYTES, b"\0") + tail
+        arguments = f"{len(places)}Q{SCALAR_BYTES if self.scalar is True else 0}s{len(tail)}s"
+        before_stream = struct.pack("8I", self.blocks, 1, 1, self.kernel.threads, 1, 1, 0, 0)
+        after_stream = struct.pack("3Q", 0, 0, struct.calcsize(arguments))
+        pack = struct.Struct(f"32sQ24s{arguments}").pack_into
+
+        def action(
+            thread: ThreadState, lane: Lane, addresses: list[int], scalar: bytes, _: Any
+        ) -> None:
+            pointers = []
+            for index, offset in places:
+                pointers.append(addresses[index] + offset)
+            pack(
+                thread.buffer, 0, before_stream, lane.handle, after_stream, *pointers, scalar, tail
+            )
+            if status := launch(thread.config, function, null, thread.extra):
+                raise driver.error("cuLaunchKernelEx", status)
+
+        return action
+
+
+def _flatten(value: Any) -> Iterator[int]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _flatten(item)
+    else:
+        yield value
+
+
+def _type_of(value: Any) -> Any:
+    return (
+        types.UniTuple(_type_of(value[0]), len(value)) if isinstance(value, tuple) else types.int64
+    )
+
+
+def _function(device: Device, launch: Launch) -> int:
+    """The kernel's handle on this device: from memory, else from disk, else compiled."""
+    kernel = launch.kernel
+    if kernel not in device.resources:
+        with _loading:
+            if kernel not in device.resources:
+                device.resources[kernel] = _load(kernel, launch.parameter_types(), device)
+    return int(device.resources[kernel])
+
+
+def _load(kernel: Kernel, parameters: tuple[Any, ...], device: Device) -> int:
+    make, specialization, threads = kernel
+    cc = device.compute_capability
+    name = f"{make.__module__}.{make.__qualname__}"
+    key = repr((name, specialization, threads, cc, driver.version(), compiler.toolchain()))
+    if (stored := disk_cache.load(key)) is not None:
+        entry, image = stored.split(b"\0", 1)
+        try:
+            return driver.load_function(image, entry.decode())
+        except VendorError:
+            pass  # Whole, but not for this driver. Compile it again.
+    binary = compiler.compile_kernel(make(*specialization), parameters, cc, threads)
+    disk_cache.store(key, binary.entry.encode() + b"\0" + binary.image)
+    return driver.load_function(binary.image, binary.entry)

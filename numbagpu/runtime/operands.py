@@ -1,0 +1,74 @@
+"""What the runtime knows of an array: a layout, an address, a block and a lane."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar
+
+from numbagpu.layout import DType, Ints, View, is_c_contiguous, span
+from numbagpu.runtime.blocks import Block
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+
+_MOST_LAYOUTS = 4096
+
+
+class Layout:
+    """All that planning may depend on. Equal layouts share one object, so keys compare quickly."""
+
+    __slots__ = ("_contiguity", "device", "high", "low", "size", "view", "writeable")
+
+    def __init__(self, view: View, device: Device, writeable: bool) -> None:
+        self.view = view
+        self.device = device
+        self.writeable = writeable
+        self.size = math.prod(view.shape)
+        self.low, self.high = span(view.shape, view.strides, view.dtype.itemsize)
+        self._contiguity: tuple[bool, bool] | None = None
+
+    def contiguity(self) -> tuple[bool, bool]:
+        """Whether the view is contiguous in C order and in Fortran order."""
+        if self._contiguity is None:
+            shape, strides, itemsize = self.view.shape, self.view.strides, self.view.dtype.itemsize
+            self._contiguity = (
+                is_c_contiguous(shape, strides, itemsize),
+                is_c_contiguous(shape[::-1], strides[::-1], itemsize),
+            )
+        return self._contiguity
+
+
+_layouts: dict[tuple[Any, ...], Layout] = {}
+
+
+def layout_of(
+    shape: Ints, strides: Ints, dtype: DType, address: int, device: Device, writeable: bool = True
+) -> Layout:
+    # Kernels care about the low four bits, cuTENSOR also about multiples of 256.
+    phase = address & 15 or (16 if address & 255 else 0)
+    key = (shape, strides, dtype, phase, device, writeable)
+    layout = _layouts.get(key)
+    if layout is None:
+        if len(_layouts) >= _MOST_LAYOUTS:
+            _layouts.clear()  # Costs only a second validation of the signatures still in use.
+        layout = _layouts[key] = Layout(View(shape, strides, dtype, phase=phase), device, writeable)
+    return layout
+
+
+class Operand:
+    """The base of ``Array``, which lives a layer up and registers itself as ``concrete``."""
+
+    concrete: ClassVar[type[Any]]
+
+    _layout: Layout
+    _address: int
+    _block: Block
+    _lane: Lane
+
+
+def new_array(layout: Layout, address: int, block: Block, lane: Lane) -> Any:
+    array: Operand = object.__new__(Operand.concrete)
+    array._layout = layout
+    array._address = address
+    array._block = block
+    array._lane = lane
+    return array

@@ -1,0 +1,165 @@
+"""The one cache of vendor plans, and their end of life.
+
+Whoever needs a plan holds a reference to it: the cache, a running call, ``fft.Plan``, a graph.
+When the last one goes the plan retires, and it is destroyed once its streams have caught up.
+"""
+
+from __future__ import annotations
+
+import collections
+import threading
+import warnings
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from numbagpu.errors import OutOfMemoryError
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Fence, Lane
+
+DEFAULT_ENTRIES = 64
+DEFAULT_BYTES = 512 << 20
+_MOST_LANES = 64
+
+
+class PlanKey(NamedTuple):
+    """``build(device, description)`` gives the vendor's plan and the bytes that it retains."""
+
+    build: Callable[[Device, Any], tuple[Any, int]]
+    device: Device
+    description: Hashable
+
+
+class _Usage:
+    """A vendor's plan and the work that may still be using it."""
+
+    def __init__(self, device: Device, native: Any) -> None:
+        self.device = device
+        self.native = native
+        self.lanes: set[Lane] = set()
+        self.fences: list[Fence] = []
+
+    def is_idle(self) -> bool:
+        while self.lanes:
+            self.fences.append(self.lanes.pop().fence())
+        self.fences = [fence for fence in self.fences if not fence.is_done()]
+        return not self.fences
+
+
+_retired: collections.deque[_Usage] = collections.deque()
+
+
+class Plan:
+    """``lock`` is held from ``move_to`` until the work is queued. ``lane`` is where it last ran."""
+
+    def __init__(self, device: Device, native: Any, nbytes: int) -> None:
+        self.native = native
+        self.nbytes = nbytes
+        self.workspace_bytes: int = native.workspace_bytes
+        self.lock = threading.Lock()
+        self.lane: Lane | None = None
+        self._usage = _Usage(device, native)
+        self._retired = _retired
+
+    def move_to(self, lane: Lane) -> None:
+        if len(self._usage.lanes) >= _MOST_LANES:
+            self._usage.is_idle()  # Trades the lanes for fences, so that their streams can go.
+        self._usage.lanes.add(lane)
+        self.lane = lane
+
+    def __del__(self) -> None:
+        self._retired.append(self._usage)
+
+
+def destroy_retired() -> None:
+    """Destroys the retired plans whose work has finished. The vendor may wait for the device."""
+    for _ in range(len(_retired)):
+        try:
+            usage = _retired.popleft()
+        except IndexError:  # Another thread is doing the same.
+            return
+        try:
+            if not usage.device.is_alive():
+                continue
+            with usage.device.activated():
+                if usage.is_idle():
+                    usage.native.destroy()
+                else:
+                    _retired.append(usage)
+        except Exception as error:
+            message = f"a plan could not be destroyed safely and is leaked: {error}"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class PlanCache:
+    """Least recently used plans go first. A miss is a plan that had to be built."""
+
+    def __init__(self) -> None:
+        self._entries: collections.OrderedDict[PlanKey, Plan] = collections.OrderedDict()
+        self._alive: weakref.WeakValueDictionary[PlanKey, Plan] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._building = threading.RLock()  # Apart, so that hits go on while a plan is built.
+        self.max_entries = DEFAULT_ENTRIES
+        self.max_bytes = DEFAULT_BYTES
+        self.retained_bytes = self.hits = self.misses = self.evictions = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: PlanKey) -> Plan:
+        with self._lock:
+            plan = self._entries.get(key)
+            if plan is not None:
+                self._entries.move_to_end(key)
+                self.hits += 1
+                return plan
+        plan = self._alive.get(key)
+        if plan is not None:
+            return self._admit(key, plan, built=False)
+        with self._building:
+            plan = self._alive.get(key)
+            if plan is not None:
+                return self._admit(key, plan, built=False)
+            plan = self._alive[key] = self._build(key)
+            self._admit(key, plan, built=True)
+        destroy_retired()
+        return plan
+
+    def _build(self, key: PlanKey) -> Plan:
+        try:
+            return Plan(key.device, *key.build(key.device, key.description))
+        except OutOfMemoryError:
+            key.device.trim()
+            self.clear()
+        return Plan(key.device, *key.build(key.device, key.description))
+
+    def _admit(self, key: PlanKey, plan: Plan, built: bool) -> Plan:
+        with self._lock:
+            self.misses += built
+            self.hits += not built
+            # A plan over the whole budget serves its call without flushing the others.
+            if key not in self._entries and self.max_entries and plan.nbytes <= self.max_bytes:
+                self._entries[key] = plan
+                self.retained_bytes += plan.nbytes
+                self._evict()
+        return plan
+
+    def _evict(self) -> None:
+        while len(self._entries) > self.max_entries or self.retained_bytes > self.max_bytes:
+            self.retained_bytes -= self._entries.popitem(last=False)[1].nbytes
+            self.evictions += 1
+
+    def resize(self, entries: int, nbytes: int) -> None:
+        with self._lock:
+            self.max_entries, self.max_bytes = entries, nbytes
+            self._evict()
+        destroy_retired()
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self.retained_bytes = 0
+        destroy_retired()
+
+
+cache = PlanCache()

@@ -1,0 +1,155 @@
+"""Turns the caller's streams, of whichever library, into lanes."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import sys
+import threading
+import weakref
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from numbagpu.bindings import driver
+from numbagpu.compat.objects import NumbaStream
+from numbagpu.runtime import plans
+from numbagpu.runtime.devices import Device, current_device, device_at, initialize
+from numbagpu.runtime.lanes import Lane
+
+enclosing: ContextVar[Any] = ContextVar("numbagpu.stream", default=None)
+
+# A lane lives as long as something uses it. The latest few are kept for callers who come back.
+_by_id: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
+_owned_by_handle: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
+_recent: collections.deque[Lane] = collections.deque(maxlen=32)
+_lock = threading.RLock()
+
+
+def _handle_of(stream: Any) -> int:
+    if isinstance(stream, NumbaStream):
+        return int(stream.handle or 0)
+    if isinstance(stream, int | np.integer) and not isinstance(stream, bool):
+        if not 0 <= stream < 1 << 64 or driver.PER_THREAD_STREAM < stream < 4096:
+            raise ValueError(f"{stream} is not a CUDA stream handle")
+        return int(stream)
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1])
+    for name in ("cuda_stream", "ptr"):  # PyTorch and CuPy before they had the protocol.
+        if hasattr(stream, name) and hasattr(stream, "wait_event"):
+            return int(getattr(stream, name))
+    if type(stream).__name__ in ("CUstream", "cudaStream_t"):
+        return int(stream)
+    raise TypeError(
+        "stream must be a Numba, CuPy, PyTorch or cuda-core stream or a raw handle, "
+        f"not {type(stream).__name__}"
+    )
+
+
+def _keeps_its_stream(stream: Any, handle: int) -> bool:
+    """Whether holding this object is enough to keep the handle valid."""
+    if handle == driver.PER_THREAD_STREAM:
+        return False
+    if isinstance(stream, NumbaStream):
+        return not stream.external
+    if (cupy := sys.modules.get("cupy")) and isinstance(stream, cupy.cuda.Stream):
+        return True
+    if (torch := sys.modules.get("torch")) and isinstance(stream, torch.cuda.Stream):
+        return bool(stream.stream_id != handle)  # An external stream's id is its handle.
+    return False
+
+
+def known_lane(handle: int, device: Device) -> Lane | None:
+    """The lane for a handle, if that can be told without asking the driver."""
+    return device.legacy if handle <= driver.LEGACY_STREAM else _owned_by_handle.get(handle)
+
+
+def lane_of(stream: Any, device: Device | None) -> Lane:
+    """``device`` is the operands', if there are any. A default stream has none of its own."""
+    handle = _handle_of(stream)
+    if handle <= driver.LEGACY_STREAM:
+        return (device or current_device()).legacy
+    lane = _owned_by_handle.get(handle)
+    if lane is None or lane.device is not device:
+        lane = _identify(stream, handle, device)
+    if device is not None and lane.device is not device:
+        raise ValueError(
+            f"the stream is on device {lane.device.ordinal} but the arrays are on device "
+            f"{device.ordinal}; use a stream of the arrays' device"
+        )
+    return lane
+
+
+def _identify(stream: Any, handle: int, device: Device | None) -> Lane:
+    """Goes by the stream's id, since a destroyed stream's handle is given out again."""
+    with (device or current_device()).activated():
+        number = driver.stream_id(handle)
+    keeps = _keeps_its_stream(stream, handle)
+    with _lock:
+        lane = _by_id.get(number)
+        if lane is None:
+            home = device if handle == driver.PER_THREAD_STREAM else None
+            home = home or device_at(driver.stream_ordinal(handle))
+            with home.activated():
+                lane = _by_id[number] = Lane(home, handle, stream, borrowed=not keeps)
+            _recent.append(lane)
+        if keeps and _owned_by_handle.get(handle) is not lane:
+            lane.keeper, lane.borrowed = stream, False
+            _owned_by_handle[handle] = lane
+        return lane
+
+
+def revalidated(lane: Lane) -> Lane:
+    """The lane to use now, for an array that remembers a borrowed one."""
+    if getattr(lane.keeper, "is_closed", False):
+        return lane.device.legacy
+    return lane_of(lane.handle, lane.device)
+
+
+def choose_lane(stream: Any, first: Lane | None) -> Lane:
+    """Applies the rule for ``stream=``. ``first`` is the first operand's lane."""
+    if stream is None:
+        stream = enclosing.get()
+    if stream is not None:
+        return lane_of(stream, first and first.device)
+    if first is None:
+        return current_device().legacy
+    return revalidated(first) if first.borrowed else first
+
+
+@contextlib.contextmanager
+def stream(stream: Any) -> Iterator[Any]:
+    """Makes ``stream`` the default for numbagpu's calls in this thread, within a ``with`` block.
+
+    Numba's own launches are not affected; give them the stream, or a result's ``.stream``.
+    """
+    if stream is not None:
+        _handle_of(stream)
+    token = enclosing.set(stream)
+    try:
+        yield stream
+    finally:
+        enclosing.reset(token)
+
+
+def wait_for(lane: Lane) -> None:
+    """Blocks until the lane is idle. Its device is active."""
+    lane.device.holds.close_batch()
+    driver.synchronize_stream(lane.handle)
+    lane.device.holds.release_finished()
+
+
+def synchronize(stream: Any = None) -> None:
+    """Waits for ``stream``; without one, for the enclosing ``ng.stream``, else the whole device."""
+    initialize()
+    lane = choose_lane(stream, None)
+    with lane.device.activated():
+        if stream is not None or enclosing.get() is not None:
+            wait_for(lane)
+            return
+        lane.device.holds.close_batch()
+        driver.synchronize_context()
+        lane.device.holds.release_finished()
+    plans.destroy_retired()

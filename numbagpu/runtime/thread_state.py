@@ -1,0 +1,52 @@
+"""The host buffers that a thread fills in for its driver and vendor calls."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+from numbagpu.bindings import driver, libraries
+
+MAX_ARGUMENT_BYTES = 4096
+# The launch buffer holds a CUlaunchConfig, the size of the arguments, then the arguments.
+CONFIG_BYTES = 56
+_ARGUMENTS_OFFSET = CONFIG_BYTES + 8
+
+
+class ThreadState:
+    __slots__ = (
+        "_context_id", "_get_context_id", "_memory", "_null",
+        "address", "buffer", "config", "extra",
+    )  # fmt: skip
+
+    def __init__(self) -> None:
+        ffi, lib = libraries.declarations("cuda"), driver.fast()
+        self._null = ffi.NULL
+        self._get_context_id = lib.cuCtxGetId
+        self._context_id = ffi.new("unsigned long long *")
+        self._memory = ffi.new("char[]", _ARGUMENTS_OFFSET + MAX_ARGUMENT_BYTES)
+        self.buffer = memoryview(ffi.buffer(self._memory))
+        self.address = int(ffi.cast("uintptr_t", self._memory))
+        self.config = ffi.cast("CUlaunchConfig *", self._memory)
+        extra = (
+            *(lib.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, self.address + _ARGUMENTS_OFFSET),
+            *(lib.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, self.address + CONFIG_BYTES),
+            lib.CU_LAUNCH_PARAM_END_AS_INT,
+        )
+        self.extra = ffi.new("void *[]", [ffi.cast("void *", word) for word in extra])
+
+    def context_id(self) -> Any:
+        """The id of this thread's current context, or None."""
+        number = self._context_id
+        return None if self._get_context_id(self._null, number) else number[0]
+
+
+local = threading.local()
+
+
+def thread_state() -> ThreadState:
+    try:
+        state: ThreadState = local.state
+    except AttributeError:
+        state = local.state = ThreadState()
+    return state

@@ -1,0 +1,130 @@
+"""``dot_general``."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from numbagpu.arrays.scalars import as_scalar
+from numbagpu.layout import Ints, View, as_ints
+from numbagpu.runtime.call import run
+from numbagpu.runtime.programs import Builder
+from numbagpu.tensor.contraction import Labelled, add_contraction, compute_type
+
+_DTYPES = ("float32", "float64", "complex64", "complex128")
+
+# lhs contracting, rhs contracting, lhs batch, rhs batch.
+_Dimensions = tuple[Ints, Ints, Ints, Ints]
+
+
+def dot_general(
+    lhs: Any,
+    rhs: Any,
+    dimension_numbers: Any,
+    *,
+    alpha: complex = 1,
+    beta: complex = 0,
+    conj_lhs: bool = False,
+    conj_rhs: bool = False,
+    precision: str | None = None,
+    out: Any = None,
+    stream: Any = None,
+) -> Any:
+    """``out = alpha * op(lhs) . op(rhs) + beta * out``, where ``op`` conjugates if asked.
+
+    ``dimension_numbers`` is ``((lhs_contract, rhs_contract), (lhs_batch, rhs_batch))``. The new
+    axes are the batch axes, the rest of ``lhs``, then the rest of ``rhs``, as in JAX. With
+    ``beta`` zero, ``out`` is not read. Single precision is exact float32 arithmetic unless
+    ``precision`` is "tf32" or "3xtf32".
+    """
+    try:
+        dimensions = _remembered_dimensions(dimension_numbers)
+    except TypeError:  # Lists cannot be remembered.
+        dimensions = _dimensions(dimension_numbers)
+    alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
+    scalar_types = (type(alpha), type(beta))
+    options = (dimensions, bool(conj_lhs), bool(conj_rhs), precision, scalar_types, bool(beta))
+    return run(_plan, options, (lhs, rhs), out, stream, (alpha, beta))
+
+
+def _dimensions(numbers: Any) -> _Dimensions:
+    try:
+        (lhs_contract, rhs_contract), (lhs_batch, rhs_batch) = numbers
+    except (TypeError, ValueError):
+        raise ValueError(
+            "dimension_numbers must be ((lhs_contract, rhs_contract), (lhs_batch, rhs_batch)), "
+            f"not {numbers!r}"
+        ) from None
+    return as_ints(lhs_contract), as_ints(rhs_contract), as_ints(lhs_batch), as_ints(rhs_batch)
+
+
+_remembered_dimensions = functools.lru_cache(maxsize=256)(_dimensions)
+
+
+def _plan(builder: Builder, options: tuple[_Dimensions, bool, bool, str | None, Any, bool]) -> None:
+    dimensions, conj_lhs, conj_rhs, precision, scalar_types, reads_out = options
+    lhs, rhs = builder.inputs
+    _check_dtypes(lhs, rhs, builder.out, scalar_types)
+    compute = compute_type(lhs.dtype, precision)
+    if reads_out and builder.out is None:
+        raise ValueError("beta is not zero, so out must be given: it holds what beta multiplies")
+
+    lhs_contract, lhs_batch = _normalized("lhs", lhs, dimensions[0], dimensions[2])
+    rhs_contract, rhs_batch = _normalized("rhs", rhs, dimensions[1], dimensions[3])
+    partners = _paired("contracting", lhs, rhs, lhs_contract, rhs_contract)
+    partners |= _paired("batch", lhs, rhs, lhs_batch, rhs_batch)
+    # An axis of lhs is labelled by its number, and so is its partner in rhs.
+    rank = len(lhs.shape)
+    rhs_labels = tuple(partners.get(axis, rank + axis) for axis in range(len(rhs.shape)))
+    lhs_free = [axis for axis in range(rank) if axis not in partners.values()]
+    labels = (*lhs_batch, *lhs_free, *(label for label in rhs_labels if label >= rank))
+    out = builder.result(tuple((lhs.shape + rhs.shape)[label] for label in labels), lhs.dtype)
+    operands = Labelled(lhs, tuple(range(rank)), conj_lhs), Labelled(rhs, rhs_labels, conj_rhs)
+    add_contraction(builder, *operands, Labelled(out, labels), compute, reads_out)
+
+
+def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[type, type]) -> None:
+    if lhs.dtype != rhs.dtype:
+        raise TypeError(f"lhs has dtype {lhs.dtype} but rhs has {rhs.dtype}; cast one with astype")
+    if lhs.dtype.name not in _DTYPES:
+        raise TypeError(f"dtype {lhs.dtype} is not supported; cast to one of {', '.join(_DTYPES)}")
+    if out is not None and out.dtype != lhs.dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the operands have {lhs.dtype}")
+    for name, scalar_type in zip(("alpha", "beta"), scalar_types, strict=True):
+        if np.dtype(scalar_type).kind == "c" and lhs.dtype.kind != "c":
+            raise TypeError(f"{name} is complex, but the operands are {lhs.dtype}; cast them first")
+
+
+def _normalized(name: str, x: View, contract: Ints, batch: Ints) -> tuple[Ints, Ints]:
+    rank = len(x.shape)
+    roles: dict[int, str] = {}
+    for role, axes in (("contracting", contract), ("batch", batch)):
+        for axis in axes:
+            if not -rank <= axis < rank:
+                raise np.exceptions.AxisError(axis, rank, f"{name} {role} axes {axes}")
+            earlier = roles.get(axis % rank)
+            if earlier == role:
+                raise ValueError(f"{name} axis {axis % rank} is repeated in the {role} axes {axes}")
+            if earlier:
+                raise ValueError(
+                    f"{name} axis {axis % rank} is both a contracting and a batch axis"
+                )
+            roles[axis % rank] = role
+    return tuple(axis % rank for axis in contract), tuple(axis % rank for axis in batch)
+
+
+def _paired(role: str, lhs: View, rhs: View, lhs_axes: Ints, rhs_axes: Ints) -> dict[int, int]:
+    """The axis of ``lhs`` for each of these axes of ``rhs``."""
+    if len(lhs_axes) != len(rhs_axes):
+        raise ValueError(
+            f"lhs has {role} axes {lhs_axes} but rhs has {rhs_axes}; they must pair up one to one"
+        )
+    for left, right in zip(lhs_axes, rhs_axes, strict=True):
+        if lhs.shape[left] != rhs.shape[right]:
+            raise ValueError(
+                f"{role} extents differ: lhs axis {left} has {lhs.shape[left]}, "
+                f"but rhs axis {right} has {rhs.shape[right]}"
+            )
+    return dict(zip(rhs_axes, lhs_axes, strict=True))
