@@ -13,8 +13,10 @@ from numbagpu.compat.language import cuda, device_function, types
 from numbagpu.device.access import from_words, item_bytes, loader, storer
 from numbagpu.device.conversions import converter, multiplier, product_by_parts, storage
 from numbagpu.device.indexing import block_index, divide, locate, thread_index
+from numbagpu.device.instructions import opaque
 
-THREADS = 256
+_THREAD_BITS = 8
+THREADS = 1 << _THREAD_BITS
 STRIDED_UNROLL = 4
 TILE_BYTES = 16384
 MOST_TILE_ITEMS = 4096
@@ -128,8 +130,28 @@ def _tile_start(axis: Any, index: int) -> tuple[int, int, int, int]:
 
 
 @device_function
-def _split(index: int, bits: int) -> tuple[int, int]:
-    return types.int32(index & (1 << bits) - 1), types.int32(index >> bits)
+def _share(
+    fast_bits: int, slow_bits: int, fast_count: int, slow_count: int
+) -> tuple[int, int, int, int, int]:
+    """A thread's items in a tile: the first one's two coordinates, the step, and how many.
+
+    The threads form a patch that spans one side of the tile, so that every step is the same.
+    """
+    spans_fast = fast_bits <= _THREAD_BITS
+    bits = fast_bits if spans_fast else _THREAD_BITS - slow_bits
+    fast, slow = thread_index() & (1 << bits) - 1, thread_index() >> bits
+    if spans_fast:
+        count = -(slow - slow_count >> _THREAD_BITS - bits) if fast < fast_count else 0
+        return fast, slow, 0, THREADS >> bits, count
+    count = -(fast - fast_count >> bits) if slow < slow_count else 0
+    return fast, slow, 1 << bits, 0, count
+
+
+@device_function
+def _cell(a: int, d: int, a_bits: int, d_bits: int) -> int:
+    """Where an item lies in the tile. The padding spreads a column over the banks."""
+    plain = d << a_bits | a
+    return plain + (plain >> max(a_bits, 5) << max(5 - d_bits, 0))
 
 
 def tiled(mapping: Mapping, table_length: int) -> Callable[..., None]:
@@ -145,36 +167,53 @@ def tiled(mapping: Mapping, table_length: int) -> Callable[..., None]:
     padded = THREADS * per_thread * 33 // 32
 
     @device_function
-    def cell(a: int, d: int, a_bits: int, d_bits: int) -> int:
-        """Where an item lies in the tile. The padding spreads a column over the banks."""
-        plain = types.uint32(d << a_bits | a)
-        return types.uint32(plain + (plain >> max(a_bits, 5) << max(5 - d_bits, 0)))
+    def read_tile(
+        tile: Any, start: int, across: Any, down: Any, a_count: int, d_count: int
+    ) -> None:
+        items = cuda.local.array(per_thread, item)
+        a, d, a_step, d_step, count = _share(across[4], down[4], a_count, d_count)
+        address, step = start + a * across[5] + d * down[5], a_step * across[5] + d_step * down[5]
+        cell, cell_step = _cell(a, d, across[4], down[4]), _cell(a_step, d_step, across[4], down[4])
+        for k in range(per_thread):
+            if k < types.int32(count):
+                read(items, k, address)
+            address = opaque(address + step)
+        for k in range(per_thread):
+            tile[types.uint32(cell + k * cell_step)] = items[k]  # Junk beyond an edge, never used.
+
+    @device_function
+    def write_tile(
+        tile: Any,
+        start: int,
+        across: Any,
+        down: Any,
+        a_count: int,
+        d_count: int,
+        low: int,
+        high: int,
+    ) -> None:
+        items = cuda.local.array(per_thread, item)
+        d, a, d_step, a_step, count = _share(down[4], across[4], d_count, a_count)
+        address, step = start + a * across[6] + d * down[6], a_step * across[6] + d_step * down[6]
+        cell, cell_step = _cell(a, d, across[4], down[4]), _cell(a_step, d_step, across[4], down[4])
+        for k in range(per_thread):
+            items[k] = tile[types.uint32(cell + k * cell_step)]
+        for k in range(per_thread):
+            if k < types.int32(count):
+                write(address, items, k, low, high)
+            address = opaque(address + step)
 
     def tiled_map(
         source: int, target: int, low: int, high: int, across: Any, down: Any, loops: Any
     ) -> None:
         tile = cuda.shared.array(padded, item)
-        items = cuda.local.array(per_thread, item)
         rest, source_a, target_a, a_count = _tile_start(across, block_index())
         rest, source_d, target_d, d_count = _tile_start(down, rest)
         source_rest, target_rest = locate(rest, loops)
         source += source_a + source_d + source_rest
         target += target_a + target_d + target_rest
-        a_bits, d_bits = across[4], down[4]
-
-        for k in range(per_thread):
-            a, d = _split(k * THREADS + thread_index(), a_bits)
-            if a < a_count and d < d_count:
-                read(items, k, source + a * across[5] + d * down[5])
-        for k in range(per_thread):
-            a, d = _split(k * THREADS + thread_index(), a_bits)
-            if a < a_count and d < d_count:
-                tile[cell(a, d, a_bits, d_bits)] = items[k]
+        read_tile(tile, source, across, down, a_count, d_count)
         cuda.syncthreads()
-        for k in range(per_thread):
-            d, a = _split(k * THREADS + thread_index(), d_bits)
-            if a < a_count and d < d_count:
-                items[k] = tile[cell(a, d, a_bits, d_bits)]
-                write(target + a * across[6] + d * down[6], items, k, low, high)
+        write_tile(tile, target, across, down, a_count, d_count, low, high)
 
     return tiled_map

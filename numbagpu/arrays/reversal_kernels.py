@@ -23,6 +23,15 @@ def side_bits(itemsize: int) -> int:
     return 6 if itemsize <= 4 else 5
 
 
+@device_function
+def _reversed(index: int, bits: int) -> int:
+    """As ``reverse_bits``, in a form that the compiler can work out for constants."""
+    result = 0
+    for bit in range(bits):
+        result |= (index >> bit & 1) << bits - 1 - bit
+    return result
+
+
 def tiles(carrier: str, in_place: bool, table_length: int) -> Callable[..., None]:
     """For long axes. An index is (row, middle, column), and its reverse has each part reversed
     with row and column exchanged. So a block moves the square tile of one ``middle``, reading and
@@ -40,7 +49,7 @@ def tiles(carrier: str, in_place: bool, table_length: int) -> Callable[..., None
         row, column = thread_index() >> bits, thread_index() & side - 1
         first = start + ((reverse_bits(row, bits) << row_shift) + column) * stride
         for k in range(per_thread):
-            _load(items, k, first + (_reversed(k * rows_at_once) << row_shift) * stride)
+            _load(items, k, first + (_reversed(k * rows_at_once, bits) << row_shift) * stride)
         for k in range(per_thread):
             tile[types.uint32(row + k * rows_at_once), column] = items[k]
 
@@ -51,15 +60,7 @@ def tiles(carrier: str, in_place: bool, table_length: int) -> Callable[..., None
         first = start + ((reverse_bits(row, bits) << row_shift) + column) * stride
         for k in range(per_thread):
             items[k] = tile[column, types.uint32(row + k * rows_at_once)]
-            _store(first + (_reversed(k * rows_at_once) << row_shift) * stride, items, k)
-
-    @device_function
-    def _reversed(index: int) -> int:
-        """As ``reverse_bits``, in a form that the compiler can work out for a constant."""
-        result = 0
-        for bit in range(bits):
-            result |= (index >> bit & 1) << bits - 1 - bit
-        return result
+            _store(first + (_reversed(k * rows_at_once, bits) << row_shift) * stride, items, k)
 
     def reverse_tiles(source: int, target: int, axis: Any, loops: Any) -> None:
         shared = cuda.shared.array(shape, item)
@@ -82,6 +83,18 @@ def tiles(carrier: str, in_place: bool, table_length: int) -> Callable[..., None
     return reverse_tiles
 
 
+@device_function
+def _cell(index: int) -> int:
+    """Spreads every power-of-two stride over the banks. It adds over indices with no common bit."""
+    return index + (index >> 5) + (index >> 10)
+
+
+@device_function
+def _mirrored(index: int, bits: int) -> int:
+    """Reverses the low bits of an index within a block, and keeps the rest."""
+    return types.uint32(index >> bits << bits | _reversed(index, 12) >> 12 - bits)
+
+
 def rows(carrier: str) -> Callable[..., None]:
     """For contiguous rows shorter than a tile. A block holds several whole rows, so it may work
     in place."""
@@ -90,26 +103,22 @@ def rows(carrier: str) -> Callable[..., None]:
     per_block = 1 << 2 * side_bits(size)
     per_thread, padded = per_block // THREADS, per_block + per_block // 32 + per_block // 1024
 
-    @device_function
-    def cell(index: int) -> int:
-        """Spreads every power-of-two stride over the banks."""
-        return types.uint32(index + (index >> 5) + (index >> 10))
-
     def reverse_rows(source: int, target: int, bits: int, count: int) -> None:
         shared = cuda.shared.array(padded, item)
         items = cuda.local.array(per_thread, item)
         first = block_index() * per_block + thread_index()
+        left = types.int32(min(count - first, per_block))
         for k in range(per_thread):
-            if first + k * THREADS < count:
+            if k * THREADS < left:
                 _load(items, k, source + (first + k * THREADS) * size)
         for k in range(per_thread):
-            if first + k * THREADS < count:
-                shared[cell(thread_index() + k * THREADS)] = items[k]
+            shared[types.uint32(_cell(thread_index()) + _cell(k * THREADS))] = items[k]
         cuda.syncthreads()
+        own = _cell(_mirrored(thread_index(), bits))
         for k in range(per_thread):
-            if first + k * THREADS < count:
-                index = thread_index() + k * THREADS
-                items[k] = shared[cell(index >> bits << bits | reverse_bits(index, bits))]
+            items[k] = shared[types.uint32(own + _cell(_mirrored(k * THREADS, bits)))]
+        for k in range(per_thread):
+            if k * THREADS < left:
                 _store(target + (first + k * THREADS) * size, items, k)
 
     return reverse_rows

@@ -16,7 +16,6 @@ from numbagpu.runtime.launcher import Kernel, Launch
 
 # The dtypes that carry items of each size unchanged.
 CARRIERS = {1: "uint8", 2: "uint16", 4: "uint32", 8: "uint64", 16: "complex128"}
-_TILE_SIDE_BITS = 6
 _FEWEST_TILE_ITEMS = 512  # Below this a tile idles most threads, and the caches do as well.
 
 
@@ -117,9 +116,9 @@ def _tiled(mapping: Mapping, walk: Walk) -> _Choice | None:
 
     tile_bits = map_kernels.tile_items(walk.itemsizes[0]).bit_length() - 1
     whole_a, whole_d = ((axis.extent - 1).bit_length() for axis in (across, down))
-    d_bits = min(whole_d, tile_bits - min(whole_a, tile_bits // 2, _TILE_SIDE_BITS))
-    a_bits = min(whole_a, tile_bits - d_bits)
-    if 1 << a_bits + d_bits < _FEWEST_TILE_ITEMS:
+    a_bits = min(whole_a, max(tile_bits // 2, tile_bits - whole_d))
+    d_bits = tile_bits - a_bits
+    if min(across.extent, 1 << a_bits) * min(down.extent, 1 << d_bits) < _FEWEST_TILE_ITEMS:
         return None
 
     def describe(axis: Axis, bits: int) -> Ints:

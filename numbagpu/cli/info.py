@@ -8,6 +8,7 @@ from importlib import metadata
 
 import numbagpu
 from numbagpu.bindings import cufft, cutensor, libraries
+from numbagpu.runtime import disk_cache
 
 _PACKAGES = (
     "numpy",
@@ -22,8 +23,6 @@ _LIBRARY_VERSIONS = {"cufft": cufft.version, "cutensor": cutensor.version}
 
 
 def run() -> None:
-    from numbagpu.runtime import disk_cache
-
     print(f"numbagpu {numbagpu.__version__}, Python {platform.python_version()}, {sys.platform}")
     _section("Device", _device())
     _section("Packages", {name: _package(name) for name in _PACKAGES})

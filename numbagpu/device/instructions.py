@@ -42,3 +42,9 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def reverse_word(_: Any, word: Any) -> Any:
     return _emit(types.uint64(types.int64), "brev.b64 $0, $1;", "=l,l")
+
+
+@intrinsic
+def opaque(_: Any, word: Any) -> Any:
+    """The same word. NVVM otherwise takes a running address apart, to rebuild it at each use."""
+    return _emit(types.int64(types.int64), "mov.b64 $0, $1;", "=l,l")

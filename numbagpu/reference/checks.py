@@ -24,10 +24,14 @@ def supported(dtype: DTypeLike) -> np.dtype[Any]:
     return resolved
 
 
-def operand(x: Any) -> HostArray:
+def on_host(x: Any) -> HostArray:
     if hasattr(x, "__cuda_array_interface__"):
         raise TypeError("numbagpu.reference takes NumPy arrays; download with numbagpu.to_host")
-    array = np.asarray(x)
+    return np.asarray(x)
+
+
+def operand(x: Any) -> HostArray:
+    array = on_host(x)
     supported(array.dtype)
     return array
 

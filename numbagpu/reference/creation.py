@@ -8,7 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from numbagpu.reference.checks import HostArray, matching, operand, supported
+from numbagpu.reference.checks import (
+    HostArray,
+    on_host,
+    operand,
+    require_shape,
+    supported,
+    writable,
+)
 
 
 def asarray(x: Any) -> HostArray:
@@ -18,7 +25,7 @@ def asarray(x: Any) -> HostArray:
 
 def empty(
     shape: int | Sequence[int],
-    dtype: DTypeLike,
+    dtype: DTypeLike = np.float64,
     order: Literal["C", "F"] = "C",
     *,
     stream: Any = None,
@@ -29,7 +36,7 @@ def empty(
 
 def zeros(
     shape: int | Sequence[int],
-    dtype: DTypeLike,
+    dtype: DTypeLike = np.float64,
     order: Literal["C", "F"] = "C",
     *,
     stream: Any = None,
@@ -39,14 +46,18 @@ def zeros(
 
 
 def to_device(host: ArrayLike, *, stream: Any = None) -> HostArray:
-    """A copy of ``host``."""
-    return operand(host).copy(order="A")
+    """A copy of ``host`` in native byte order. Fortran order is kept; any other becomes C order."""
+    if isinstance(host, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; upload host.filled() instead")
+    array = on_host(host)
+    return array.astype(supported(array.dtype.newbyteorder("=")), order="A")
 
 
 def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """A copy of ``x``, in ``out`` if given, which needs the same shape and dtype."""
+    """A copy of ``x``, in ``out`` if given, of the same shape and kind of dtype."""
     source = operand(x)
     if out is None:
         return source.copy(order="A")
-    matching(out, source.shape, source.dtype)[...] = source.copy()
+    require_shape(writable(out), source.shape)
+    np.copyto(out, source.copy(), casting="same_kind")
     return out

@@ -8,14 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbagpu.reference.checks import (
-    HostArray,
-    matching,
-    operand,
-    require_shape,
-    supported,
-    writable,
-)
+from numbagpu.reference.checks import HostArray, operand, require_shape, supported, writable
+from numbagpu.reference.elementwise import copy
 
 __all__ = [
     "Plan",
@@ -284,8 +278,8 @@ def _shift(function: Callable[..., HostArray], x: Any, axes: int | _Ints, out: _
     result = source.copy() if source.ndim == 0 and axes is None else function(source, axes)
     if out is None:
         return result
-    matching(out, result.shape, result.dtype)[...] = result
-    return out
+    require_shape(writable(out), result.shape)
+    return copy(result, out=out)
 
 
 _KINDS: dict[str, Callable[..., HostArray]] = {

@@ -131,6 +131,10 @@ define i64 @twin.mul.hi.u64(i64 %a, i64 %b) {
   ret i64 %high
 }
 
+define i64 @twin.mov.b64(i64 %value) {
+  ret i64 %value
+}
+
 define i64 @twin.brev.b64(i64 %value) {
   %reversed = call i64 @llvm.bitreverse.i64(i64 %value)
   ret i64 %reversed
