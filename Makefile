@@ -14,7 +14,7 @@ help:
 
 demo: python
 	@$(SETUP) install demo "$(VENV)"
-	"$(BIN)/numbagpu" demo $(if $(IMAGE),"$(IMAGE)")
+	"$(BIN)/numbagpu" demo$(if $(IMAGE), "$(IMAGE)")
 
 lint: python
 	@$(SETUP) install test "$(VENV)"

@@ -41,9 +41,9 @@ def assert_timings(report, columns):
         assert re.search(rf"^{step}( +\d+\.\d+){{{columns}}}$", report, re.MULTILINE), report
 
 
-def assert_shows_the_sample(path):
+def assert_shows(image, path):
     before, after = halves(path)
-    assert_array_equal(before, pictures.sample())
+    assert_array_equal(before, image)
     assert_allclose(after, np.moveaxis(pipeline.expected(before), 0, -1) * 255, atol=0.51)
 
 
@@ -98,7 +98,7 @@ def test_demo_without_a_gpu_says_so_and_uses_the_reference():
     assert "No GPU" in done.stdout
     assert "numbagpu.reference" in done.stdout
     assert_timings(done.stdout, columns=2)
-    assert_shows_the_sample("demo.png")
+    assert_shows(pictures.sample(), "demo.png")
 
 
 @pytest.mark.gpu
@@ -107,7 +107,7 @@ def test_demo_on_the_gpu():
     assert done.returncode == 0, done.stderr
     assert f"Running on {ng.device_info().name}" in done.stdout
     assert_timings(done.stdout, columns=3)
-    assert_shows_the_sample("demo.png")
+    assert_shows(pictures.sample(), "demo.png")
 
 
 @pytest.mark.gpu
@@ -120,23 +120,26 @@ def test_steps_on_the_gpu(size):
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("size", [(1, 1), (9, 14), (6, 7)])
-def test_steps_through_the_public_api(size, new_stream):
-    def low_pass(spectrum, width, decay, stream):  # Numba cannot launch without a device.
+def test_demo_on_the_emulated_device(size, new_stream, capsys, monkeypatch):
+    def low_pass(spectrum, width, decay, stream):  # Numba cannot launch without a real device.
         assert spectrum.stream is stream
         host = ng.to_host(spectrum)
         pipeline.low_pass_on_host(host, width, decay, stream)
         ng.copy(ng.to_device(host), out=spectrum)
 
-    image = noise(*size)
-    planes = pipeline.process(image, pipeline.Backend(ng, new_stream(), low_pass)).planes
-    assert_allclose(planes, pipeline.expected(image), atol=demo.TOLERANCE)
+    backend = pipeline.Backend(ng, new_stream(), low_pass)
+    monkeypatch.setattr(pipeline, "gpu_backend", lambda: backend)
+    Image.fromarray(noise(*size)).save("in.png")
+    assert main(["demo", "in.png"]) == 0
+    assert_timings(capsys.readouterr().out, columns=3)
+    assert_shows(noise(*size), "demo.png")
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 8), (7, 1), (2, 2), (33, 21)])
 def test_demo_takes_any_size(size, no_device):
     Image.fromarray(noise(*size)).save("in.png")
     assert main(["demo", "in.png", "-o", "out.bmp"]) == 0
-    assert_array_equal(halves("out.bmp")[0], noise(*size))
+    assert_shows(noise(*size), "out.bmp")
 
 
 def test_the_expected_result_is_a_tinted_gaussian():

@@ -88,6 +88,17 @@ def test_transfers_copy_and_asarray_does_not():
     assert_array_equal(out, host)
 
 
+def test_transfers_convert_byte_order_and_precision_but_drop_nothing():
+    assert_array_equal(ref.to_device(np.array([1, 2], ">u2")), np.uint16([1, 2]), strict=True)
+    assert ref.to_host(np.float32([0.5]), out=np.empty(1)).tolist() == [0.5]
+    with pytest.raises(TypeError, match="mask"):
+        ref.to_device(np.ma.masked_equal([1, 2], 1))
+    with pytest.raises(TypeError):
+        ref.to_host(np.float32([0.5]), out=np.empty(1, int))
+    with pytest.raises(ValueError, match="shape"):
+        ref.to_host(np.float32([0.5]), out=np.empty(2))
+
+
 def test_creation_follows_the_order():
     assert ref.empty((2, 3), np.int16).strides == (6, 2)
     assert ref.zeros((2, 3), np.int16, order="F").strides == (2, 4)
