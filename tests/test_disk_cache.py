@@ -1,0 +1,117 @@
+"""Compiled kernels on disk."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import numbagpu as ng
+from numbagpu.compat import compiler
+from numbagpu.runtime import disk_cache
+from numbagpu.runtime.devices import current_device
+from numbagpu.runtime.launcher import Kernel
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """A function that uses one kernel as a new process would, and counts what it compiles."""
+    compiled, compile_kernel = [], compiler.compile_kernel
+    monkeypatch.setattr(
+        compiler, "compile_kernel", lambda *a: compiled.append(a) or compile_kernel(*a)
+    )
+
+    def use():
+        compiled.clear()
+        resources = current_device().resources
+        for key in [key for key in resources if isinstance(key, Kernel)]:
+            del resources[key]
+        ng.cache.clear()
+        assert ng.to_host(ng.fft.fftfreq(4)).tolist() == [0, 0.25, -0.5, -0.25]
+        return len(compiled)
+
+    return use
+
+
+def entries(folder):
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def test_a_kernel_is_compiled_once(compilations):
+    assert [compilations(), compilations()] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: b"",
+        lambda data: data[:-1],
+        lambda data: data[:99] + bytes([data[99] ^ 1]) + data[100:],
+    ],
+    ids=["emptied", "cut short", "one bit"],
+)
+def test_a_damaged_entry_is_rebuilt(compilations, folder, damage):
+    compilations()
+    (entry,) = entries(folder)
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [compilations(), compilations()] == [1, 0]
+
+
+@pytest.mark.emulated
+def test_an_entry_that_the_driver_refuses_is_rebuilt(compilations, emulator):
+    compilations()
+    with emulator.fail("cuModuleLoadData", "CUDA_ERROR_INVALID_IMAGE"):
+        assert compilations() == 1
+
+
+def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
+    compilations()
+    monkeypatch.setattr(disk_cache, "_SOURCES", "0" * 20)
+    assert compilations() == 1
+    monkeypatch.setattr(compiler, "toolchain", lambda: "another")
+    assert compilations() == 1
+
+
+def test_the_fingerprint_sees_every_module_that_a_kernel_could_use(tmp_path):
+    package = shutil.copytree(Path(ng.__file__).parent, tmp_path / "copy")
+    seen = {disk_cache.fingerprint(package)}
+    for name in ("layout.py", "device/indexing.py", "arrays/map_kernels.py", "compat/language.py"):
+        with (package / name).open("a") as file:
+            file.write("CONSTANT = 1\n")
+        seen.add(disk_cache.fingerprint(package))
+    assert len(seen) == 5
+
+
+def test_an_unusable_folder_only_costs_time(compilations, folder):
+    folder.write_text("a file, where the folder should be")
+    assert [compilations(), compilations()] == [1, 1]
+
+
+def test_readers_see_whole_entries_among_concurrent_writers(folder):
+    payloads = [bytes([k]) * (100_000 + k) for k in range(6)]
+
+    def write_and_read(payload):
+        for _ in range(40):
+            disk_cache.store("key", payload)
+            assert disk_cache.load("key") in payloads
+
+    with ThreadPoolExecutor(len(payloads)) as pool:
+        list(pool.map(write_and_read, payloads))
+    assert len(entries(folder)) == 1
+
+
+def test_only_our_own_old_versions_are_removed(folder):
+    old, recent, other = (folder / "kernels" / name for name in ("a" * 20, "b" * 20, "notes"))
+    for path in (old, recent, other):
+        path.mkdir(parents=True)
+    for path in (old, other):
+        os.utime(path, (0, 0))
+    disk_cache.store("key", b"payload")
+    assert [path.exists() for path in (old, recent, other)] == [False, True, True]

@@ -1,0 +1,46 @@
+"""Index arithmetic against Python's integers. It runs on both back ends, so the twins agree."""
+
+from pathlib import Path
+
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+import numbagpu as ng
+from numbagpu.compat.language import cuda, types
+from numbagpu.device.access import storer
+from numbagpu.device.indexing import divide, divisor, reverse_bits
+from numbagpu.device.instructions import opaque
+from numbagpu.layout import as_dtype
+from numbagpu.runtime import disk_cache
+from numbagpu.runtime.call import run
+from numbagpu.runtime.launcher import Kernel, Launch
+
+VERSION = disk_cache.fingerprint(Path(__file__).parent)  # The cache watches only the package.
+store = storer(1)
+
+
+def probe(version):
+    def kernel(target, index, by, bits):
+        items = cuda.local.array(4, types.int64)
+        items[0], items[1] = divide(index, by)
+        items[2], items[3] = reverse_bits(index, bits), opaque(index)
+        for k in range(4):
+            store(target + 8 * k, items, k)
+
+    return kernel
+
+
+def plan(builder, constants):
+    result = builder.result((4,), as_dtype("int64"))
+    builder.steps.append(Launch(Kernel(probe, (VERSION,), 1), 1, (result,), constants))
+
+
+@given(st.integers(0, 2**63 - 1), st.integers(1, 2**62), st.integers(0, 63))
+@example(2**63 - 1, 7, 63)
+@example(2**63 - 1, 2**32 + 1, 0)
+@example(2**32, 1, 33)
+@example(2**40 - 1, 2**20, 1)
+def test_division_and_reversal(index, extent, bits):
+    found = ng.to_host(run(plan, (index, divisor(extent), bits), (), None, None)).tolist()
+    mirrored = sum((index >> k & 1) << bits - 1 - k for k in range(bits))
+    assert found == [*divmod(index, extent), mirrored, index]

@@ -1,0 +1,85 @@
+"""Every kernel compiles for sm_80 and sm_90, stays in registers, and keeps to its precision."""
+
+import io
+import re
+
+import numpy as np
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import numbagpu as ng
+from numbagpu.compat import compiler
+from numbagpu.runtime import launcher
+
+
+def single(*shape):
+    return ng.empty(shape, "float32")
+
+
+def reversed_in_place(x, axis=-1):
+    return ng.bit_reverse(x, axis, out=x)
+
+
+# A call, the kernel that it must choose, and whether that may use double precision.
+CASES = {
+    "dense scale": (lambda: ng.scale(single(99), 0.5), "dense", False),
+    "dense fill": (lambda: ng.fill(single(99), 1), "dense", False),
+    "dense bytes": (lambda: ng.copy(ng.empty(99, "uint8")), "dense", False),
+    "dense widening": (lambda: ng.empty(99, "uint8").astype("complex64"), "dense", False),
+    "dense half": (lambda: ng.scale(ng.empty(99, "float16"), 0.5), "dense", False),
+    "dense complex": (lambda: ng.scale(ng.empty(99, "complex64"), 1j), "dense", False),
+    "dense conjugate": (lambda: ng.empty(99, "complex64").conj(), "dense", False),
+    "dense double": (lambda: ng.scale(ng.empty(99, "complex128"), 1j), "dense", True),
+    "strided": (lambda: ng.scale(single(99)[::2], 0.5), "strided", False),
+    "strided wide": (lambda: ng.scale(single(9, 64)[:, :32], 0.5), "strided", False),
+    "strided many axes": (lambda: ng.copy(single(*[2] * 9).T), "strided", False),
+    "tiled": (lambda: ng.scale(single(99, 99).T, 0.5, out=single(99, 99)), "tiled", False),
+    "tiled 16 bytes": (lambda: ng.copy(ng.empty((99, 99), "complex128").T), "tiled", False),
+    "reversal tiles": (lambda: ng.bit_reverse(single(4096)), "tiles", False),
+    "reversal tiles in place": (lambda: reversed_in_place(single(4096)), "tiles", False),
+    "reversal rows": (lambda: ng.bit_reverse(single(9, 64)), "rows", False),
+    "reversal gather": (lambda: reversed_in_place(single(64, 9), 0), "gather", False),
+    "frequencies": (lambda: ng.fft.fftfreq(9), "ramp", True),
+}
+
+
+def stack_bytes(image):
+    """The kernel's frame, which holds local arrays and spills, from its EIATTR_FRAME_SIZE."""
+    records = ELFFile(io.BytesIO(image)).get_section_by_name(".nv.info").data()
+    (size,) = re.findall(rb"\x04\x11\x08\x00....(....)", records, re.DOTALL)
+    return int.from_bytes(size, "little")
+
+
+@pytest.mark.parametrize("cc", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
+@pytest.mark.parametrize("case", CASES)
+def test_machine_code(case, cc, monkeypatch):
+    call, name, is_double = CASES[case]
+    launches, load = [], launcher._function
+    monkeypatch.setattr(
+        launcher, "_function", lambda d, step: launches.append(step) or load(d, step)
+    )
+    ng.cache.clear()
+    call()
+    (launch,) = launches
+    make, specialization, threads = launch.kernel
+    assert make.__name__ == name
+    ptx = compiler.compile_ptx(make(*specialization), launch.parameter_types(), cc, threads)
+    assert f"sm_{cc[0]}{cc[1]}" in ptx
+    assert stack_bytes(compiler.assemble(ptx, cc)) == 0
+    arithmetic = re.findall(r"\b(?:add|sub|mul|fma|div|cvt)\.[\w.]*f64", ptx)
+    assert bool(arithmetic) == is_double
+    if name == "dense":
+        assert re.search(r"st\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx)
+
+
+def test_the_stack_check_sees_a_local_array():
+    from numba import cuda, types
+
+    def spills(pointer, k):
+        items = cuda.local.array(64, np.int64)
+        for j in range(64):
+            items[j] = pointer[j]
+        pointer[0] = items[k]
+
+    ptx = compiler.compile_ptx(spills, (types.CPointer(types.int64), types.int64), (9, 0), 32)
+    assert stack_bytes(compiler.assemble(ptx, (9, 0))) >= 512
