@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -314,6 +315,7 @@ def recorded_warnings():
     for warning in caught:
         # Numba's dependencies may warn of deprecations of their own while a kernel compiles.
         if warning.category is ComplexWarning or (
-            warning.category is DeprecationWarning and "None" in str(warning.message)
+            warning.category is DeprecationWarning
+            and re.search(r"\b(s|axes)\b", str(warning.message))
         ):
             seen.add(warning.category)

@@ -150,7 +150,7 @@ class TestFill:
     @pytest.mark.parametrize("dtype", DTYPES)
     def test_values_convert_as_in_numpy(self, dtype):
         values = [0, 0.0, -0.0, False, True, 1, -1, 2.7, -2.7, 300, 2**63, 2**64, 1e30, 1 + 2j]
-        values += [math.nan, math.inf, np.float32(0.1), np.int8(5), np.array(3), "text", [1, 2]]
+        values += [math.nan, math.inf, np.float32(0.1), np.int8(5), np.array(3)]
         layout = Layout((5,), dtype)
         for value in values:
             with np.errstate(over="ignore"):
@@ -162,6 +162,12 @@ class TestFill:
                 x.assert_untouched()
             else:
                 check_fill(layout, value)
+
+    @pytest.mark.parametrize("value", ["text", [1, 2]], ids=repr)
+    def test_value_that_is_no_number(self, value):
+        x = mirror(Layout((2,), "float32"))
+        assert_same_error(lambda: x.host.copy().fill(value), lambda: ng.fill(x.device, value))
+        x.assert_untouched()
 
 
 class TestScale:

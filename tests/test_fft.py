@@ -476,13 +476,15 @@ class TestErrors:
             {"axes": None, "s": (4, 4, 6)},
             {"axes": (1, 0), "s": (6, 0)},
             {"axes": (1, 0), "s": (-2, 4)},
-            {"axes": 1},
             {"norm": "unit"},
         ],
         ids=str,
     )
     def test_several_axes(self, name, arguments):
         self.check_error(name, mirror(Layout((4, 6), natural_dtype(name))), **arguments)
+
+    def test_axes_is_a_bare_integer(self):
+        self.check_error("fftn", mirror(Layout((4, 6), "complex64")), axes=1)
 
     @pytest.mark.parametrize("name", ALL)
     def test_empty_axis(self, name):

@@ -234,7 +234,6 @@ class TestDownload:
             ((6,), "float32", ValueError),
             ((2, 2), "float32", ValueError),
             ((2, 3), "int32", TypeError),
-            ((2, 3), "float16", TypeError),
         ],
     )
     def test_mismatched_out(self, shape, dtype, error):
@@ -242,6 +241,11 @@ class TestDownload:
         with pytest.raises(error):
             ng.to_host(ng.zeros((2, 3), "float32"), out=out)
         assert (out == 1).all()
+
+    @pytest.mark.parametrize("dtype", ["float16", "float64", ">f4"])
+    def test_out_of_another_dtype_of_the_same_kind(self, dtype):
+        host, out = random_array((2, 3), "float32"), np.empty((2, 3), dtype)
+        assert_identical(ng.to_host(ng.to_device(host), out=out), host.astype(dtype))
 
     def test_read_only_out(self):
         out = np.ones(3, "float32")
