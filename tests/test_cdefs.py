@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from pycparser import CParser, c_ast
@@ -100,10 +101,15 @@ def program(header, text):
     return "\n".join(lines) + "\n"
 
 
+def header_directory(component):
+    """A library that only the loader's path leads to has its headers beside it."""
+    found = pathfinder.find_nvidia_header_directory(component)
+    return found or Path(libraries.locate(component)).parent.parent / "include"
+
+
 def compile_against_vendor(name, text, folder):
     header, components = HEADERS[name]
-    includes = [pathfinder.find_nvidia_header_directory(component) for component in components]
-    assert all(includes), f"the headers of {components} are not all installed"
+    includes = [header_directory(component) for component in components]
     (folder / "crt").mkdir()
     (folder / "crt" / "host_config.h").touch()
     (folder / "crt" / "host_defines.h").write_text(QUALIFIERS)

@@ -59,7 +59,7 @@ def _in_place(label: str, shape: Sequence[int], targets: Sequence[Target]) -> Ro
 
 
 def _as_ours(tensor: torch.Tensor) -> ng.Array:
-    array = ng.asarray(tensor)
+    array: ng.Array = ng.asarray(tensor)
     return array.view(np.uint32) if tensor.dtype == WORD else array
 
 

@@ -88,10 +88,7 @@ class Array(Operand, NumbaArray):
 
         Needed after a plain Numba launch, or another library's work, on a non-blocking stream.
         """
-        lane, block = lane_of(stream, self._layout.device), self._block
-        with lane.device.order_lock:
-            if lane not in block.recorded:
-                block.recorded += (lane,)
+        self._block.record(lane_of(stream, self._layout.device))
 
     def __repr__(self) -> str:
         return (

@@ -57,7 +57,7 @@ def to_device(host: Any, *, stream: Any = None) -> Any:
     if isinstance(host, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; upload host.filled() instead")
     array = np.asarray(host)
-    order = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
+    order: Any = "F" if array.flags.f_contiguous and not array.flags.c_contiguous else "C"
     array = np.asarray(array, as_dtype(array.dtype.newbyteorder("=")), order=order)
     result = empty(array.shape, array.dtype, order, stream=stream)
     if array.size:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.scalars import as_scalar, encoder, example_of
+from numbagpu.arrays.scalars import as_scalar, encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply, add_scaled_copy
 from numbagpu.layout import DType, View, as_dtype
 from numbagpu.runtime.call import run
@@ -18,9 +18,8 @@ def fill(x: Any, value: Any, *, stream: Any = None) -> Any:
     """Sets every item to ``value``, converted as by ``ndarray.fill``, and returns ``x``."""
     if x is None:
         raise TypeError("fill needs a CUDA array, not None")
-    if type(value) is not int:  # Those may be too long for any dtype, which NumPy will report.
-        value = as_scalar(value, "value")
-    return run(_plan_fill, None, (), x, stream, value)
+    # NumPy reports text and sequences here as bad values.
+    return run(_plan_fill, None, (), x, stream, as_scalar(value, "value", ValueError))
 
 
 def _plan_fill(builder: Builder, _: None) -> None:
@@ -45,7 +44,7 @@ def scale(x: Any, alpha: Any, *, out: Any = None, stream: Any = None) -> Any:
 
 def _plan_scale(builder: Builder, scalar_type: type) -> None:
     (x,) = builder.inputs
-    work = as_dtype(np.result_type(x.dtype, example_of(scalar_type)))
+    work = as_dtype(np.result_type(x.dtype, scalar_type(0)))
     target = builder.out or builder.result(x.shape, work, x.order())
     if not np.can_cast(work, target.dtype, "same_kind"):
         raise TypeError(

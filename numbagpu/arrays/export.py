@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numbagpu.arrays.creation import empty
 from numbagpu.bindings import driver
 from numbagpu.runtime.streams import revalidated
 
@@ -14,7 +15,7 @@ _NO_ORDERING = -1
 def expose(x: Any) -> int:
     """The address, for code that will use it on the array's stream where we cannot see."""
     block, lane = x._block, x._lane
-    block.exposed = True
+    block.note_exposure()
     if block.sole is not lane:
         lane = revalidated(lane) if lane.borrowed else lane
         with lane.device.activated():
@@ -46,12 +47,15 @@ def to_dlpack(x: Any, stream: int | None, max_version: tuple[int, int] | None) -
     if stream == 0:
         raise BufferError("stream 0 is ambiguous in DLPack; pass 1 for the legacy default stream")
     with layout.device.activated():
-        x._block.exposed = True
+        x._block.note_exposure()
         if stream != _NO_ORDERING:
             for lane in {*x._block.users(), x._lane}:
                 if lane.handle != (stream or driver.LEGACY_STREAM):
                     driver.wait_for_event(stream or driver.LEGACY_STREAM, lane.fence().event)
-        buffer = Buffer.from_handle(x._address, layout.high - layout.low, owner=x._block)
+        # cuda-core tells the device from the address, so even an empty array needs a real one.
+        memory = x if x.size else empty(1, x.dtype, stream=0)
+        nbytes = memory._layout.high - memory._layout.low
+        buffer = Buffer.from_handle(memory._address, nbytes, owner=memory._block)
         strides = tuple(stride // itemsize for stride in x.strides)
         view = StridedMemoryView.from_buffer(
             buffer, x.shape, strides, dtype=x.dtype, is_readonly=not layout.writeable

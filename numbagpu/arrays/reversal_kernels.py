@@ -90,7 +90,7 @@ def _cell(index: int) -> int:
 
 
 @device_function
-def _mirrored(index: int, bits: int) -> int:
+def _mirrored(index: int, bits: int) -> Any:
     """Reverses the low bits of an index within a block, and keeps the rest."""
     return types.uint32(index >> bits << bits | _reversed(index, 12) >> 12 - bits)
 

@@ -12,25 +12,20 @@ from numbagpu.layout import DType
 from numbagpu.runtime.foreign import is_on_device
 
 _PYTHON_TYPES = (bool, int, float, complex)
-_COMMON_TYPES = frozenset((*_PYTHON_TYPES, np.float32, np.float64, np.complex64, np.complex128))
+COMMON_TYPES = frozenset((*_PYTHON_TYPES, np.float32, np.float64, np.complex64, np.complex128))
 _FORMATS = {"float32": "=f", "float64": "=d", "complex64": "=2f", "complex128": "=2d"}
 
 
-def as_scalar(value: Any, name: str) -> Any:
+def as_scalar(value: Any, name: str, error: type[Exception] = TypeError) -> Any:
     """A Python number or NumPy scalar. Its type decides promotion, as in NumPy 2."""
-    if type(value) in _COMMON_TYPES:
+    if type(value) in COMMON_TYPES:
         return value
     if is_on_device(value):
         raise TypeError(f"{name} must be a host scalar, not a device array; use its item()")
     array = np.asarray(value)
     if array.ndim or array.dtype.kind not in "biufc":
-        raise TypeError(f"{name} must be a number, not {type(value).__name__}")
+        raise error(f"{name} must be one number, not a {type(value).__name__}")
     return array[()]
-
-
-def example_of(scalar_type: type) -> Any:
-    """A value that promotes as every value of this type does."""
-    return scalar_type(0)
 
 
 def encoder(dtype: DType) -> Callable[[Any], bytes]:
@@ -48,5 +43,19 @@ def encoder(dtype: DType) -> Callable[[Any], bytes]:
             return pack(value.real, value.imag) if is_complex else pack(value)
         except (OverflowError, struct.error):
             return by_numpy(value)
+
+    return encode
+
+
+def pair_encoder(dtype: DType) -> Callable[[Any], bytes]:
+    """As ``encoder``, for two numbers side by side in a dtype of single or double precision."""
+    pack, is_complex = struct.Struct("=" + 2 * _FORMATS[dtype.name][1:]).pack, dtype.kind == "c"
+
+    def encode(pair: Any) -> bytes:
+        a, b = pair
+        try:
+            return pack(a.real, a.imag, b.real, b.imag) if is_complex else pack(a, b)
+        except (OverflowError, struct.error):
+            return np.array(pair, dtype).tobytes()
 
     return encode

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,9 +12,8 @@ from numbagpu.compat import HAVE_NUMBA_CUDA
 
 __all__ = ["cuda", "device_function", "intrinsic", "types"]
 
-cuda: Any = None
+cuda: Any = importlib.import_module("numba.cuda") if HAVE_NUMBA_CUDA else None
 if HAVE_NUMBA_CUDA:
-    from numba import cuda
     from numba.cuda.extending import intrinsic as _intrinsic
 
 

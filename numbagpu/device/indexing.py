@@ -54,17 +54,17 @@ def locate(index: int, loops: Any) -> tuple[int, int]:
 
 
 @device_function
-def reverse_bits(index: int, bits: int) -> int:
+def reverse_bits(index: int, bits: int) -> Any:
     """``index`` with its low ``bits`` bits, of which there may be none, written backwards."""
     return types.int64(reverse_word(index) >> types.uint64(1) >> types.uint64(63 - bits))
 
 
 @device_function
-def thread_index() -> int:
+def thread_index() -> Any:
     """Unsigned on its way to 64 bits, so that the compiler knows that it is not negative."""
     return types.int64(types.uint32(cuda.threadIdx.x))
 
 
 @device_function
-def block_index() -> int:
+def block_index() -> Any:
     return types.int64(types.uint32(cuda.blockIdx.x))

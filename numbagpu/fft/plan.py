@@ -39,7 +39,7 @@ class Plan:
             raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
         self.shape, self.dtype, self.kind = as_shape(shape), as_dtype(dtype), kind
         self._request = (kind, as_lengths(s), as_axes(axes), norm, False)
-        self._held: dict[plans.PlanKey, plans.Plan] | None = {}
+        self._held: set[plans.Plan] | None = set()
         strides = dense_strides(self.shape, self.dtype.itemsize)
         layout = layout_of(self.shape, strides, self.dtype, 0, current_device())
         result = prepare(plan_transform, self._request, layout, self._held).view

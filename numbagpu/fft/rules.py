@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.layout import DType, Ints, as_ints, real_dtype
+from numbagpu.layout import DType, Ints, real_dtype
 
 C2C, R2C, C2R = "C2C", "R2C", "C2R"
 _LAST_STAGE = {"fft": C2C, "ifft": C2C, "rfft": R2C, "ihfft": R2C, "irfft": C2R, "hfft": C2R}
@@ -49,8 +49,8 @@ def as_lengths(s: Sequence[Any] | None) -> Lengths | None:
     return None if s is None else tuple(None if n is None else operator.index(n) for n in s)
 
 
-def as_axes(axes: int | Sequence[Any] | None) -> Ints | None:
-    return None if axes is None else as_ints(axes)
+def as_axes(axes: Sequence[Any] | None) -> Ints | None:
+    return None if axes is None else tuple(map(operator.index, axes))
 
 
 def checked_length(n: int) -> int:

@@ -9,8 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays.elementwise import cast_warning
 from numbagpu.arrays.steps import add_copy, staged
-from numbagpu.fft.rules import as_axes
-from numbagpu.layout import Ints, View
+from numbagpu.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.programs import Builder, Overlap
 
@@ -21,14 +20,14 @@ def fftshift(
     x: Any, axes: int | Sequence[int] | None = None, *, out: Any = None, stream: Any = None
 ) -> Any:
     """Moves the zero frequency to the centre of each of ``axes``; by default, of all."""
-    return run(_plan, (as_axes(axes), 1), (x,), out, stream)
+    return run(_plan, (None if axes is None else as_ints(axes), 1), (x,), out, stream)
 
 
 def ifftshift(
     x: Any, axes: int | Sequence[int] | None = None, *, out: Any = None, stream: Any = None
 ) -> Any:
     """The inverse of ``fftshift``. They differ for odd lengths."""
-    return run(_plan, (as_axes(axes), -1), (x,), out, stream)
+    return run(_plan, (None if axes is None else as_ints(axes), -1), (x,), out, stream)
 
 
 def _plan(builder: Builder, parameters: tuple[Ints | None, int]) -> None:

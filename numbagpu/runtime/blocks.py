@@ -17,6 +17,7 @@ class Block:
     ``sole`` is the one lane that may use it with no further ordering, if there is such a lane.
     """
 
+    is_plain = True  # Whether the next three are all as they start.
     is_scratch = False
     exposed = False  # Whether code that we cannot see has had the address.
     recorded: tuple[Lane, ...] = ()  # From ``record_stream``.
@@ -34,6 +35,14 @@ class Block:
         """The lanes that may have work on it, the latest last."""
         sole = self.sole
         return (sole,) if sole is not None else (*self.writers, *self.readers)
+
+    def note_exposure(self) -> None:
+        self.exposed, self.is_plain = True, False
+
+    def record(self, lane: Lane) -> None:
+        with lane.device.order_lock:
+            if lane not in self.recorded:
+                self.recorded, self.is_plain = (*self.recorded, lane), False
 
     def _share(self) -> None:
         if self.sole is not None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numbagpu.runtime import plans
@@ -19,89 +19,102 @@ from numbagpu.runtime.operands import Layout, Operand, new_array
 from numbagpu.runtime.programs import Builder, Overlap, Program
 from numbagpu.runtime.streams import choose_lane, enclosing
 from numbagpu.runtime.thread_state import ThreadState, thread_state
+from numbagpu.runtime.thread_state import local as _local
 
 Planner = Callable[[Builder, Any], None]
 
 _MOST_PROGRAMS = 2048
 _programs: dict[tuple[Any, ...], Program] = {}
+_NO_PLANS: tuple[Sequence[plans.Plan], int] = ((), 0)
+_enclosing, _fetch = enclosing.get, plans.cache.fetch
 
 
 def run(
     planner: Planner,
-    parameters: Hashable,
+    parameters: Any,
     inputs: Sequence[Any],
     out: Any,
     stream: Any,
     scalars: Any = None,
-    keep: dict[plans.PlanKey, plans.Plan] | None = None,
+    keep: set[plans.Plan] | None = None,
 ) -> Any:
     """Queues one call and returns its result. ``keep`` collects the vendor plans that it used.
 
     Every call pays for this function, so its common case is written out in line.
     """
     ours = Operand.concrete
+    target = out if out is None or type(out) is ours else adopt(out)
     for x in inputs:
         if type(x) is not ours:
             inputs = [adopt_input(x) for x in inputs]
             break
-    target = out if out is None or type(out) is ours else adopt(out)
 
     lane = inputs[0]._lane if inputs else None if target is None else target._lane
-    if stream is not None or lane is None or lane.borrowed or enclosing.get() is not None:
+    if stream is not None or lane is None or lane.borrowed or _enclosing() is not None:
         lane = choose_lane(stream, lane)
-    device, thread = lane.device, thread_state()
-    if thread.context_id() != device.context_id:
+    device = lane.device
+    try:
+        thread = _local.state
+    except AttributeError:
+        thread = thread_state()
+    if thread.get_context_id() or thread.context_number[0] != device.context_id:
         with device.activated():
             return run(planner, parameters, inputs, out, stream, scalars, keep)
 
-    # The signature: each input's layout and overlap, then out's layout or else the device.
-    key: list[Any] = [planner, parameters]
+    # The signature: out's layout or else the device, then each input's layout and overlap.
     addresses = []
     in_order = not lane.borrowed
-    for x in inputs:
-        key += x._layout, None if target is None else _overlap(x, target)
-        addresses.append(x._address)
-        if x._block.sole is not lane:
-            in_order = False
-    key.append(device if target is None else target._layout)
-    program = _programs.get(signature := tuple(key)) or _plan(signature, device)
+    if target is None:
+        signature: tuple[Any, ...] = (planner, parameters, device)
+        for x in inputs:
+            signature += x._layout, None
+            addresses.append(x._address)
+            if x._block.sole is not lane:
+                in_order = False
+    else:
+        written, start = target._layout, target._address
+        signature = (planner, parameters, written)
+        for x in inputs:
+            read, distance = x._layout, x._address - start
+            apart = distance + read.low >= written.high or distance + read.high <= written.low
+            signature += read, None if apart else _overlap(read, written, distance)
+            addresses.append(x._address)
+            if x._block.sole is not lane:
+                in_order = False
+    program = _programs.get(signature) or _plan(signature, device)
 
     if program.warning is not None:
         warnings.warn(program.warning, stacklevel=3)
-    encoded = b"" if program.encode is None else program.encode(scalars)
-    held: Sequence[plans.Plan] = ()
-    work_bytes = 0
-    if program.plans:
-        held, work_bytes = _fetch_plans(program, keep)
+    encoded = program.encode(scalars) if program.encode else b""
+    held, work_bytes = _fetch(program.plans) if program.plans else _NO_PLANS
+    if keep is not None:
+        keep.update(held)
     if target is None:
         block = device.pool.allocate(program.result_bytes, lane)
         out = target = new_array(program.result, block.address, block, lane)
     addresses.append(target._address)
 
-    if in_order and target._block.sole is lane:
-        if work_bytes or program.scratch_bytes:
-            _queue(program, thread, lane, addresses, encoded, held, work_bytes)
-        else:
-            for action in program.actions:
-                action(thread, lane, addresses, encoded, held)
-    else:
+    if not in_order or target._block.sole is not lane:
         with _Ordered(lane, inputs, [target, *[inputs[k] for k in program.overwritten]]):
             # Held until the fence that stands for a borrowed stream has been recorded.
             _scratch = _queue(program, thread, lane, addresses, encoded, held, work_bytes)
+    elif work_bytes or program.scratch_bytes:
+        _queue(program, thread, lane, addresses, encoded, held, work_bytes)
+    else:
+        for action in program.actions:
+            action(thread, lane, addresses, encoded, held)
     if out is target:
         target._lane = lane
     return out
 
 
-def _overlap(x: Operand, target: Operand) -> Overlap | None:
-    distance, source, out = x._address - target._address, x._layout, target._layout
-    if distance + source.low >= out.high or distance + source.high <= out.low:
-        return None
-    return Overlap.SAME if not distance and source.view == out.view else Overlap.PARTIAL
+def _overlap(read: Layout, written: Layout, distance: int) -> int:
+    same = not distance and (read is written or read.view == written.view)
+    return Overlap.SAME if same else Overlap.PARTIAL
 
 
 def _plan(signature: tuple[Any, ...], device: Device) -> Program:
-    planner, parameters, *operands, last = signature
+    planner, parameters, last, *operands = signature
     layouts, overlaps = operands[::2], operands[1::2]
     out = last if isinstance(last, Layout) else None
     for layout in layouts if out is None else (*layouts, out):
@@ -138,22 +151,6 @@ def _check_out(out: Layout) -> None:
             f"out, with shape {out.view.shape} and strides {out.view.strides}, may overlap itself; "
             "pass an array that is not broadcast"
         )
-
-
-def _fetch_plans(
-    program: Program, keep: dict[plans.PlanKey, plans.Plan] | None
-) -> tuple[list[plans.Plan], int]:
-    """The program's plans, and the largest work area that one needs."""
-    held = []
-    work_bytes = 0
-    for key in program.plans:
-        plan = plans.cache.get(key)
-        held.append(plan)
-        if plan.workspace_bytes > work_bytes:
-            work_bytes = plan.workspace_bytes
-        if keep is not None:
-            keep[key] = plan
-    return held, work_bytes
 
 
 def _queue(
@@ -207,14 +204,12 @@ def queueing(
         yield
 
 
-def prepare(
-    planner: Planner, parameters: Hashable, layout: Layout, keep: dict[plans.PlanKey, plans.Plan]
-) -> Layout:
+def prepare(planner: Planner, parameters: Any, layout: Layout, keep: set[plans.Plan]) -> Layout:
     """Does the planning of a one-input call ahead of time, and returns its result's layout."""
     with layout.device.activated():
-        signature = (planner, parameters, layout, None, layout.device)
+        signature = (planner, parameters, layout.device, layout, None)
         program = _programs.get(signature) or _plan(signature, layout.device)
-        _fetch_plans(program, keep)
+        keep.update(_fetch(program.plans)[0])
     return program.result
 
 

@@ -24,18 +24,13 @@ _torch_dtypes: dict[Any, DType] = {}
 
 def adopt(x: Any) -> Any:
     """An ``Array`` over the memory of ``x``."""
-    reader = _readers.get(type(x))
-    if reader is None:
-        reader = _reader_for(x)
-    return reader(x)
+    return (_readers.get(type(x)) or _reader_for(x))(x)
 
 
 def adopt_input(x: Any) -> Any:
     """As ``adopt``, for an operand that is only read, so PyTorch may apply its lazy flags."""
     reader = _readers.get(type(x)) or _reader_for(x)
-    if reader is _from_torch and x.is_cuda and (x.is_conj() or x.is_neg()):
-        x = x.resolve_conj().resolve_neg()
-    return reader(x)
+    return _from_torch(x, True) if reader is _from_torch else reader(x)
 
 
 def is_on_device(x: Any) -> bool:
@@ -108,13 +103,15 @@ def _from_cupy(x: Any) -> Any:
     return _wrap(x, memory.ptr, x.shape, x.strides, as_dtype(x.dtype), home, True)
 
 
-def _from_torch(x: Any) -> Any:
+def _from_torch(x: Any, may_resolve: bool = False) -> Any:
     torch = sys.modules["torch"]
     if not x.is_cuda:
         raise _host_error(x)
     if x.layout is not torch.strided:
         raise TypeError(f"a {x.layout} tensor has no strides; call to_dense() first")
     if x.is_conj() or x.is_neg():
+        if may_resolve:
+            return _from_torch(x.resolve_conj().resolve_neg())
         raise ValueError(
             "the tensor is lazily conjugated or negated, so its memory does not hold its values; "
             "call resolve_conj().resolve_neg() first"

@@ -69,16 +69,37 @@ class Launch(NamedTuple):
         def action(
             thread: ThreadState, lane: Lane, addresses: list[int], scalar: bytes, _: Any
         ) -> None:
-            pointers = []
-            for index, offset in places:
-                pointers.append(addresses[index] + offset)
+            pointers = [addresses[index] + offset for index, offset in places]
             pack(
                 thread.buffer, 0, before_stream, lane.handle, after_stream, *pointers, scalar, tail
             )
             if status := launch(thread.config, function, null, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
-        return action
+        if len(places) != 2:
+            return action
+        (source, source_offset), (target, target_offset) = places
+
+        def unary_action(
+            thread: ThreadState, lane: Lane, addresses: list[int], scalar: bytes, _: Any
+        ) -> None:
+            """The same without the list, for the commonest kernels."""
+            start, result = addresses[source] + source_offset, addresses[target] + target_offset
+            pack(
+                thread.buffer,
+                0,
+                before_stream,
+                lane.handle,
+                after_stream,
+                start,
+                result,
+                scalar,
+                tail,
+            )
+            if status := launch(thread.config, function, null, thread.extra):
+                raise driver.error("cuLaunchKernelEx", status)
+
+        return unary_action
 
 
 def _flatten(value: Any) -> Iterator[int]:

@@ -10,7 +10,7 @@ import collections
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.errors import OutOfMemoryError
@@ -28,6 +28,16 @@ class PlanKey(NamedTuple):
     build: Callable[[Device, Any], tuple[Any, int]]
     device: Device
     description: Hashable
+
+
+class PlanRequest:
+    """A program's need for a plan. It remembers the answer, which spares hashing the key."""
+
+    __slots__ = ("answer", "key")
+
+    def __init__(self, key: PlanKey) -> None:
+        self.key = key
+        self.answer: Callable[[], Plan | None] = lambda: None
 
 
 class _Usage:
@@ -95,7 +105,7 @@ class PlanCache:
     """Least recently used plans go first. A miss is a plan that had to be built."""
 
     def __init__(self) -> None:
-        self._entries: collections.OrderedDict[PlanKey, Plan] = collections.OrderedDict()
+        self._entries: collections.OrderedDict[Any, None] = collections.OrderedDict()
         self._alive: weakref.WeakValueDictionary[PlanKey, Plan] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()
         self._building = threading.RLock()  # Apart, so that hits go on while a plan is built.
@@ -106,22 +116,33 @@ class PlanCache:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def get(self, key: PlanKey) -> Plan:
-        with self._lock:
-            plan = self._entries.get(key)
-            if plan is not None:
-                self._entries.move_to_end(key)
+    def fetch(self, requests: Sequence[PlanRequest]) -> tuple[list[Plan], int]:
+        """The plans, and the largest work area that one of them needs."""
+        found = []
+        work_bytes = 0
+        for request in requests:
+            plan: Any = request.answer()
+            try:  # Both steps are atomic, and the lock would cost more than they do.
+                self._entries.move_to_end(plan)
                 self.hits += 1
-                return plan
+            except KeyError:
+                plan = self._find(request.key)
+                request.answer = weakref.ref(plan)
+            found.append(plan)
+            if plan.workspace_bytes > work_bytes:
+                work_bytes = plan.workspace_bytes
+        return found, work_bytes
+
+    def _find(self, key: PlanKey) -> Plan:
         plan = self._alive.get(key)
         if plan is not None:
-            return self._admit(key, plan, built=False)
+            return self._admit(plan, built=False)
         with self._building:
             plan = self._alive.get(key)
             if plan is not None:
-                return self._admit(key, plan, built=False)
+                return self._admit(plan, built=False)
             plan = self._alive[key] = self._build(key)
-            self._admit(key, plan, built=True)
+            self._admit(plan, built=True)
         destroy_retired()
         return plan
 
@@ -133,20 +154,23 @@ class PlanCache:
             self.clear()
         return Plan(key.device, *key.build(key.device, key.description))
 
-    def _admit(self, key: PlanKey, plan: Plan, built: bool) -> Plan:
+    def _admit(self, plan: Plan, built: bool) -> Plan:
         with self._lock:
             self.misses += built
             self.hits += not built
-            # A plan over the whole budget serves its call without flushing the others.
-            if key not in self._entries and self.max_entries and plan.nbytes <= self.max_bytes:
-                self._entries[key] = plan
+            if plan in self._entries:
+                self._entries.move_to_end(plan)
+            elif (
+                self.max_entries and plan.nbytes <= self.max_bytes
+            ):  # Else it would flush the rest.
+                self._entries[plan] = None
                 self.retained_bytes += plan.nbytes
                 self._evict()
         return plan
 
     def _evict(self) -> None:
         while len(self._entries) > self.max_entries or self.retained_bytes > self.max_bytes:
-            self.retained_bytes -= self._entries.popitem(last=False)[1].nbytes
+            self.retained_bytes -= self._entries.popitem(last=False)[0].nbytes
             self.evictions += 1
 
     def resize(self, entries: int, nbytes: int) -> None:

@@ -49,6 +49,16 @@ class Pool:
 
     def allocate(self, nbytes: int, lane: Lane) -> Block:
         """A block that ``lane`` may use at once. ``nbytes`` is a size class."""
+        returned = self._returned
+        try:  # In a loop, the block dropped last is usually just what is wanted. A pop is atomic.
+            last = returned.pop()
+        except IndexError:
+            pass
+        else:
+            if last.nbytes == nbytes and last.sole is lane and last.is_plain:
+                self.hits += 1
+                return Block(last.address, nbytes, lane, returned)
+            returned.append(last)
         if not nbytes:
             return Block(0, 0, lane, [])
         try:
@@ -63,7 +73,7 @@ class Pool:
     def allocate_scratch(self, nbytes: int, lane: Lane) -> Block:
         block = self.allocate(nbytes, lane)
         with self._lock:
-            block.is_scratch = True
+            block.is_scratch, block.is_plain = True, False
             self.scratch_bytes += nbytes
         return block
 
@@ -89,10 +99,13 @@ class Pool:
     def _shelve_returned(self) -> None:
         returned = self._returned
         while returned:
-            block = returned.pop()
+            try:
+                block = returned.pop()
+            except IndexError:  # Another thread's ``allocate`` was quicker.
+                return
             lane, nbytes = block.sole, block.nbytes
             fences: tuple[Fence, ...] = ()
-            if lane is None or block.exposed or block.recorded:
+            if lane is None or not block.is_plain:
                 lane = block.users()[-1]
                 try:
                     fences = block.fences_for_reuse(lane)

@@ -12,7 +12,7 @@ from numbagpu.layout import DType, Ints, View, dense_strides
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.operands import Layout, layout_of
-from numbagpu.runtime.plans import Plan, PlanKey
+from numbagpu.runtime.plans import Plan, PlanKey, PlanRequest
 from numbagpu.runtime.pool import size_class
 from numbagpu.runtime.thread_state import ThreadState
 
@@ -24,8 +24,8 @@ Place = tuple[int, int]
 Action = Callable[[ThreadState, Lane, list[int], bytes, Sequence[Plan]], None]
 
 
-class Overlap(enum.Enum):
-    """How an input lies in relation to ``out``."""
+class Overlap(enum.IntEnum):
+    """How an input lies in relation to ``out``. Integers, because they hash quickly."""
 
     NONE = enum.auto()
     SAME = enum.auto()
@@ -55,7 +55,7 @@ class Program:
     actions: tuple[Action, ...]
     encode: Callable[[Any], bytes] | None
     overwritten: tuple[int, ...]
-    plans: tuple[PlanKey, ...]
+    plans: tuple[PlanRequest, ...]
     result: Layout
     result_bytes: int
     scratch_bytes: int
@@ -155,7 +155,7 @@ class Builder:
         )
         program.encode, program.warning = self.encode, self.warning
         program.overwritten = tuple(self._claimed)
-        program.plans = tuple(self._plans)
+        program.plans = tuple(map(PlanRequest, self._plans))
         program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)
         program.result_bytes = size_class(_nbytes(result))
         return program

@@ -72,7 +72,7 @@ def lane_of(stream: Any, device: Device | None) -> Lane:
     if handle <= driver.LEGACY_STREAM:
         return (device or current_device()).legacy
     lane = _owned_by_handle.get(handle)
-    if lane is None or lane.device is not device:
+    if lane is None or not (lane.keeper is stream or lane.device is device):
         lane = _identify(stream, handle, device)
     if device is not None and lane.device is not device:
         raise ValueError(
@@ -113,7 +113,7 @@ def choose_lane(stream: Any, first: Lane | None) -> Lane:
     if stream is None:
         stream = enclosing.get()
     if stream is not None:
-        return lane_of(stream, first and first.device)
+        return lane_of(stream, None if first is None else first.device)
     if first is None:
         return current_device().legacy
     return revalidated(first) if first.borrowed else first

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from typing import Any
 
@@ -15,15 +16,13 @@ _ARGUMENTS_OFFSET = CONFIG_BYTES + 8
 
 class ThreadState:
     __slots__ = (
-        "_context_id", "_get_context_id", "_memory", "_null",
-        "address", "buffer", "config", "extra",
+        "_memory", "address", "buffer", "config", "context_number", "extra", "get_context_id",
     )  # fmt: skip
 
     def __init__(self) -> None:
         ffi, lib = libraries.declarations("cuda"), driver.fast()
-        self._null = ffi.NULL
-        self._get_context_id = lib.cuCtxGetId
-        self._context_id = ffi.new("unsigned long long *")
+        self.context_number = ffi.new("unsigned long long *")
+        self.get_context_id = functools.partial(lib.cuCtxGetId, ffi.NULL, self.context_number)
         self._memory = ffi.new("char[]", _ARGUMENTS_OFFSET + MAX_ARGUMENT_BYTES)
         self.buffer = memoryview(ffi.buffer(self._memory))
         self.address = int(ffi.cast("uintptr_t", self._memory))
@@ -37,8 +36,7 @@ class ThreadState:
 
     def context_id(self) -> Any:
         """The id of this thread's current context, or None."""
-        number = self._context_id
-        return None if self._get_context_id(self._null, number) else number[0]
+        return None if self.get_context_id() else self.context_number[0]
 
 
 local = threading.local()

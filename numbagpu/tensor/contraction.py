@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.arrays.scalars import encoder
+from numbagpu.arrays.scalars import encoder, pair_encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply
 from numbagpu.bindings import cutensor
 from numbagpu.layout import Axis, DType, Ints, View, alignment, coalesce
@@ -47,15 +47,16 @@ def add_contraction(
 
     ``reads_out`` is whether beta is other than zero.
     """
-    target, encode = out.view, encoder(out.view.dtype)
+    target = out.view
     if not (lhs.view.size and rhs.view.size):
         if reads_out:
+            encode = encoder(target.dtype)
             builder.encode = lambda scalars: encode(scalars[1])
             add_multiply(builder, target, target.dtype, target, CALLS_SCALAR)
         else:
             add_fill(builder, target)
         return
-    builder.encode = lambda scalars: encode(scalars[0]) + encode(scalars[1])
+    builder.encode = pair_encoder(target.dtype)
     lhs, rhs = (x if _can_describe(x.view) else _copied(builder, x, True) for x in (lhs, rhs))
     overlaps = any(builder.overlap(x.view, target) is not Overlap.NONE for x in (lhs, rhs))
     if overlaps or not _can_describe(target):

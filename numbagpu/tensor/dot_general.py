@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
+import contextlib
 from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.scalars import as_scalar
+from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.programs import Builder
@@ -17,6 +17,10 @@ _DTYPES = ("float32", "float64", "complex64", "complex128")
 
 # lhs contracting, rhs contracting, lhs batch, rhs batch.
 _Dimensions = tuple[Ints, Ints, Ints, Ints]
+
+# By identity, since 2.0 would equal 2. An entry holds its object, so the id stays taken.
+_known_dimensions: dict[int, tuple[_Dimensions, Any]] = {}
+_MOST_KNOWN = 256
 
 
 def dot_general(
@@ -39,14 +43,31 @@ def dot_general(
     ``beta`` zero, ``out`` is not read. Single precision is exact float32 arithmetic unless
     ``precision`` is "tf32" or "3xtf32".
     """
-    try:
-        dimensions = _remembered_dimensions(dimension_numbers)
-    except TypeError:  # Lists cannot be remembered.
-        dimensions = _dimensions(dimension_numbers)
-    alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
-    scalar_types = (type(alpha), type(beta))
-    options = (dimensions, bool(conj_lhs), bool(conj_rhs), precision, scalar_types, bool(beta))
+    known = _known_dimensions.get(id(dimension_numbers))
+    dimensions = _remembered(dimension_numbers) if known is None else known[0]
+    if type(alpha) not in COMMON_TYPES or type(beta) not in COMMON_TYPES:
+        alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
+    options = (
+        dimensions,
+        bool(conj_lhs),
+        bool(conj_rhs),
+        precision,
+        type(alpha),
+        type(beta),
+        beta != 0,
+    )
     return run(_plan, options, (lhs, rhs), out, stream, (alpha, beta))
+
+
+def _remembered(numbers: Any) -> _Dimensions:
+    """Parses the dimension numbers, and remembers those that cannot change, such as constants."""
+    dimensions = _dimensions(numbers)
+    with contextlib.suppress(TypeError):
+        hash(numbers)
+        if len(_known_dimensions) >= _MOST_KNOWN:
+            _known_dimensions.clear()
+        _known_dimensions[id(numbers)] = dimensions, numbers
+    return dimensions
 
 
 def _dimensions(numbers: Any) -> _Dimensions:
@@ -60,13 +81,10 @@ def _dimensions(numbers: Any) -> _Dimensions:
     return as_ints(lhs_contract), as_ints(rhs_contract), as_ints(lhs_batch), as_ints(rhs_batch)
 
 
-_remembered_dimensions = functools.lru_cache(maxsize=256)(_dimensions)
-
-
-def _plan(builder: Builder, options: tuple[_Dimensions, bool, bool, str | None, Any, bool]) -> None:
-    dimensions, conj_lhs, conj_rhs, precision, scalar_types, reads_out = options
+def _plan(builder: Builder, options: tuple[Any, ...]) -> None:
+    dimensions, conj_lhs, conj_rhs, precision, alpha_type, beta_type, reads_out = options
     lhs, rhs = builder.inputs
-    _check_dtypes(lhs, rhs, builder.out, scalar_types)
+    _check_dtypes(lhs, rhs, builder.out, (alpha_type, beta_type))
     compute = compute_type(lhs.dtype, precision)
     if reads_out and builder.out is None:
         raise ValueError("beta is not zero, so out must be given: it holds what beta multiplies")
