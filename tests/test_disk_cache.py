@@ -1,7 +1,7 @@
 """Compiled kernels on disk."""
 
 import os
-import shutil
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -73,20 +73,36 @@ def test_an_entry_that_the_driver_refuses_is_rebuilt(compilations, emulator):
 
 def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
     compilations()
-    monkeypatch.setattr(disk_cache, "_SOURCES", "0" * 20)
+    monkeypatch.setattr(disk_cache, "fingerprint", lambda module: "edited")
     assert compilations() == 1
     monkeypatch.setattr(compiler, "toolchain", lambda: "another")
     assert compilations() == 1
 
 
-def test_the_fingerprint_sees_every_module_that_a_kernel_could_use(tmp_path):
-    package = shutil.copytree(Path(ng.__file__).parent, tmp_path / "copy")
-    seen = {disk_cache.fingerprint(package)}
-    for name in ("layout.py", "device/indexing.py", "arrays/map_kernels.py", "compat/language.py"):
-        with (package / name).open("a") as file:
-            file.write("CONSTANT = 1\n")
-        seen.add(disk_cache.fingerprint(package))
-    assert len(seen) == 5
+@pytest.mark.parametrize(
+    ("edited", "noticed"),
+    [
+        ("arrays.map_kernels", True),
+        ("device.instructions", True),
+        ("layout", True),  # Only through device/.
+        ("compat.language", True),
+        ("fft.planner", False),
+    ],
+)
+def test_the_fingerprint_follows_imports(edited, noticed):
+    sources, kernels = (
+        disk_cache.read_sources(Path(ng.__file__).parent),
+        "numbagpu.arrays.map_kernels",
+    )
+    before = disk_cache.fingerprint_in(sources, kernels)
+    sources[f"numbagpu.{edited}"] += b"CONSTANT = 1\n"
+    assert (disk_cache.fingerprint_in(sources, kernels) != before) == noticed
+
+
+def test_the_package_imports_itself_only_in_the_form_that_the_fingerprint_follows():
+    sources = disk_cache.read_sources(Path(ng.__file__).parent)
+    others = re.compile(rb"^\s*(import numbagpu|from \.)", re.MULTILINE)
+    assert [n for n, text in sources.items() if others.search(text) and ".cli" not in n] == []
 
 
 def test_an_unusable_folder_only_costs_time(compilations, folder):
@@ -107,10 +123,11 @@ def test_readers_see_whole_entries_among_concurrent_writers(folder):
     assert len(entries(folder)) == 1
 
 
-def test_only_our_own_old_versions_are_removed(folder):
-    old, recent, other = (folder / "kernels" / name for name in ("a" * 20, "b" * 20, "notes"))
+def test_only_our_own_unused_entries_are_removed(folder):
+    old, recent, other = (folder / "compiled" / name for name in ("a" * 64, "b" * 64, "notes"))
+    old.parent.mkdir(parents=True)
     for path in (old, recent, other):
-        path.mkdir(parents=True)
+        path.touch()
     for path in (old, other):
         os.utime(path, (0, 0))
     disk_cache.store("key", b"payload")

@@ -1,7 +1,5 @@
 """Index arithmetic against Python's integers. It runs on both back ends, so the twins agree."""
 
-from pathlib import Path
-
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -11,15 +9,13 @@ from numbagpu.device.access import storer
 from numbagpu.device.indexing import divide, divisor, reverse_bits
 from numbagpu.device.instructions import opaque
 from numbagpu.layout import as_dtype
-from numbagpu.runtime import disk_cache
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 
-VERSION = disk_cache.fingerprint(Path(__file__).parent)  # The cache watches only the package.
 store = storer(1)
 
 
-def probe(version):
+def probe():
     def kernel(target, index, by, bits):
         items = cuda.local.array(4, types.int64)
         items[0], items[1] = divide(index, by)
@@ -32,7 +28,7 @@ def probe(version):
 
 def plan(builder, constants):
     result = builder.result((4,), as_dtype("int64"))
-    builder.steps.append(Launch(Kernel(probe, (VERSION,), 1), 1, (result,), constants))
+    builder.steps.append(Launch(Kernel(probe, (), 1), 1, (result,), constants))
 
 
 @given(st.integers(0, 2**63 - 1), st.integers(1, 2**62), st.integers(0, 63))

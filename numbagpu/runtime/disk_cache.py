@@ -1,17 +1,20 @@
-"""Compiled kernels on disk. Every entry is disposable: what cannot be trusted is rebuilt."""
+"""Compiled code on disk. Every entry is disposable: what cannot be trusted is rebuilt."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
-import shutil
+import re
+import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
-_NO_KERNELS = ("cli", "reference")
+_IMPORT = re.compile(rb"^from (numbagpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _UNUSED_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32
 
@@ -22,33 +25,55 @@ def directory() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "numbagpu"
 
 
-def fingerprint(package: Path) -> str:
-    """Changes with any source that a kernel could use, constants and helpers included."""
-    digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        name = path.relative_to(package)
-        if name.parts[0] not in _NO_KERNELS:
-            digest.update(f"{name.as_posix()}\0".encode() + path.read_bytes())
-    return digest.hexdigest()[:20]
+def read_sources(package: Path) -> dict[str, bytes]:
+    sources = {}
+    for path in package.rglob("*.py"):
+        name = ".".join(("numbagpu", *path.relative_to(package).with_suffix("").parts))
+        sources[name.removesuffix(".__init__")] = path.read_bytes()
+    return sources
 
 
-# Taken at import, so that it describes the code in this process even if the files change later.
-_SOURCES = fingerprint(_PACKAGE)
+# Read at import, so that they are the code in this process even if the files change later.
+_SOURCES = read_sources(_PACKAGE)
+
+
+def fingerprint_in(sources: Mapping[str, bytes], module: str) -> str:
+    """Changes with the module and all of ours that it imports, however indirectly."""
+    found, pending = set(), [module]
+    while pending:
+        name = pending.pop()
+        if name in sources and name not in found:
+            found.add(name)
+            for origin, items in _IMPORT.findall(sources[name]):
+                members = (b"%s.%s" % (origin, item) for item in re.findall(rb"\w+", items))
+                pending += (each.decode() for each in (origin, *members))
+    return hashlib.sha256(b"\0".join(sources[name] for name in sorted(found))).hexdigest()
+
+
+@functools.cache
+def fingerprint(module: str) -> str:
+    if module in _SOURCES:
+        return fingerprint_in(_SOURCES, module)
+    text = Path(str(sys.modules[module].__file__)).read_bytes()
+    return fingerprint_in({**_SOURCES, module: text}, module)
 
 
 def _path(key: str) -> Path:
-    return directory() / "kernels" / _SOURCES / hashlib.sha256(key.encode()).hexdigest()
+    return directory() / "compiled" / hashlib.sha256(key.encode()).hexdigest()
 
 
 def _digest(key: str, payload: bytes) -> bytes:
-    return hashlib.sha256(f"{_SOURCES}\0{key}\0".encode() + payload).digest()
+    return hashlib.sha256(f"{key}\0".encode() + payload).digest()
 
 
 def load(key: str) -> bytes | None:
+    path = _path(key)
     try:
-        data = _path(key).read_bytes()
+        data = path.read_bytes()
     except OSError:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)
     payload = data[_DIGEST_BYTES:]
     return payload if data[:_DIGEST_BYTES] == _digest(key, payload) else None
 
@@ -57,9 +82,8 @@ def store(key: str, payload: bytes) -> None:
     """Writes by renaming, so readers see a whole entry. Without a usable folder, does nothing."""
     path = _path(key)
     with contextlib.suppress(OSError):
-        if not path.parent.is_dir():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_old_versions(path.parent.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_unused(path.parent)
         descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".part")
         try:
             with open(descriptor, "wb") as file:
@@ -69,8 +93,9 @@ def store(key: str, payload: bytes) -> None:
             Path(name).unlink(missing_ok=True)
 
 
-def _remove_old_versions(kernels: Path) -> None:
-    for folder in kernels.glob("[0-9a-f]" * len(_SOURCES)):
+@functools.cache  # Once in a process is enough.
+def _remove_unused(folder: Path) -> None:
+    for entry in folder.glob("[0-9a-f]" * 2 * _DIGEST_BYTES):
         with contextlib.suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _UNUSED_SECONDS:
-                shutil.rmtree(folder)
+            if time.time() - entry.stat().st_mtime > _UNUSED_SECONDS:
+                entry.unlink()

@@ -130,7 +130,9 @@ def _load(kernel: Kernel, parameters: tuple[Any, ...], device: Device) -> int:
     make, specialization, threads = kernel
     cc = device.compute_capability
     name = f"{make.__module__}.{make.__qualname__}"
-    key = repr((name, specialization, threads, cc, driver.version(), compiler.toolchain()))
+    sources = [disk_cache.fingerprint(module) for module in (make.__module__, compiler.__name__)]
+    versions = (cc, driver.version(), compiler.toolchain())
+    key = repr((name, specialization, threads, str(parameters), sources, versions))
     if (stored := disk_cache.load(key)) is not None:
         entry, image = stored.split(b"\0", 1)
         try:
