@@ -21,7 +21,7 @@ from numbagpu.runtime import disk_cache
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.programs import Action, Place
-from numbagpu.runtime.thread_state import ThreadState
+from numbagpu.runtime.thread_state import ThreadState, thread_state
 
 SCALAR_BYTES = 16
 _MOST_BLOCKS = (1 << 31) - 1
@@ -55,7 +55,7 @@ class Launch(NamedTuple):
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
         if self.blocks > _MOST_BLOCKS:
             raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
-        ffi, launch = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
+        ffi, start = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
         function, null = ffi.cast("CUfunction", _function(device, self)), ffi.NULL
         words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
         tail = struct.pack(f"{len(words)}Q", *words)
@@ -73,7 +73,7 @@ class Launch(NamedTuple):
             pack(
                 thread.buffer, 0, before_stream, lane.handle, after_stream, *pointers, scalar, tail
             )
-            if status := launch(thread.config, function, null, thread.extra):
+            if status := start(thread.config, function, null, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
         if len(places) != 2:
@@ -84,22 +84,35 @@ class Launch(NamedTuple):
             thread: ThreadState, lane: Lane, addresses: list[int], scalar: bytes, _: Any
         ) -> None:
             """The same without the list, for the commonest kernels."""
-            start, result = addresses[source] + source_offset, addresses[target] + target_offset
+            read, written = addresses[source] + source_offset, addresses[target] + target_offset
             pack(
                 thread.buffer,
                 0,
                 before_stream,
                 lane.handle,
                 after_stream,
-                start,
-                result,
+                read,
+                written,
                 scalar,
                 tail,
             )
-            if status := launch(thread.config, function, null, thread.extra):
+            if status := start(thread.config, function, null, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
         return unary_action
+
+
+def launch(kernel: Kernel, lane: Lane, blocks: int, *words: int) -> None:
+    """Launches outside a program, for work whose shape is new each time. See ``call.queueing``."""
+    if not 0 < blocks <= _MOST_BLOCKS:
+        raise ValueError(f"a kernel cannot be launched with {blocks:,} thread blocks")
+    device, thread, ffi = lane.device, thread_state(), libraries.declarations("cuda")
+    function = device.resources.get(kernel) or _function(device, Launch(kernel, blocks, (), words))
+    config = (blocks, 1, 1, kernel.threads, 1, 1, 0, 0, lane.handle, 0, 0, 8 * len(words))
+    struct.pack_into(f"8I4Q{len(words)}q", thread.buffer, 0, *config, *words)
+    handle = ffi.cast("CUfunction", function)
+    if status := driver.fast().cuLaunchKernelEx(thread.config, handle, ffi.NULL, thread.extra):
+        raise driver.error("cuLaunchKernelEx", status)
 
 
 def _flatten(value: Any) -> Iterator[int]:
