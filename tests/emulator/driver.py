@@ -10,6 +10,7 @@ from tests.emulator.contexts import Handles, check_ordinal
 from tests.emulator.faults import Fault, Refusal, require
 from tests.emulator.kernels import images
 from tests.emulator.memory import Pool
+from tests.emulator.pinned import Pinned
 from tests.emulator.streams import Event
 
 # Those of an H100.
@@ -76,6 +77,7 @@ class Driver:
         self._contexts = contexts
         self._streams = streams
         self._memory = memory
+        self.pinned = Pinned()
         self.modules = Handles("module", 0xA_0000_0000)
         self.functions = Handles("function", 0xF_0000_0000)
 
@@ -243,24 +245,51 @@ class Driver:
             raise Refusal("INVALID_VALUE")
         return allocation.pool.ordinal
 
+    @gives(int)
+    def cuMemHostAlloc(self, nbytes, flags):
+        self._streams.maybe_wait_for_device()
+        return self.pinned.allocate(self._contexts.current(), nbytes)
+
+    def cuMemFreeHost(self, address):
+        self._streams.maybe_wait_for_device()
+        self.pinned.free(int(address))
+
     def cuMemcpyHtoDAsync(self, target, source, nbytes, stream):
-        """All host memory counts as pageable, which the driver reads before it returns."""
-        stream = self._streams.find_current(int(stream))
-        staged = bytes(_host_bytes(source, nbytes))
+        """Pageable memory is read before the call returns, and pinned memory in stream order."""
+        stream, pages = self._streams.find_current(int(stream)), self.pinned.owner(source)
+        staged = None if pages else bytes(_host_bytes(source, nbytes))
 
         def upload():
             device = self._memory.bytes_at(stream.context.ordinal, int(target), nbytes, "a write")
-            device.data[:] = staged
+            device.data[:] = pages.at(source, nbytes).data if pages else staged
 
         if nbytes:
             self._streams.submit(stream, "cuMemcpyHtoDAsync", upload)
 
     def cuMemcpyDtoHAsync(self, target, source, nbytes, stream):
-        stream = self._streams.find_current(int(stream))
+        """A copy to pageable memory makes the host wait."""
+        stream, pages = self._streams.find_current(int(stream)), self.pinned.owner(target)
+
+        def download():
+            device = self._memory.bytes_at(stream.context.ordinal, int(source), nbytes, "a read")
+            host = pages.at(target, nbytes).data if pages else _host_bytes(target, nbytes)
+            host[:] = device.data
+
+        if pages:
+            self._streams.submit(stream, "cuMemcpyDtoHAsync", download)
+            return
         self._streams.wait(self._streams.ahead_of(stream))
         if nbytes:
-            device = self._memory.bytes_at(stream.context.ordinal, int(source), nbytes, "a read")
-            _host_bytes(target, nbytes)[:] = device.data
+            download()
+
+    def cuMemsetD8Async(self, target, value, nbytes, stream):
+        stream = self._streams.find_current(int(stream))
+
+        def fill():
+            self._memory.bytes_at(stream.context.ordinal, int(target), nbytes, "a write")[:] = value
+
+        if nbytes:
+            self._streams.submit(stream, "cuMemsetD8Async", fill)
 
     # Kernels
 

@@ -21,6 +21,10 @@ class Refusal(Exception):
         self.status = status
 
 
+class Untranslatable(NotImplementedError):
+    """A kernel uses something that has no twin yet."""
+
+
 def require(condition, message, status=None):
     if not condition:
         raise Fault(message, status)

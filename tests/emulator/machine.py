@@ -34,6 +34,7 @@ class Emulator:
         self._objects = {
             "streams": streams.created,
             "events": streams.events,
+            "pinned": driver.pinned,
             "modules": driver.modules,
             "functions": driver.functions,
             "cufft_plans": self.cufft.plans,
@@ -114,7 +115,7 @@ class Emulator:
 
     @contextlib.contextmanager
     def pessimism(self):
-        """Makes loading a kernel, planning and destroying a cuFFT plan wait for the device."""
+        """Makes loading, planning, pinning and their undoing wait for the device."""
         previous, self._streams.pessimistic = self._streams.pessimistic, True
         try:
             yield

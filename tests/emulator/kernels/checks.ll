@@ -1,4 +1,4 @@
-; Finds bad accesses: to global memory as they happen, and to shared memory after each block.
+; Finds bad accesses as they happen.
 
 @sink = global [4096 x i8] zeroinitializer, align 256
 
@@ -9,7 +9,12 @@ entry:
   %address = ptrtoint ptr %pointer to i64
   %bounds = load ptr, ptr @state.bounds
   %count = load i64, ptr @state.bound_count
-  br label %search
+  %frame = call ptr @llvm.frameaddress.p0(i32 0)
+  %top = load ptr, ptr @stack_top
+  %above_frame = icmp ugt ptr %pointer, %frame
+  %below_top = icmp ult ptr %pointer, %top
+  %is_local = and i1 %above_frame, %below_top
+  br i1 %is_local, label %allow, label %search
 search:
   %low = phi i64 [0, %entry], [%next_low, %search]
   %high = phi i64 [%count, %entry], [%next_high, %search]
@@ -55,18 +60,5 @@ divert:
 
 define void @poison(ptr %start, i64 %size) {
   call void @llvm.memset.p0.i64(ptr %start, i8 -1, i64 %size, i1 false)
-  ret void
-}
-
-declare i32 @memcmp(ptr, ptr, i64)
-
-; A poisoned margin is intact if each of its bytes still equals the next.
-define void @check_margin(ptr %start, i64 %size) {
-  %second = getelementptr i8, ptr %start, i64 1
-  %pairs = sub i64 %size, 1
-  %order = call i32 @memcmp(ptr %start, ptr %second, i64 %pairs)
-  %damaged = icmp ne i32 %order, 0
-  %count = zext i1 %damaged to i64
-  call i64 @increase(ptr @state.shared_overruns, i64 %count)
   ret void
 }

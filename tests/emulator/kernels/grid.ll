@@ -24,20 +24,22 @@
 @state.fault_writes = global i64 0
 @state.fault_block = global i64 0
 @state.fault_thread = global i64 0
-@state.shared_overruns = global i64 0
+@state.stuck = global i64 0
 
 @block_number = global i64 0
 @thread_number = global i64 0
+@stack_top = global ptr null
 
 ; Made for each kernel by translation.py.
 @uses_fibers = external constant i1
 declare void @thread(ptr)
 declare void @poison_shared_memory()
-declare void @check_shared_memory()
 
 declare i32 @getcontext(ptr)
 declare void @makecontext(ptr, ptr, i32, ...)
-declare i32 @swapcontext(ptr, ptr)
+declare i32 @setcontext(ptr)
+declare i32 @_setjmp(ptr) returns_twice
+declare void @_longjmp(ptr, i32) noreturn
 
 define void @launch() {
   %fibers = load i1, ptr @uses_fibers
@@ -47,6 +49,8 @@ cooperative:
   call void @for_each_block(ptr @run_fibers)
   ret void
 independent:
+  %top = call ptr @llvm.frameaddress.p0(i32 0)
+  store ptr %top, ptr @stack_top
   call void @for_each_block(ptr @run_threads)
   ret void
 }
@@ -83,7 +87,6 @@ done:
 define void @run_threads() {
   call void @poison_shared_memory()
   call void @for_each_thread(ptr @run_thread)
-  call void @check_shared_memory()
   ret void
 }
 
@@ -100,14 +103,16 @@ define i64 @increase(ptr %counter, i64 %amount) {
   ret i64 %new
 }
 
-; Fibers. Each one's memory is a ucontext_t, whose head is alike on all of 64-bit Linux, and then
-; its stack. A fiber serves the same thread of every block.
+; Fibers. Each one's memory is a ucontext_t, whose head is alike on all of 64-bit Linux, a jmp_buf
+; and its stack. A fiber serves the same thread of every block. The context only starts it, since
+; swapping contexts costs a system call.
 
 %ContextHead = type { i64, ptr, ptr, i32, i64 }  ; flags, link, stack, its flags, its size
 @scheduler = global [8192 x i8] zeroinitializer, align 64
 @running = global i64 0  ; The threads of this block that have not returned.
 @waiting = global i64 0  ; Those of them that are at the barrier.
 @barriers_passed = global i64 0
+@progress = global i64 0  ; Grows whenever a thread returns or starts to wait.
 
 define ptr @fiber() {
   %first = load ptr, ptr @state.fibers
@@ -118,7 +123,24 @@ define ptr @fiber() {
   ret ptr %fiber
 }
 
-define void @create_fiber() {
+define ptr @resumption() {
+  %fiber = call ptr @fiber()
+  %buffer = getelementptr i8, ptr %fiber, i64 7168
+  ret ptr %buffer
+}
+
+define void @switch(ptr %from, ptr %to) noinline {
+  %resumed = call i32 @_setjmp(ptr %from) returns_twice
+  %leaving = icmp eq i32 %resumed, 0
+  br i1 %leaving, label %leave, label %back
+leave:
+  call void @_longjmp(ptr %to, i32 1)
+  unreachable
+back:
+  ret void
+}
+
+define void @create_fiber() noinline {
   %fiber = call ptr @fiber()
   call i32 @getcontext(ptr %fiber)
   %size = load i64, ptr @state.fiber_bytes
@@ -131,10 +153,18 @@ define void @create_fiber() {
   store ptr %stack, ptr %stack_at
   store i64 %stack_size, ptr %stack_size_at
   call void (ptr, ptr, i32, ...) @makecontext(ptr %fiber, ptr @fiber_main, i32 0)
+  %resumed = call i32 @_setjmp(ptr @scheduler) returns_twice
+  %leaving = icmp eq i32 %resumed, 0
+  br i1 %leaving, label %start, label %back
+start:
+  call i32 @setcontext(ptr %fiber)
+  unreachable
+back:
   ret void
 }
 
 define void @fiber_main() {
+  call void @yield()
   br label %loop
 loop:
   call void @run_thread()
@@ -143,13 +173,18 @@ loop:
   br label %loop
 }
 
-; What every wait for other threads is built from.
+define void @yield() {
+  %own = call ptr @resumption()
+  call void @switch(ptr %own, ptr @scheduler)
+  ret void
+}
+
 define void @yield_until_changed(ptr %watched) noinline {
   %before = load volatile i64, ptr %watched
-  %fiber = call ptr @fiber()
+  call i64 @increase(ptr @progress, i64 1)
   br label %loop
 loop:
-  call i32 @swapcontext(ptr %fiber, ptr @scheduler)
+  call void @yield()
   %now = load volatile i64, ptr %watched
   %same = icmp eq i64 %now, %before
   br i1 %same, label %loop, label %done
@@ -159,28 +194,48 @@ done:
 
 define void @resume_fiber() {
   %fiber = call ptr @fiber()
-  call i32 @swapcontext(ptr @scheduler, ptr %fiber)
+  %size = load i64, ptr @state.fiber_bytes
+  %top = getelementptr i8, ptr %fiber, i64 %size
+  store ptr %top, ptr @stack_top
+  %target = call ptr @resumption()
+  call void @switch(ptr @scheduler, ptr %target)
   ret void
 }
 
 ; As on the device, a barrier opens once every thread has reached it or has returned.
+; If it stays shut and no thread moves, lanes are waiting in vain, and the launch is given up.
 define void @run_fibers() {
+  %stuck = load i64, ptr @state.stuck
+  %given_up = icmp ne i64 %stuck, 0
+  br i1 %given_up, label %done, label %start
+start:
   call void @poison_shared_memory()
+  call void @reset_warps()
   %threads = load i64, ptr @state.threads
   store i64 %threads, ptr @running
+  store i64 0, ptr @waiting
   br label %round
 round:
+  %before = load volatile i64, ptr @progress
   call void @for_each_thread(ptr @resume_fiber)
-  %running = load i64, ptr @running
-  %waiting = load i64, ptr @waiting
+  %running = load volatile i64, ptr @running
+  %waiting = load volatile i64, ptr @waiting
   %all_wait = icmp eq i64 %running, %waiting
-  br i1 %all_wait, label %open, label %round
+  br i1 %all_wait, label %open, label %shut
 open:
   store i64 0, ptr @waiting
   call i64 @increase(ptr @barriers_passed, i64 1)
   %finished = icmp eq i64 %running, 0
   br i1 %finished, label %done, label %round
+shut:
+  %after = load volatile i64, ptr @progress
+  %moved = icmp ne i64 %after, %before
+  br i1 %moved, label %round, label %give_up
+give_up:
+  %block = load i64, ptr @block_number
+  %counted_from_one = add i64 %block, 1
+  store i64 %counted_from_one, ptr @state.stuck
+  br label %done
 done:
-  call void @check_shared_memory()
   ret void
 }

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from tests.emulator.faults import Fault
-from tests.emulator.kernels import host
+from tests.emulator.kernels import accesses, host
 
-_FIBER_BYTES = 1 << 17
+_FIBER_BYTES = (1 << 17) + 192  # Not a power of two, or all stacks would compete for one cache set.
 _MAX_THREADS = 1024
 
 
@@ -43,12 +43,17 @@ class Kernel:
         self._engine = host.load_object(code)
         self._launch = ctypes.CFUNCTYPE(None)(_address(self._engine, "launch"))
         self._state = State(self._engine)
+        table = (ctypes.c_uint64 * 3 * self._state.variable_count).from_address(
+            _address(self._engine, "state.variables")
+        )
+        self._variables = [(start, start + size) for start, size, _ in table]
+        self._shared = [(start, size) for start, size, is_shared in table if is_shared]
 
     def run(self, grid, block, arguments, memory, ordinal):
         """Not reentrant: the caller holds the emulator's lock."""
         state = self._state
         packed = ctypes.create_string_buffer(arguments)
-        bounds = np.array([(0, 0), *memory.bounds(ordinal)], np.uint64)
+        bounds = np.array(sorted([(0, 0), *self._variables, *memory.bounds(ordinal)]), np.uint64)
         state.grid_x, state.grid_y, state.grid_z = grid
         state.block_x, state.block_y, state.block_z = block
         state.blocks, state.threads = math.prod(grid), math.prod(block)
@@ -56,12 +61,15 @@ class Kernel:
         state.arguments = ctypes.addressof(packed)
         state.bounds, state.bound_count = bounds.ctypes.data, len(bounds)
         state.fibers, state.fiber_bytes = _fiber_memory().ctypes.data, _FIBER_BYTES
-        state.faults = state.shared_overruns = 0
+        state.faults = state.stuck = 0
         self._launch()
         if state.faults:
-            raise Fault(_describe(state, memory, ordinal))
-        if state.shared_overruns:
-            raise Fault("a store lies outside its shared array")
+            raise Fault(_describe(state, self._shared, memory, ordinal))
+        if state.stuck:
+            raise Fault(
+                f"lanes of block {state.stuck - 1} wait for a lane of their mask that has exited "
+                "or never arrives at the same instruction with the same mask"
+            )
 
 
 @functools.cache
@@ -77,10 +85,14 @@ def _step(count):
     return step % count
 
 
-def _describe(state, memory, ordinal):
+def _describe(state, shared, memory, ordinal):
     address, alignment = state.fault_address, state.fault_alignment
+    margin = accesses.MARGIN_BYTES
+    near = [(address - at, size) for at, size in shared if -margin <= address - at < size + margin]
     if address % alignment:
         problem = f"misaligned: {address:#x} is not a multiple of {alignment}"
+    elif near:
+        problem = "outside its shared array, at offset {} of {} bytes".format(*near[0])
     else:
         problem = memory.describe(ordinal, address)
     return (

@@ -46,3 +46,68 @@ define i64 @__nv_brevll(i64 %value) {
   %reversed = call i64 @llvm.bitreverse.i64(i64 %value)
   ret i64 %reversed
 }
+
+define i32 @__nv_ffs(i32 %value) {
+  %zeros = call i32 @llvm.cttz.i32(i32 %value, i1 false)
+  %place = add i32 %zeros, 1
+  %none = icmp eq i32 %value, 0
+  %result = select i1 %none, i32 0, i32 %place
+  ret i32 %result
+}
+
+define i32 @__nv_ffsll(i64 %value) {
+  %zeros = call i64 @llvm.cttz.i64(i64 %value, i1 false)
+  %narrow = trunc i64 %zeros to i32
+  %place = add i32 %narrow, 1
+  %none = icmp eq i64 %value, 0
+  %result = select i1 %none, i32 0, i32 %place
+  ret i32 %result
+}
+
+; Conversions saturate, and give 0 for NaN.
+
+define i32 @__nv_float2int_rn(float %value) {
+  %whole = call float @llvm.rint.f32(float %value)
+  %result = call i32 @llvm.fptosi.sat.i32.f32(float %whole)
+  ret i32 %result
+}
+
+define i32 @__nv_float2int_rz(float %value) {
+  %whole = call float @llvm.trunc.f32(float %value)
+  %result = call i32 @llvm.fptosi.sat.i32.f32(float %whole)
+  ret i32 %result
+}
+
+define i32 @__nv_float2int_rd(float %value) {
+  %whole = call float @llvm.floor.f32(float %value)
+  %result = call i32 @llvm.fptosi.sat.i32.f32(float %whole)
+  ret i32 %result
+}
+
+define i32 @__nv_float2int_ru(float %value) {
+  %whole = call float @llvm.ceil.f32(float %value)
+  %result = call i32 @llvm.fptosi.sat.i32.f32(float %whole)
+  ret i32 %result
+}
+
+; Arithmetic that the device's compiler may not fuse or split.
+
+define float @__nv_fadd_rn(float %a, float %b) {
+  %result = fadd float %a, %b
+  ret float %result
+}
+
+define float @__nv_fsub_rn(float %a, float %b) {
+  %result = fsub float %a, %b
+  ret float %result
+}
+
+define float @__nv_fmul_rn(float %a, float %b) {
+  %result = fmul float %a, %b
+  ret float %result
+}
+
+define float @__nv_fmaf_rn(float %a, float %b, float %c) {
+  %result = call float @llvm.fma.f32(float %a, float %b, float %c)
+  ret float %result
+}
