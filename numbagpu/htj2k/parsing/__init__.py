@@ -1,0 +1,1 @@
+"""From bytes to tables: boxes, markers, geometry and packets, all compiled for the host."""
