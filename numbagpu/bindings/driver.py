@@ -21,6 +21,7 @@ _NOT_READY = 600
 _CAPTURE_STATUSES = range(900, 909)
 _STREAM_NON_BLOCKING = 1
 _EVENT_DISABLE_TIMING = 2
+_HOST_ALLOC_PORTABLE = 1
 
 
 @functools.cache
@@ -214,6 +215,16 @@ def allocate(pool: int, nbytes: int, stream: int) -> int:
 
 def free(address: int, stream: int) -> None:
     call("cuMemFreeAsync", address, stream)
+
+
+def allocate_pinned(nbytes: int) -> int:
+    """Page-locked host memory, which every context knows as such."""
+    return int(call("cuMemHostAlloc", nbytes, _HOST_ALLOC_PORTABLE))
+
+
+def free_pinned(address: int) -> None:
+    """It may wait for the whole device."""
+    call("cuMemFreeHost", address)
 
 
 def pointer_ordinal(address: int) -> int | None:

@@ -14,6 +14,7 @@ from numbagpu.compat import HAVE_NUMBA_CUDA
 from numbagpu.errors import Error, NoDeviceError
 from numbagpu.runtime.holds import Holds
 from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.pinned import PinnedPool
 from numbagpu.runtime.pool import Pool
 from numbagpu.runtime.thread_state import thread_state
 from numbagpu.runtime.workspaces import Workspaces
@@ -35,6 +36,7 @@ class Device:
         self.holds = Holds(driver.device_memory(ordinal) // 4)
         self.pool = Pool(self, self._reclaim)
         self.workspaces = Workspaces(self.pool)
+        self.pinned = PinnedPool()
 
     def is_alive(self) -> bool:
         return driver.context_id(self.context) == self.context_id
@@ -62,6 +64,7 @@ class Device:
     def trim(self) -> None:
         self.holds.close_batch()
         self.workspaces.release()
+        self.pinned.trim()
         self.pool.trim()
         self.holds.release_finished()
 

@@ -1,0 +1,104 @@
+"""Decodes parts on the host's threads."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from numbagpu.htj2k.blocks.host import decode_blocks
+from numbagpu.htj2k.limits import Limits
+from numbagpu.htj2k.loading import Load
+from numbagpu.htj2k.parsing.planning import join
+from numbagpu.htj2k.parts import Part, cut
+from numbagpu.htj2k.placement import Form, Places, check_out
+from numbagpu.htj2k.reconstruction.work import Reconstruction
+from numbagpu.htj2k.threads import map_tasks
+from numbagpu.layout import View, as_dtype
+
+_SAMPLES_A_THREAD = 1 << 20  # In a part. More would only push the arena out of the caches.
+_SAMPLES_A_TASK = 1 << 15  # At least, when decoding blocks.
+_TASKS_A_THREAD = 8  # Blocks differ in cost, so threads need something to even it out with.
+_ALIGNMENT = 256
+_ARENA_MARGIN = 64
+
+
+class HostEngine:
+    def __init__(self, out: Any) -> None:
+        self.described = None if out is None else _describe_out(out)
+        self._memory = np.empty(0, np.uint8)
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def allocate(self, forms: list[Form]) -> tuple[list[Any], list[int]]:
+        arrays = [np.empty(form.shape, form.dtype) for form in forms]
+        return arrays, [array.ctypes.data for array in arrays]
+
+    def parts_of(self, load: Load, limits: Limits) -> Iterator[Part]:
+        budget = limits.host_bytes
+        for first, stop in cut(load, _SAMPLES_A_THREAD * map_tasks.threads, budget, budget):
+            yield Part(load, first, stop)
+
+    def decode(self, part: Part, places: Places) -> None:
+        spill = _parse(part)
+        if not part.is_worth_decoding():
+            return
+        load, tables = part.load, part.tables
+        work = Reconstruction(load.headers, load.outputs, tables, part.first, part.stop, *places)
+        arena_bytes = _aligned(4 * tables.arena_words + _ARENA_MARGIN)
+        arena = self._reserve(arena_bytes + work.scratch_bytes)
+        part.statuses = _decode_blocks(tables.blocks, arena, tables.arena_words)
+        work.run_on_host(arena, arena + arena_bytes, map_tasks)
+        del spill  # Held until here, because the blocks point into it.
+
+    def _reserve(self, nbytes: int) -> int:
+        """The parts of a call share their memory, which spares most of them the page faults."""
+        if self._memory.size < nbytes + _ALIGNMENT:
+            del self._memory
+            self._memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
+        return _aligned(self._memory.ctypes.data)
+
+
+def _aligned(number: int) -> int:
+    return -(-number // _ALIGNMENT) * _ALIGNMENT
+
+
+def _describe_out(out: Any) -> tuple[int, View]:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"with device='cpu', out must be a NumPy array, not {type(out).__name__}")
+    address = out.ctypes.data
+    view = View(out.shape, out.strides, as_dtype(out.dtype), phase=address)
+    check_out(view, out.flags.writeable)
+    return address, view
+
+
+def _parse(part: Part) -> np.ndarray[Any, Any]:
+    """Makes tables whose offsets are addresses, in the sources or in the spill that it returns."""
+    addresses = np.ascontiguousarray(part.load.headers.images["address"], np.int64)
+    slices = part.slices(map_tasks.threads)
+    parsed: list[Any] = [None] * len(slices)
+
+    def parse(task: int) -> None:
+        parsed[task] = part.parse(slices[task], addresses)
+
+    map_tasks(parse, len(slices))
+    spill = np.empty(sum(tables.spill.size for tables in parsed), np.uint8)
+    part.tables = join(parsed, spill.ctypes.data)
+    spill[:] = part.tables.spill
+    return spill
+
+
+def _decode_blocks(blocks: np.ndarray[Any, Any], arena: int, words: int) -> np.ndarray[Any, Any]:
+    statuses = np.zeros(blocks.size, np.uint8)
+    most = 1 if map_tasks.threads == 1 else map_tasks.threads * _TASKS_A_THREAD
+    tasks = min(most, blocks.size, 1 + words // _SAMPLES_A_TASK)
+
+    def decode(task: int) -> None:
+        rows = slice(blocks.size * task // tasks, blocks.size * (task + 1) // tasks)
+        decode_blocks(blocks[rows], 0, arena, statuses[rows])
+
+    map_tasks(decode, tasks)
+    return statuses

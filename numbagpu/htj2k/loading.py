@@ -1,0 +1,113 @@
+"""Brings sources into memory, as many at a time as the host budget allows, and reads headers."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import cffi
+import numpy as np
+
+from numbagpu.htj2k.options import Options
+from numbagpu.htj2k.parsing.headers import read_headers
+from numbagpu.htj2k.reconstruction.outputs import describe
+from numbagpu.htj2k.sources import read_source
+from numbagpu.htj2k.threads import map_tasks
+
+_READ_BYTES_A_THREAD = 1 << 20
+
+# A fifth of what NumPy takes to find a buffer's address. Nor can the buffer be resized meanwhile.
+_ffi = cffi.FFI()
+_BYTES, _POINTERS = _ffi.typeof("char[]"), _ffi.typeof("char *[]")
+
+
+class Load:
+    """Consecutive images of a batch, the first being number ``start``. Its indices start at 0."""
+
+    def __init__(
+        self,
+        start: int,
+        buffers: list[Any],
+        errors: dict[int, Exception],
+        regions: np.ndarray[Any, Any] | None,
+        options: Options,
+    ) -> None:
+        self.start, self.count = start, len(buffers)
+        self.options = options
+        self._regions = None if regions is None else regions[start : start + self.count]
+        self._held = held = [_ffi.from_buffer(_BYTES, buffer) for buffer in buffers]
+        pointers = _ffi.buffer(_ffi.new(_POINTERS, held))
+        lengths = np.array(list(map(len, held)), np.int64)
+        self.headers = read_headers(np.frombuffer(pointers, np.int64), lengths)
+        self.describe(options.dtype)
+        # An image's first error is the cause of any others.
+        self.errors: dict[int, Exception] = self.outputs.errors | self.headers.errors | errors
+
+    def describe(self, dtype: Any) -> None:
+        reduce, _, layout, raw, *_ = self.options
+        self.outputs = describe(
+            self.headers, reduce=reduce, regions=self._regions, dtype=dtype, layout=layout, raw=raw
+        )
+
+
+def is_path(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def loads_of(
+    sources: list[Any], regions: np.ndarray[Any, Any] | None, options: Options, budget: int
+) -> Iterator[Load]:
+    """What is in memory already costs nothing, so a batch of buffers is a single load."""
+    if set(map(type, sources)) == {bytes}:
+        yield Load(0, sources, {}, regions, options)
+        return
+    start = 0
+    while start < len(sources):
+        yield (load := Load(start, *_read_some(sources, start, budget), regions, options))
+        start += load.count
+        del load  # Before the next is read.
+
+
+def _read_some(
+    sources: list[Any], start: int, budget: int
+) -> tuple[list[Any], dict[int, Exception]]:
+    """The next sources' buffers, and the errors of those that could not be read."""
+    buffers: list[Any] = []
+    errors: dict[int, Exception] = {}
+    paths: list[int] = []
+
+    def read(index: int) -> None:
+        try:
+            buffers[index] = read_source(sources[start + index])
+        except OSError as error:
+            errors[index] = error
+
+    total = 0
+    for index in range(len(sources) - start):
+        source = sources[start + index]
+        named = is_path(source)
+        total += _file_size(source) if named else 0
+        if index and total > budget:
+            break
+        buffers.append(b"")
+        if named:
+            paths.append(index)
+        else:  # Open files are read here and in order, since several may share their state.
+            read(index)
+            total += len(buffers[index]) if hasattr(source, "read") else 0
+
+    def read_paths(task: int) -> None:
+        for index in paths[task::tasks]:
+            read(index)
+
+    tasks = min(len(paths), 1 + total // _READ_BYTES_A_THREAD, map_tasks.threads)
+    map_tasks(read_paths, tasks)
+    return buffers, errors
+
+
+def _file_size(path: Any) -> int:
+    try:
+        return os.stat(path).st_size
+    except OSError:  # Reading it will say why.
+        return 0

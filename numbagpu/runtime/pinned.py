@@ -1,0 +1,121 @@
+"""A pool of page-locked host memory, which the device copies to and from without the host's help.
+
+Locking pages takes far longer than copying them, and freeing them waits for the device.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbagpu.bindings import driver
+from numbagpu.errors import OutOfMemoryError
+from numbagpu.runtime.lanes import Fence
+
+SMALLEST = 1 << 16
+DEFAULT_LIMIT = 1 << 30
+
+
+def size_class(nbytes: int) -> int:
+    """Four classes to a doubling, so that requests of about one size share their memory."""
+    step = max(SMALLEST, 1 << max(nbytes.bit_length() - 3, 0))
+    return -(-nbytes // step) * step or SMALLEST
+
+
+class _Memory(NamedTuple):
+    address: int
+    array: np.ndarray[Any, Any]
+
+
+_Returned = tuple[_Memory, tuple[Fence, ...], object]
+
+
+class PinnedBuffer:
+    """``array`` is its bytes, and is valid only while the buffer is held.
+
+    Once dropped, it is not lent again until ``fences`` are done. ``companion`` lives as long.
+    """
+
+    __slots__ = ("_memory", "_returns", "address", "array", "companion", "fences")
+
+    def __init__(self, memory: _Memory, returns: list[_Returned]) -> None:
+        self.address, self.array = self._memory = memory
+        self.fences: tuple[Fence, ...] = ()
+        self.companion: object = None
+        self._returns = returns
+
+    def __del__(self) -> None:
+        self._returns.append((self._memory, self.fences, self.companion))
+
+
+class PinnedPool:
+    """Idle memory beyond ``limit`` is freed before more is taken. Its device must be active."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._returned: list[_Returned] = []  # Finalizers append to it, without the lock.
+        self._idle: list[_Memory] = []  # The longest unused first.
+        self.limit = DEFAULT_LIMIT
+        self.reserved = 0
+
+    def allocate(self, nbytes: int) -> PinnedBuffer:
+        nbytes = size_class(nbytes)
+        with self._lock:
+            self._collect()
+            return PinnedBuffer(self._reuse(nbytes) or self._grow(nbytes), self._returned)
+
+    def _collect(self) -> None:
+        returned = self._returned
+        for index in reversed(range(len(returned))):
+            memory, fences, _ = returned[index]
+            if not fences or all(fence.is_done() for fence in fences):
+                del returned[index]
+                self._idle.append(memory)
+
+    def _reuse(self, nbytes: int) -> _Memory | None:
+        """The best fit, unless it would waste more than half."""
+        best, least = None, 2 * nbytes
+        for index, memory in enumerate(self._idle):
+            if nbytes <= memory.array.size <= least:
+                best, least = index, memory.array.size
+        return None if best is None else self._idle.pop(best)
+
+    def _grow(self, nbytes: int) -> _Memory:
+        self._free_idle(self.limit)
+        try:
+            address = driver.allocate_pinned(nbytes)
+        except OutOfMemoryError:
+            self._trim()
+            try:
+                address = driver.allocate_pinned(nbytes)
+            except OutOfMemoryError:
+                raise OutOfMemoryError(
+                    f"could not pin {nbytes:,} bytes of host memory; numbagpu has "
+                    f"{self.reserved:,} pinned"
+                ) from None
+        self.reserved += nbytes
+        array = np.frombuffer((ctypes.c_ubyte * nbytes).from_address(address), np.uint8)
+        return _Memory(address, array)
+
+    def _free_idle(self, keep_bytes: int) -> None:
+        excess = sum(memory.array.size for memory in self._idle) - keep_bytes
+        while excess > 0:
+            address, array = self._idle.pop(0)
+            excess -= array.size
+            self.reserved -= array.size
+            driver.free_pinned(address)
+
+    def _trim(self) -> None:
+        for _, fences, _ in self._returned[:]:
+            for fence in fences:
+                driver.synchronize_event(fence.event)
+        self._collect()
+        self._free_idle(0)
+
+    def trim(self) -> None:
+        """Waits for the copies of dropped buffers, and frees all that is not lent."""
+        with self._lock:
+            self._trim()
