@@ -1,0 +1,1 @@
+"""From coefficients to pixels: the inverse wavelet, the store and the viewer's stage."""
