@@ -22,6 +22,7 @@ PICTURE = np.dtype(
         ("height", "i8"),
         ("dx", "i8"),
         ("dy", "i8"),
+        ("samples", "i8"),  # In all its components' windows.
         ("viewed", "u1"),  # Whether it goes through the viewer's stage.
         ("fault", "u1"),
     ],
@@ -106,7 +107,7 @@ def _errors(images: Any, pictures: Any, reduce: int, regions: Any) -> dict[int, 
         else:
             message = (
                 f"the region (y0, x0, y1, x1) = {tuple(regions[i].tolist())} is empty or outside "
-                f"the image, which has {pictures['height'][i]} rows of {pictures['width'][i]} pixels"
+                f"the image's {pictures['height'][i]} rows of {pictures['width'][i]} pixels"
             )
         errors[i] = ValueError(message)
     return errors
@@ -237,6 +238,7 @@ def _describe(
                 x0, x1 = _replicated(x, x + width, picture.dx, component.dx, across)
                 y0, y1 = _replicated(y, y + height, picture.dy, component.dy, down)
             windows[c, 0], windows[c, 1], windows[c, 2], windows[c, 3] = x0, y0, x1, y1
+            picture.samples += (x1 - x0) * (y1 - y0)
             columns = min(across[1] - across[0], x1 - x0 + _BLOCK_MARGIN) + 8
             rows = min(down[1] - down[0], y1 - y0 + _BLOCK_MARGIN)
             # The sub-bands, four thirds as much for the resolutions, and the viewer's plane.
