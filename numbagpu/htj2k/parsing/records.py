@@ -19,11 +19,10 @@ IMAGE = integers(
 COMPONENT = integers("image depth signed dx dy")
 WINDOW = integers("x0 y0 x1 y1")
 
-# How a component is coded. Each group of positions has the rank of the marker that set it. The
-# rest is for one tile: the wanted window, and where its samples end up.
+# How a component is coded. Each group of positions has the rank of the marker that set it.
 STYLE = integers(
     "coding has_precincts coding_rank steps steps_end steps_rank region_shift "
-    "levels reversible causal first_resolution x0 y0 x1 y1 source pitch"
+    "levels reversible causal first_resolution"
 )
 # One entry of a POC marker, or the whole progression.
 ORDER = integers("first_resolution first_component end_layer end_resolution end_component kind")

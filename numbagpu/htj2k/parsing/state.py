@@ -83,7 +83,7 @@ STATE = integers(
     "tiles tile_count parts part_count parts_end has_end_marker packed packed_length "
     # The tile.
     "x0 y0 x1 y1 styles coding orders order_count resolutions resolution_count "
-    "precincts precinct_count packets_needed "
+    "precincts precinct_count layers most_levels packets_needed "
     # Its packets: the current tile-part's bytes, and the reader of headers.
     "part position part_end is_packed has_eph header header_length header_start header_position "
     "bits bit_count body_length"

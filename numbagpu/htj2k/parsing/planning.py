@@ -1,0 +1,187 @@
+"""Turns the packets of a range of images into the tables that decoding works from."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagpu.compat.host import host_function
+from numbagpu.htj2k.parsing.block_rows import write_blocks
+from numbagpu.htj2k.parsing.geometry import lay_out_tile
+from numbagpu.htj2k.parsing.headers import Headers
+from numbagpu.htj2k.parsing.locating import locate_block
+from numbagpu.htj2k.parsing.markers import read_main_header
+from numbagpu.htj2k.parsing.progression import read_packets
+from numbagpu.htj2k.parsing.records import COMPONENT, WINDOW, tile_at
+from numbagpu.htj2k.parsing.state import (
+    BLOCKS,
+    SCRATCH,
+    SPILL,
+    STORES,
+    SYNTHESES,
+    begin_image,
+    buffer,
+    compiled,
+    state_at,
+)
+from numbagpu.htj2k.parsing.tile_parts import index_parts, read_tile_headers
+from numbagpu.htj2k.parsing.windows import place_planes, tile_is_wanted
+from numbagpu.htj2k.parsing.workspace import Workspace
+from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
+
+__all__ = ["join", "locate_block", "plan"]
+
+_BYTE = np.dtype(np.uint8)
+_COMPONENT_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, WINDOW.itemsize
+_MOST_LEVELS = 32
+
+
+def plan(
+    headers: Headers,
+    first: int,
+    stop: int,
+    reduce: int,
+    windows: np.ndarray[Any, Any],
+    payload_offsets: np.ndarray[Any, Any],
+    errors: Collection[int],
+) -> Tables:
+    """The tables for the images from ``first`` up to ``stop`` that are not in ``errors``.
+
+    ``windows`` is the x0, y0, x1, y1 wanted of each of the batch's components, in its reduced
+    absolute coordinates. ``payload_offsets`` says where each image's codestream lies in the
+    payload. The result holds only the errors found here, and must go through ``join``.
+    """
+    if not 0 <= first <= stop <= min(len(headers.images), len(payload_offsets)):
+        raise IndexError(f"images {first} to {stop} are not all in the batch")
+    windows = np.ascontiguousarray(windows, np.int64)
+    if windows.shape != (len(headers.components), 4) or reduce < 0:
+        raise ValueError("every component needs a window, and reduce cannot be negative")
+    workspace = Workspace.borrow()
+    found = workspace.run(
+        _plan_images,
+        _ranges_without(first, stop, errors) if errors else ((first, stop),),
+        headers.images,
+        headers.components,
+        min(int(reduce), _MOST_LEVELS + 1),
+        windows,
+        payload_offsets,
+    )
+    tables = Tables(
+        workspace.rows(BLOCKS, BLOCK),
+        workspace.rows(SYNTHESES, SYNTHESIS),
+        workspace.rows(STORES, STORE),
+        workspace.rows(SPILL, _BYTE),
+        0,
+        (workspace["arena_words"] + 7) & ~7,  # So that a following arena keeps its alignment.
+        found,
+    )
+    workspace.give_back()
+    return tables
+
+
+def _ranges_without(first: int, stop: int, skipped: Collection[int]) -> list[tuple[int, int]]:
+    gaps = [index for index in range(first, stop) if index in skipped]
+    return list(zip([first, *(gap + 1 for gap in gaps)], [*gaps, stop], strict=True))
+
+
+@host_function
+def _plan_images(
+    state_address: int,
+    first: int,
+    stop: int,
+    images: Any,
+    components: Any,
+    reduce: int,
+    windows: Any,
+    payload_offsets: Any,
+) -> None:
+    state = state_at(state_address, 1, 0)
+    for index in range(first, stop):
+        state.image = index
+        image = images[index]
+        if not image.component_count:
+            continue
+        begin_image(state, image.address, image.length)
+        state.start, state.component_count = image.start, image.component_count
+        state.components = np.int64(components.ctypes.data) + (
+            image.first_component * _COMPONENT_BYTES
+        )
+        state.windows = np.int64(windows.ctypes.data) + image.first_component * _WINDOW_BYTES
+        image.reduce = state.reduce = reduce
+        image.payload_offset = state.payload_offset = payload_offsets[index]
+        image.header_end = read_main_header(state)
+        state.main_styles, state.main_coding = state.styles, state.coding
+        state.main_orders, state.main_order_count = state.orders, state.order_count
+        index_parts(state, image)
+        mark = buffer(state, SCRATCH).used
+        for number in range(image.tiles):
+            _choose_tile(state, image, number)
+            if tile_is_wanted(state):
+                tile = tile_at(state.tiles, state.tile_count, number)
+                read_tile_headers(state, tile)
+                lay_out_tile(state)
+                place_planes(state, image.first_component)
+                read_packets(state, tile)
+                write_blocks(state)
+                buffer(state, SCRATCH).used = mark
+
+
+@compiled
+def _choose_tile(state: Any, image: Any, number: int) -> None:
+    x = image.tile_x0 + number % image.tiles_across * image.tile_width
+    y = image.tile_y0 + number // image.tiles_across * image.tile_height
+    state.tile = number
+    state.x0, state.x1 = max(x, image.x0), min(x + image.tile_width, image.x1)
+    state.y0, state.y1 = max(y, image.y0), min(y + image.tile_height, image.y1)
+
+
+def join(parts: Sequence[Tables], spill_start: int) -> Tables:
+    """Concatenates results of ``plan``, which stay as they are, for one arena and one payload."""
+    if len(parts) == 1 and not len(parts[0].spill):
+        only = parts[0]
+        return Tables(*only[:4], spill_start, only.arena_words, only.errors)
+    blocks = _concatenate([part.blocks for part in parts], BLOCK)
+    syntheses = _concatenate([part.syntheses for part in parts], SYNTHESIS)
+    stores = _concatenate([part.stores for part in parts], STORE)
+    sizes = [(*(len(table) for table in part[:4]), part.arena_words) for part in parts]
+    _move_apart(blocks, syntheses, stores, np.array(sizes, np.int64).reshape(-1, 5), spill_start)
+    return Tables(
+        blocks,
+        syntheses,
+        stores,
+        _concatenate([part.spill for part in parts], _BYTE),
+        spill_start,
+        sum(part.arena_words for part in parts),
+        {image: error for part in parts for image, error in part.errors.items()},
+    )
+
+
+def _concatenate(tables: list[np.ndarray[Any, Any]], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    """As bytes, since NumPy copies records field by field."""
+    joined = bytearray().join([np.frombuffer(table, _BYTE).data for table in tables])
+    return np.ndarray(len(joined) // dtype.itemsize, dtype, joined)
+
+
+@host_function
+def _move_apart(blocks: Any, syntheses: Any, stores: Any, sizes: Any, spill: int) -> None:
+    """``sizes`` is each part's blocks, syntheses, stores, spilled bytes and arena words."""
+    block = synthesis = store = arena = 0
+    for part in range(len(sizes)):
+        for index in range(block, block + sizes[part, 0]):
+            blocks[index].target += arena
+            if blocks[index].refinement < 0:
+                blocks[index].refinement = spill + ~blocks[index].refinement
+        for index in range(synthesis, synthesis + sizes[part, 1]):
+            syntheses[index].target += arena
+            for band in range(4):
+                syntheses[index].bands[band] += arena
+        for index in range(store, store + sizes[part, 2]):
+            for slot in range(stores[index].count):
+                stores[index].sources[slot] += arena
+        block += sizes[part, 0]
+        synthesis += sizes[part, 1]
+        store += sizes[part, 2]
+        spill += sizes[part, 3]
+        arena += sizes[part, 4]
