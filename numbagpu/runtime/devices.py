@@ -29,6 +29,7 @@ class Device:
             driver.device_attribute(ordinal, "COMPUTE_CAPABILITY_MAJOR"),
             driver.device_attribute(ordinal, "COMPUTE_CAPABILITY_MINOR"),
         )
+        self.multiprocessors = driver.device_attribute(ordinal, "MULTIPROCESSOR_COUNT")
         self.order_lock = threading.Lock()
         self.spare_events: list[int] = []
         self.resources: dict[Any, Any] = {}  # Loaded kernels and vendor handles.

@@ -1,0 +1,163 @@
+"""The MagSgn part of the cleanup pass, and dequantisation, for one quad at a time.
+
+The stream is unstuffed into a *ring* of 32-bit words, from which any bit can be read directly.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import types
+
+from numbagpu.device.portable import as_int32, bit_length, portable
+from numbagpu.htj2k.blocks.quads import pattern
+from numbagpu.htj2k.blocks.words import (
+    count_ones,
+    four_bytes,
+    i32,
+    larger,
+    low_bits,
+    shift_left,
+    shift_right,
+    u32,
+)
+
+RING_WORDS = 256  # Room for 32 quads of 128 bits, and the 128 bytes being added.
+LINE_QUADS = 512 + 2  # The widest block's row of exponents, with a zero at each end.
+_MOST_PLANES = 62
+
+
+@portable
+def stream_word(data: Any, position: int, length: int) -> int:
+    return four_bytes(data, position, length, 0xFF)
+
+
+@portable
+def unstuffed(word: int, previous: int) -> tuple[int, int]:
+    """The bits of four bytes, given the byte before them, and how many they are."""
+    befores = i32(word << 8 | previous)
+    if not i32((befores & 0x7F7F7F7F) + 0x01010101 & befores & 0x80808080):  # None is FF.
+        return i32(word), i32(32)
+    bits, count = i32(0), i32(0)
+    for k in range(4):
+        width = i32(7 if befores >> 8 * k & 0xFF == 0xFF else 8)
+        bits = i32(bits | shift_left(low_bits(word >> 8 * k, width), count))
+        count = i32(count + width)
+    return bits, count
+
+
+@portable
+def ring_index(position: int, later: int) -> int:
+    return u32((position >> 5) + later & RING_WORDS - 1)
+
+
+@portable
+def exponent_bound(quad: int, left: int, above: int, right: int) -> int:
+    """U. The rest are what ``read_quad`` gave for three quads of the row above."""
+    rho = pattern(quad)
+    most = larger(larger(left >> 8, right & 0xFF), larger(above & 0xFF, above >> 8))
+    return i32((larger(most - 1, 1) if rho & rho - 1 else i32(1)) + (quad >> 8))
+
+
+@portable
+def quad_length(quad: int, bound: int) -> int:
+    return i32(count_ones(pattern(quad)) * bound - count_ones(quad & 0xF0))
+
+
+@portable
+def _read_sample(ring: Any, position: int, quad: int, j: int, bound: int) -> tuple[int, int]:
+    """The sample's v, which is its sign below its magnitude less one, and the next position."""
+    known = i32(quad >> 4 + j & 1)
+    count = i32(bound - known) if quad >> j & 0x11 else i32(0)
+    low, high = u32(ring[ring_index(position, 0)]), ring[ring_index(position, 1)]
+    bits = i32((types.int64(high) << 32 | low) >> (position & 31))
+    return i32(low_bits(bits, count) | shift_left(quad >> j & known, count)), i32(position + count)
+
+
+@portable
+def _exponent(quad: int, j: int, v: int) -> int:
+    return i32(bit_length(v | 1)) if quad >> j & 0x11 else i32(0)
+
+
+@portable
+def read_quad(ring: Any, position: int, quad: int, bound: int) -> Any:
+    """The four samples' v, and the exponents of the lower two in a byte each."""
+    v0, position = _read_sample(ring, position, quad, 0, bound)
+    v1, position = _read_sample(ring, position, quad, 1, bound)
+    v2, position = _read_sample(ring, position, quad, 2, bound)
+    v3, position = _read_sample(ring, position, quad, 3, bound)
+    return (v0, v1, v2, v3), i32(_exponent(quad, 1, v1) | _exponent(quad, 3, v3) << 8)
+
+
+@portable
+def _plain_sample(quad: int, j: int, v: int, plane: int, step: float) -> int:
+    """A coefficient as the arena's word, at the middle of its interval."""
+    magnitude = i32(shift_right(v, 1) + 1)
+    if step:
+        size = (types.float32(u32(magnitude)) + types.float32(0.5)) * step
+        word = i32(as_int32(size) | v << 31)
+    else:
+        word = i32(shift_left(magnitude, plane) | shift_right(shift_left(1, plane), 1))
+        word = i32(-word) if v & 1 else word
+    return word if quad >> j & 0x11 else i32(0)
+
+
+@portable
+def is_plain(block: Any) -> bool:
+    """Whether the cleanup pass alone gives the block's coefficients."""
+    return block.passes <= 1 and block.region_shift == 0
+
+
+@portable
+def plane_step(block: Any) -> float:
+    """The quantiser's step at the cleanup pass's bit-plane."""
+    return block.step * types.float32(shift_left(1, block.plane))
+
+
+@portable
+def plain_samples(quad: int, v: Any, plane: int, step: float) -> Any:
+    return (
+        _plain_sample(quad, 0, v[0], plane, step),
+        _plain_sample(quad, 1, v[1], plane, step),
+        _plain_sample(quad, 2, v[2], plane, step),
+        _plain_sample(quad, 3, v[3], plane, step),
+    )
+
+
+@portable
+def _refined_sample(quad: int, j: int, v: int, refinement: int, coding: Any) -> int:
+    passes, plane, region_shift, step = coding
+    bit = refinement >> j & 1
+    if quad >> j & 0x11:
+        magnitude, negative = types.int64(u32(v) >> 1) + 1, v & 1
+        if passes == 3:
+            magnitude, plane = 2 * magnitude + bit, plane - 1
+    elif bit:
+        magnitude, negative, plane = 1, refinement >> 4 + j & 1, plane - 1
+    else:
+        return i32(0)
+    gap = min(max(region_shift - plane, 0), _MOST_PLANES)
+    if region_shift and magnitude >> gap:  # It belongs to the region of interest.
+        magnitude, plane = magnitude >> gap, max(plane - region_shift, 0)
+    unit = 1 << min(plane, _MOST_PLANES)
+    if step:
+        size = (types.float32(magnitude) + types.float32(0.5)) * (step * types.float32(unit))
+        return i32(as_int32(size) | negative << 31)
+    whole = magnitude * unit + (unit >> 1)
+    return i32(-whole if negative else whole)
+
+
+@portable
+def coding_of(block: Any) -> Any:
+    return block.passes, types.int64(block.plane), types.int64(block.region_shift), block.step
+
+
+@portable
+def refined_samples(quad: int, v: Any, refinement: int, coding: Any) -> Any:
+    """As ``plain_samples``, with the refinement passes and the region's shift."""
+    return (
+        _refined_sample(quad, 0, v[0], refinement, coding),
+        _refined_sample(quad, 1, v[1], refinement, coding),
+        _refined_sample(quad, 2, v[2], refinement, coding),
+        _refined_sample(quad, 3, v[3], refinement, coding),
+    )

@@ -1,0 +1,58 @@
+"""32-bit operations. Numba would do each in 64 bits, which takes the GPU two instructions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from numbagpu.device.portable import portable
+
+i32, u32 = types.int32, types.uint32
+
+
+def _binary(emit: Callable[[Any, Any, Any], Any]) -> Any:
+    def operation(_: Any, a: Any, b: Any) -> Any:
+        return i32(i32, i32), lambda _, builder, __, args: emit(builder, *args)
+
+    return intrinsic(operation)
+
+
+def _amount(builder: Any, count: Any) -> Any:
+    return builder.and_(count, count.type(31))
+
+
+def _low_bits(builder: Any, word: Any, count: Any) -> Any:
+    wide = ir.IntType(64)
+    above = builder.trunc(builder.shl(wide(-1), builder.zext(count, wide)), word.type)
+    return builder.and_(word, builder.not_(above))
+
+
+# A shift's count is taken modulo 32, and ``shift_right`` brings in zeros.
+shift_left = _binary(lambda builder, word, count: builder.shl(word, _amount(builder, count)))
+shift_right = _binary(lambda builder, word, count: builder.lshr(word, _amount(builder, count)))
+low_bits = _binary(_low_bits)  # Of which there are 0 to 32.
+larger = _binary(lambda builder, a, b: builder.select(builder.icmp_signed(">", a, b), a, b))
+smaller = _binary(lambda builder, a, b: builder.select(builder.icmp_signed("<", a, b), a, b))
+
+
+@intrinsic
+def count_ones(_: Any, word: Any) -> Any:
+    return i32(i32), lambda _, builder, __, args: builder.ctpop(args[0])
+
+
+@portable
+def four_bytes(data: Any, start: int, stop: int, fill: int) -> int:
+    """Bytes ``start`` to ``start + 3``, the first lowest. Those outside [0, stop) are ``fill``."""
+    if start >= 0 and i32(start + 4) <= stop:
+        first = types.int64(u32(start))
+        low = data[first] | data[first + 1] << 8
+        return i32(low | data[first + 2] << 16 | data[first + 3] << 24)
+    word = i32(0)
+    for k in range(4):
+        index = i32(start + k)
+        word = i32(word | (i32(data[u32(index)]) if 0 <= index < stop else i32(fill)) << 8 * k)
+    return word

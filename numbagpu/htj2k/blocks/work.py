@@ -1,0 +1,73 @@
+"""The launches that decode a table of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numbagpu.compat.host import host_function
+from numbagpu.device.warps import WARP
+from numbagpu.htj2k.blocks import kernels
+from numbagpu.htj2k.blocks.kernels import THREADS, WARPS
+from numbagpu.htj2k.blocks.lookup import TABLE
+from numbagpu.htj2k.blocks.magnitudes import is_plain
+from numbagpu.htj2k.blocks.quads import quad_words
+from numbagpu.htj2k.blocks.refinement import group_words
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.launcher import Kernel, launch
+
+# The serial kernels wait on their own results, and a warp is as slow as all its lanes' branches
+# together. So blocks share a warp only once each multiprocessor has this many warps.
+_WARPS_TO_FILL = 8
+
+
+class BlockWork:
+    """``uploads`` go to the device first. The constructor fills in the table's ``quads``."""
+
+    def __init__(self, blocks: Any, device: Device) -> None:
+        self._count = len(blocks)
+        words, self._most_passes, self._refined = _lay_out_scratch(blocks)
+        self.scratch_bytes: int = 4 * words
+        self.uploads = [blocks, TABLE]
+        self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
+
+    def queue(
+        self,
+        lane: Lane,
+        upload_addresses: Sequence[int],
+        payload_address: int,
+        arena_address: int,
+        scratch_address: int,
+        status_address: int,
+    ) -> int:
+        """Returns the number of launches."""
+        if not self._count:
+            return 0
+        blocks, lookup = upload_addresses
+        serial_blocks = -(-self._count // (self._lanes * WARPS))
+        serial = (blocks, self._count, self._lanes, payload_address)
+        kernel = Kernel(kernels.quads, (), THREADS)
+        launch(kernel, lane, serial_blocks, *serial, lookup, scratch_address, status_address)
+        if self._most_passes > 1:
+            kernel = Kernel(kernels.refinements, (), THREADS)
+            launch(kernel, lane, serial_blocks, *serial, scratch_address, status_address)
+        kernel = Kernel(kernels.magnitudes, (self._refined,), THREADS)
+        addresses = (payload_address, scratch_address, arena_address, status_address)
+        launch(kernel, lane, -(-self._count // WARPS), blocks, self._count, *addresses)
+        return 3 if self._most_passes > 1 else 2
+
+
+@host_function
+def _lay_out_scratch(blocks: Any) -> tuple[int, int, bool]:
+    words, most_passes, refined = 0, 0, False
+    for row in range(len(blocks)):
+        block = blocks[row]
+        block.quads = words
+        if block.passes:
+            words += quad_words(block.width, block.height)
+            refined |= not is_plain(block)
+        if block.passes > 1:
+            words += group_words(block.width, block.height)
+        most_passes = max(most_passes, block.passes)
+    return words, most_passes, refined
