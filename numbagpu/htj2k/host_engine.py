@@ -11,8 +11,7 @@ import numpy as np
 from numbagpu.htj2k.blocks.host import decode_blocks
 from numbagpu.htj2k.limits import Limits
 from numbagpu.htj2k.loading import Load
-from numbagpu.htj2k.parsing.planning import join
-from numbagpu.htj2k.parts import Part, cut
+from numbagpu.htj2k.parts import ALIGNMENT, ARENA_MARGIN, Part, aligned, cut
 from numbagpu.htj2k.placement import Form, Places, check_out
 from numbagpu.htj2k.reconstruction.work import Reconstruction
 from numbagpu.htj2k.threads import map_tasks
@@ -21,8 +20,6 @@ from numbagpu.layout import View, as_dtype
 _SAMPLES_A_THREAD = 1 << 20  # In a part. More would only push the arena out of the caches.
 _SAMPLES_A_TASK = 1 << 15  # At least, when decoding blocks.
 _TASKS_A_THREAD = 8  # Blocks differ in cost, so threads need something to even it out with.
-_ALIGNMENT = 256
-_ARENA_MARGIN = 64
 
 
 class HostEngine:
@@ -43,27 +40,22 @@ class HostEngine:
             yield Part(load, first, stop)
 
     def decode(self, part: Part, places: Places) -> None:
-        spill = _parse(part)
+        part.parse_in_place()
         if not part.is_worth_decoding():
             return
         load, tables = part.load, part.tables
         work = Reconstruction(load.headers, load.outputs, tables, part.first, part.stop, *places)
-        arena_bytes = _aligned(4 * tables.arena_words + _ARENA_MARGIN)
+        arena_bytes = aligned(4 * tables.arena_words + ARENA_MARGIN)
         arena = self._reserve(arena_bytes + work.scratch_bytes)
         part.statuses = _decode_blocks(tables.blocks, arena, tables.arena_words)
         work.run_on_host(arena, arena + arena_bytes, map_tasks)
-        del spill  # Held until here, because the blocks point into it.
 
     def _reserve(self, nbytes: int) -> int:
         """The parts of a call share their memory, which spares most of them the page faults."""
-        if self._memory.size < nbytes + _ALIGNMENT:
+        if self._memory.size < nbytes + ALIGNMENT:
             del self._memory
-            self._memory = np.empty(nbytes + _ALIGNMENT, np.uint8)
-        return _aligned(self._memory.ctypes.data)
-
-
-def _aligned(number: int) -> int:
-    return -(-number // _ALIGNMENT) * _ALIGNMENT
+            self._memory = np.empty(nbytes + ALIGNMENT, np.uint8)
+        return aligned(self._memory.ctypes.data)
 
 
 def _describe_out(out: Any) -> tuple[int, View]:
@@ -73,22 +65,6 @@ def _describe_out(out: Any) -> tuple[int, View]:
     view = View(out.shape, out.strides, as_dtype(out.dtype), phase=address)
     check_out(view, out.flags.writeable)
     return address, view
-
-
-def _parse(part: Part) -> np.ndarray[Any, Any]:
-    """Makes tables whose offsets are addresses, in the sources or in the spill that it returns."""
-    addresses = np.ascontiguousarray(part.load.headers.images["address"], np.int64)
-    slices = part.slices(map_tasks.threads)
-    parsed: list[Any] = [None] * len(slices)
-
-    def parse(task: int) -> None:
-        parsed[task] = part.parse(slices[task], addresses)
-
-    map_tasks(parse, len(slices))
-    spill = np.empty(sum(tables.spill.size for tables in parsed), np.uint8)
-    part.tables = join(parsed, spill.ctypes.data)
-    spill[:] = part.tables.spill
-    return spill
 
 
 def _decode_blocks(blocks: np.ndarray[Any, Any], arena: int, words: int) -> np.ndarray[Any, Any]:

@@ -36,6 +36,7 @@ class Load:
         self.start, self.count = start, len(buffers)
         self.options = options
         self._regions = None if regions is None else regions[start : start + self.count]
+        self.is_partial = bool(options.reduce) or regions is not None
         self._held = held = [_ffi.from_buffer(_BYTES, buffer) for buffer in buffers]
         pointers = _ffi.buffer(_ffi.new(_POINTERS, held))
         lengths = np.array(list(map(len, held)), np.int64)

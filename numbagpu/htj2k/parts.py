@@ -11,10 +11,18 @@ import numpy as np
 from numbagpu.htj2k.blocks.status import explain
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.loading import Load
-from numbagpu.htj2k.parsing.planning import locate_block, plan
+from numbagpu.htj2k.parsing.planning import join, locate_block, plan
 from numbagpu.htj2k.tables import Tables
+from numbagpu.htj2k.threads import map_tasks
+
+ALIGNMENT = 256
+ARENA_MARGIN = 64  # Bytes after the arena that a wide load may reach.
 
 _PARSED_BYTES_A_THREAD = 1 << 20  # Less is not worth waking a thread for.
+
+
+def aligned(number: int) -> int:
+    return (number + ALIGNMENT - 1) & -ALIGNMENT
 
 
 class Part:
@@ -43,9 +51,24 @@ class Part:
         reduce, windows = load.options.reduce, load.outputs.windows
         return plan(load.headers, *images, reduce, windows, payload_offsets, load.errors)
 
+    def parse_in_place(self) -> None:
+        """Makes tables whose offsets are addresses on the host."""
+        addresses = self.load.headers.images["address"].astype(np.int64)
+        slices = self.slices(map_tasks.threads)
+        parsed: list[Any] = [None] * len(slices)
+
+        def parse(task: int) -> None:
+            parsed[task] = self.parse(slices[task], addresses)
+
+        map_tasks(parse, len(slices))
+        self._spill = spill = np.empty(sum([tables.spill.size for tables in parsed]), np.uint8)
+        self.tables = join(parsed, spill.ctypes.data)
+        spill[:] = self.tables.spill
+
     def is_worth_decoding(self) -> bool:
-        tables = self.tables
-        return bool(tables.stores.size) and not (tables.errors and self.load.options.strict)
+        if self.tables.errors and self.load.options.strict:
+            return False
+        return bool(self.tables.stores.size or self.load.outputs.any_viewed)
 
     def is_done(self) -> bool:
         return True

@@ -11,10 +11,13 @@ from numba.extending import intrinsic
 
 from numbagpu.bindings import driver
 from numbagpu.compat.host import host_function
+from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.pinned import size_class
 
 MARGIN = 16  # Kernels read whole words, so this much must be readable around a codestream.
+
+_COPY_LANE = "htj2k copy lane"
 
 
 @intrinsic
@@ -38,13 +41,39 @@ def lay_out(lengths: Any, offsets: Any) -> int:
 
 
 @host_function
+def pack(blocks: Any, addresses: Any, lengths: Any, offsets: Any) -> int:
+    """As ``lay_out``, for each block's two segments. Its addresses become their offsets."""
+    end = MARGIN
+    for index in range(len(blocks)):
+        block, first, second = blocks[index], 2 * index, 2 * index + 1
+        addresses[first], addresses[second] = block.cleanup, block.refinement
+        lengths[first] = block.cleanup_length if block.passes > 0 else 0
+        lengths[second] = block.refinement_length if block.passes > 1 else 0
+        block.cleanup = offsets[first] = end
+        block.refinement = offsets[second] = end + lengths[first]
+        end += lengths[first] + lengths[second]
+    return end + MARGIN
+
+
+@host_function
 def gather(addresses: Any, lengths: Any, offsets: Any, payload: int, low: int, high: int) -> None:
-    """Fills bytes ``low`` to ``high`` of the payload from the codestreams that lie there."""
+    """Fills bytes ``low`` to ``high`` of the payload from the segments that lie there."""
     for index in range(len(lengths)):
         start = max(offsets[index], low)
         stop = min(offsets[index] + lengths[index], high)
         if start < stop:
             _copy_bytes(payload + start, addresses[index] + start - offsets[index], stop - start)
+
+
+def copy_lane(device: Device) -> Lane:
+    """A stream for uploads. It never waits for another, so any number of callers can share it."""
+    if _COPY_LANE not in device.resources:
+        with device.order_lock:
+            if _COPY_LANE not in device.resources:
+                stream = driver.create_stream()
+                device.resources[_COPY_LANE] = Lane(device, stream, None, borrowed=False)
+    lane: Lane = device.resources[_COPY_LANE]
+    return lane
 
 
 class Shipment:
@@ -64,10 +93,7 @@ class Shipment:
         self.address = twin.address
 
     def put(self, offset: int, array: np.ndarray[Any, Any]) -> None:
-        if array.size:
-            self.host.array.data[offset : offset + array.nbytes] = array.view(np.uint8).data.cast(
-                "B"
-            )
+        self.host.array[offset : offset + array.nbytes] = array.ravel().view(np.uint8)
 
     def send(self, low: int, high: int) -> None:
         driver.upload(self.address + low, self.host.address + low, high - low, self.lane.handle)

@@ -1,0 +1,73 @@
+"""Shared by the tests that go through the public HTJ2K functions."""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import numbagpu as ng
+from numbagpu import htj2k
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA", ROOT.parent / "shared" / "data")) / "htj2k"
+MANIFEST = json.loads((DATA / "manifest.json").read_text()) if DATA.is_dir() else []
+
+needs_data = pytest.mark.skipif(not MANIFEST, reason="needs the files in $NUMBAGPU_TEST_DATA")
+on_both = pytest.mark.parametrize("device", ["cpu", "gpu"])
+
+
+def sample_count(entry):
+    return sum(plane["height"] * plane["width"] for plane in entry["components"])
+
+
+def fetch(x):
+    return x if isinstance(x, np.ndarray) else ng.to_host(x)
+
+
+def place(array, device):
+    return array.copy() if device == "cpu" else ng.to_device(array)
+
+
+def assert_pixels(actual, expected):
+    np.testing.assert_array_equal(fetch(actual), expected, strict=True)
+
+
+def picture(shape, dtype="uint8", seed=0, bits=None):
+    """Noise of growing strength over a ramp, so that blocks have both empty and busy quads."""
+    bits = bits or 8 * np.dtype(dtype).itemsize
+    rows, columns = np.indices(shape)[:2]
+    strength = np.clip(columns / shape[1] - 0.3, 0, None)
+    values = rows / shape[0] + strength * np.random.default_rng(seed).standard_normal(shape)
+    samples = np.clip(values * 2**bits, 0, 2**bits - 1).astype(np.int64)
+    return (samples - (2 ** (bits - 1) if np.dtype(dtype).kind == "i" else 0)).astype(dtype)
+
+
+def encode(pixels, **options):
+    imagecodecs = pytest.importorskip("imagecodecs")
+    return bytes(imagecodecs.htj2k_encode(pixels, **{"planar": False, **options}))
+
+
+def with_bad_block(stream):
+    """A stream from ``encode``, whose last block claims a suffix longer than any can be."""
+    return stream[:-4] + b"\x0f\xfe" + stream[-2:]
+
+
+@contextlib.contextmanager
+def limited(**changes):
+    previous = htj2k.set_limits(**changes)
+    try:
+        yield
+    finally:
+        htj2k.set_limits(**previous._asdict())
+
+
+@contextlib.contextmanager
+def threads(count):
+    previous = htj2k.set_threads(count)
+    try:
+        yield
+    finally:
+        htj2k.set_threads(previous)
