@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -16,7 +17,7 @@ from numbagpu.bindings import cutensor, libraries
 from numbagpu.cli import demo, main, pictures, pipeline
 
 ROOT = Path(__file__).resolve().parent.parent
-STEPS = ["to_device", "astype", "dot_general", "rfft2", "low-pass kernel", "irfft2", "scale"]
+STEPS = ["htj2k.decode", "astype", "dot_general", "rfft2", "low-pass kernel", "irfft2", "scale"]
 STEPS += ["to_host", "total"]
 
 
@@ -86,7 +87,7 @@ def test_version():
 def test_a_command_is_required(capsys):
     with pytest.raises(SystemExit, match="2"):
         main([])
-    assert "{demo,info}" in capsys.readouterr().err
+    assert "{decode,demo,info}" in capsys.readouterr().err
 
 
 # The demo from end to end
@@ -114,8 +115,9 @@ def test_demo_on_the_gpu():
 @pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 1), (37, 131), (1000, 701)])
 def test_steps_on_the_gpu(size):
     image = noise(*size)
-    planes = pipeline.process(image, pipeline.gpu_backend()).planes
-    assert_allclose(planes, pipeline.expected(image), atol=demo.TOLERANCE)
+    run = pipeline.process(imagecodecs.htj2k_encode(image), pipeline.gpu_backend())
+    assert_array_equal(run.pixels, image)
+    assert_allclose(run.planes, pipeline.expected(image), atol=demo.TOLERANCE)
 
 
 @pytest.mark.emulated
@@ -127,7 +129,7 @@ def test_demo_on_the_emulated_device(size, new_stream, capsys, monkeypatch):
         pipeline.low_pass_on_host(host, width, decay, stream)
         ng.copy(ng.to_device(host), out=spectrum)
 
-    backend = pipeline.Backend(ng, new_stream(), low_pass)
+    backend = pipeline.Backend(ng, "gpu", new_stream(), low_pass)
     monkeypatch.setattr(pipeline, "gpu_backend", lambda: backend)
     Image.fromarray(noise(*size)).save("in.png")
     assert main(["demo", "in.png"]) == 0
@@ -140,6 +142,43 @@ def test_demo_takes_any_size(size, no_device):
     Image.fromarray(noise(*size)).save("in.png")
     assert main(["demo", "in.png", "-o", "out.bmp"]) == 0
     assert_shows(noise(*size), "out.bmp")
+
+
+@pytest.mark.parametrize("channels", [[0], [0, 1], [0, 1, 2], [0, 1, 2, 0, 1]])
+def test_demo_takes_an_htj2k_file_as_it_is(channels, no_device, capsys):
+    image = noise(40, 33)
+    encoded = imagecodecs.htj2k_encode(image.take(channels, axis=2), planar=False)
+    Path("in.j2c").write_bytes(encoded)
+    assert main(["demo", "in.j2c"]) == 0
+    assert f"{len(encoded):,} bytes of HTJ2K, as found" in capsys.readouterr().out
+    assert_shows(image if len(channels) > 2 else image[..., [0, 0, 0]], "demo.png")
+
+
+def test_demo_stretches_a_signed_htj2k_file(no_device):
+    grey = noise(40, 33)[..., 0]
+    grey[0, :2] = 0, 255
+    Path("in.j2c").write_bytes(imagecodecs.htj2k_encode(grey.astype(np.int16) * 12 - 1000))
+    assert main(["demo", "in.j2c"]) == 0
+    assert_shows(np.dstack([grey] * 3), "demo.png")
+
+
+def test_demo_leaves_part_1_to_pillow(no_device):
+    Image.fromarray(noise(40, 33)).save("in.jp2")
+    assert main(["demo", "in.jp2"]) == 0
+    assert_shows(noise(40, 33), "demo.png")
+
+
+@pytest.mark.parametrize("length", [20, 2000])
+def test_a_damaged_htj2k_file_fails_the_demo(length, no_device, failure):
+    Path("cut.j2c").write_bytes(imagecodecs.htj2k_encode(noise(40, 33))[:length])
+    failure("demo", "cut.j2c")
+    assert not Path("demo.png").exists()
+
+
+def test_wrong_pixels_fail_the_demo(photo, failure, monkeypatch):
+    correct = ng.htj2k.decode
+    monkeypatch.setattr(ng.htj2k, "decode", lambda *args, **options: correct(*args, **options) ^ 1)
+    assert "decoded are wrong by 1" in failure("demo", photo)
 
 
 def test_the_expected_result_is_a_tinted_gaussian():

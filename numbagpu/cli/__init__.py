@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,17 +17,75 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="numbagpu", description=numbagpu.__doc__)
     parser.add_argument("--version", action="version", version=f"numbagpu {numbagpu.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-    options = commands.add_parser(
-        "demo",
-        help="tint and blur a photograph, check the result and show the timings",
-        description="Tints and blurs a photograph on the GPU, or with NumPy if there is none.",
+    _add_decode_options(
+        commands.add_parser(
+            "decode",
+            help="turn HTJ2K files into PNG, TIFF or NumPy files",
+            description="Decodes HTJ2K files in batches. Samples are written as they are, without "
+            "rescaling. A file that fails is reported and makes the exit status 1; the rest go on.",
+        )
     )
+    _add_demo_options(
+        commands.add_parser(
+            "demo",
+            help="decode, tint and blur a photograph, check the result and show the timings",
+            description="Decodes a photograph from HTJ2K, then tints and blurs it, on the GPU or "
+            "on the CPU if there is none.",
+        )
+    )
+    commands.add_parser("info", help="show the device, the libraries found and what to install")
+    return parser
+
+
+def _add_decode_options(options: argparse.ArgumentParser) -> None:
+    options.add_argument(
+        "files", nargs="+", type=Path, metavar="FILE", help="a raw codestream, a JPH or a JP2 file"
+    )
+    options.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="DIR",
+        help="the folder for the results, which is made if need be",
+    )
+    options.add_argument(
+        "--format",
+        choices=("png", "tiff", "npy"),
+        help="default: PNG, or TIFF for signed samples, over 16 bits or over 4 channels",
+    )
+    options.add_argument(
+        "--device",
+        type=_device,
+        default="auto",
+        metavar="{auto,gpu,cuda:N,cpu}",
+        help="default: auto, the GPU if there is one",
+    )
+    options.add_argument(
+        "--reduce", type=_count, default=0, metavar="N", help="halve the size N times"
+    )
+    options.add_argument("-f", "--force", action="store_true", help="replace existing outputs")
+
+
+def _device(text: str) -> str:
+    if not re.fullmatch(r"auto|gpu|cpu|cuda:[0-9]{1,4}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not auto, gpu, cuda:N or cpu")
+    return text
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text) <= 32):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 32")
+    return int(text)
+
+
+def _add_demo_options(options: argparse.ArgumentParser) -> None:
     options.add_argument(
         "image",
         nargs="?",
         type=Path,
         metavar="IMAGE",
-        help="any picture that Pillow opens (default: a photograph from scikit-image)",
+        help="an HTJ2K file, or any picture that Pillow opens (default: one from scikit-image)",
     )
     options.add_argument(
         "-o",
@@ -35,18 +94,31 @@ def build_parser() -> argparse.ArgumentParser:
         help=f"where to save before and after, side by side (default: {demo.DEFAULT_OUTPUT})",
     )
     options.add_argument("-f", "--force", action="store_true", help="replace an existing output")
-    commands.add_parser("info", help="show the device, the libraries found and what to install")
-    return parser
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    if arguments.command == "decode":
+        from numbagpu.cli import decode  # Its writers take a while to import.
+
+        decode.run(
+            arguments.files,
+            arguments.output,
+            file_format=arguments.format,
+            device=arguments.device,
+            reduce=arguments.reduce,
+            force=arguments.force,
+        )
+    elif arguments.command == "demo":
+        demo.run(arguments.image, arguments.output, force=arguments.force)
+    else:
+        info.run()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     arguments = build_parser().parse_args(argv)
     try:
-        if arguments.command == "demo":
-            demo.run(arguments.image, arguments.output, force=arguments.force)
-        else:
-            info.run()
+        _run(arguments)
     except (CommandError, numbagpu.Error, MemoryError) as error:
         sys.stdout.flush()
         print(f"numbagpu: error: {str(error) or 'out of memory'}", file=sys.stderr)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from numbagpu.cli.errors import CommandError
 
 DEFAULT_OUTPUT = Path("demo.png")
 
-# Of the full range. Float32 rounding stays near 1e-6, and one 8-bit level is 4e-3.
+# Of the brightest sample. Float32 rounding stays near 1e-6, and one 8-bit level is 4e-3.
 TOLERANCE = 1e-4
 
 
@@ -26,18 +27,22 @@ def run(source: Path | None, output: Path | None, *, force: bool) -> None:
         )
     from numbagpu.cli import pictures
 
-    image = pictures.sample() if source is None else pictures.read(source)
+    encoded, known = pictures.load(source)
     target = output or DEFAULT_OUTPUT
     pictures.output_format(target)
     replace = force or (output is None and pictures.is_earlier_output(target))
     _check_target(target, source, replace)
 
-    height, width, _ = image.shape
+    height, width = numbagpu.htj2k.info(encoded).shape[:2]
     print(f"Image: {source or 'astronaut, from scikit-image'} ({width} x {height})")
-    runs = _measure(image)
+    origin = "as found in the file" if known is None else "encoded without loss by imagecodecs"
+    print(f"Input: {len(encoded):,} bytes of HTJ2K, {origin}")
+    runs = _measure(encoded)
     print(_table(runs))
-    print(f"Largest difference from NumPy in float64: {_check(image, runs):.1e}")
-    pictures.write(target, image, next(iter(runs.values())).planes)
+    _check_pixels(runs, known)
+    print(f"Largest difference from NumPy in float64: {_check(runs):.1e}")
+    first = next(iter(runs.values()))
+    pictures.write(target, first.pixels, first.planes)
     print(f"Saved before and after to {target}")
 
 
@@ -52,20 +57,21 @@ def _check_target(target: Path, source: Path | None, replace: bool) -> None:
         raise CommandError(f"{target} exists; name another output with -o, or pass --force")
 
 
-def _measure(image: NDArray[np.uint8]) -> dict[str, pipeline.Run]:
+def _measure(encoded: bytes) -> dict[str, pipeline.Run]:
     """The runs by their column headings. The first is the one that gets saved."""
     host = pipeline.host_backend()
     try:
         device = numbagpu.device_info()
     except numbagpu.NoDeviceError as error:
         print(f"No GPU ({info.reason(error)}).")
-        print("Running the same steps on the CPU, through numbagpu.reference.")
-        return {name: pipeline.process(image, host) for name in ("NumPy first", "NumPy warm")}
+        print('Running the same steps on the CPU, with device="cpu" and numbagpu.reference.')
+        print("The first run also loads or compiles the decoder.", flush=True)
+        return {name: pipeline.process(encoded, host) for name in ("CPU first", "CPU warm")}
     print(f"Running on {device.name}. The first run also plans and compiles.", flush=True)
     gpu = pipeline.gpu_backend()
-    runs = {name: pipeline.process(image, gpu) for name in ("GPU first", "GPU warm")}
-    pipeline.process(image, host)  # NumPy's first run pays for its own plans.
-    return runs | {"NumPy warm": pipeline.process(image, host)}
+    runs = {name: pipeline.process(encoded, gpu) for name in ("GPU first", "GPU warm")}
+    pipeline.process(encoded, host)  # The CPU's first run pays for its own plans and code.
+    return runs | {"CPU warm": pipeline.process(encoded, host)}
 
 
 def _table(runs: dict[str, pipeline.Run]) -> str:
@@ -76,10 +82,23 @@ def _table(runs: dict[str, pipeline.Run]) -> str:
     return "\n" + "\n".join(lines) + "\n"
 
 
-def _check(image: NDArray[np.uint8], runs: dict[str, pipeline.Run]) -> float:
+def _check_pixels(runs: dict[str, pipeline.Run], known: NDArray[Any] | None) -> None:
+    """Without known pixels the runs must agree, but for the rounding of a lossy stream."""
+    expected, tolerance = (runs["CPU warm"].pixels, 1) if known is None else (known, 0)
+    for name, run in runs.items():
+        error = np.abs(run.pixels.astype(np.int64) - expected).max()
+        if error > tolerance:
+            raise CommandError(f"the pixels that the run '{name}' decoded are wrong by {error}")
+
+
+def _error(run: pipeline.Run) -> float:
+    brightest = np.abs(pipeline.as_rgb(run.pixels)).max() or 1
+    return float(np.abs(run.planes - pipeline.expected(run.pixels)).max() / brightest)
+
+
+def _check(runs: dict[str, pipeline.Run]) -> float:
     """The largest error of any run."""
-    expected = pipeline.expected(image)
-    errors = {name: float(np.abs(run.planes - expected).max()) for name, run in runs.items()}
+    errors = {name: _error(run) for name, run in runs.items()}
     for name, error in errors.items():
         if not error <= TOLERANCE:  # NaN fails too.
             raise CommandError(

@@ -4,14 +4,47 @@ from __future__ import annotations
 
 import io
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
-from numbagpu.cli.errors import CommandError
+from numbagpu import htj2k
+from numbagpu.cli import pipeline
+from numbagpu.cli.errors import CommandError, describe
 
 _SIGNATURE = "numbagpu demo"
+_JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
+
+
+class Input(NamedTuple):
+    """HTJ2K bytes and, if they were encoded here, the pixels that they hold."""
+
+    encoded: bytes
+    pixels: NDArray[Any] | None
+
+
+def load(path: Path | None) -> Input:
+    """An HTJ2K file as it is. Any other picture is encoded without loss."""
+    if path is not None and (encoded := _read_htj2k(path)):
+        return Input(encoded, None)
+    pixels = sample() if path is None else read(path)
+    return Input(bytes(imagecodecs.htj2k_encode(pixels)), pixels)
+
+
+def _read_htj2k(path: Path) -> bytes | None:
+    try:
+        content = path.read_bytes()
+        if not content.startswith(_JPEG_2000_STARTS):
+            return None
+        htj2k.info(content)
+    except htj2k.UnsupportedError:
+        return None  # Pillow reads Part 1.
+    except (OSError, htj2k.DecodeError) as error:
+        raise CommandError(f"cannot read {path}: {describe(error)}") from error
+    return content
 
 
 def sample() -> NDArray[np.uint8]:
@@ -34,7 +67,7 @@ def read(path: Path) -> NDArray[np.uint8]:
     except UnidentifiedImageError as error:
         raise CommandError(f"cannot read {path}: it is not a picture that Pillow knows") from error
     except Exception as error:  # Pillow's decoders raise many types on damaged files.
-        raise CommandError(f"cannot read {path}: {_describe(error)}") from error
+        raise CommandError(f"cannot read {path}: {describe(error)}") from error
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:
@@ -73,9 +106,12 @@ def is_earlier_output(path: Path) -> bool:
         return False
 
 
-def write(path: Path, before: NDArray[np.uint8], planes: NDArray[np.float32]) -> None:
-    """Saves an (H, W, 3) image to the left of a (3, H, W) result that lies between 0 and 1."""
-    pair = np.hstack([before, _quantize(np.moveaxis(planes, 0, -1))])
+def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32]) -> None:
+    """Saves an image to the left of its (3, H, W) result. Deep samples are stretched."""
+    before = pipeline.as_rgb(pixels)
+    low, high = (0, 1) if pixels.dtype == np.uint8 else (min(before.min(), 0), before.max())
+    after = np.moveaxis(planes, 0, -1) - low * pipeline.TINT.sum(axis=1)
+    pair = _quantize(np.hstack([before - low, after]) / (high - low or 1))
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", _SIGNATURE)
     encoded = io.BytesIO()  # An encoder that fails must not leave half a file.
@@ -83,8 +119,4 @@ def write(path: Path, before: NDArray[np.uint8], planes: NDArray[np.float32]) ->
         Image.fromarray(pair).save(encoded, output_format(path), pnginfo=text)
         path.write_bytes(encoded.getvalue())
     except (OSError, ValueError) as error:
-        raise CommandError(f"cannot write {path}: {_describe(error)}") from error
-
-
-def _describe(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+        raise CommandError(f"cannot write {path}: {describe(error)}") from error

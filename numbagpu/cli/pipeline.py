@@ -1,4 +1,4 @@
-"""The demo's computation: tint an image by a contraction, then blur it through the FFT."""
+"""The demo's computation: decode an image, tint it by a contraction, and blur it by the FFT."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ class Backend(NamedTuple):
     """Where the steps run. ``ng`` is ``numbagpu`` or ``numbagpu.reference``."""
 
     ng: Any
+    device: str
     stream: Any
     low_pass: Callable[[Any, int, float, Any], None]
 
 
 class Run(NamedTuple):
-    """A (C, H, W) result between 0 and 1, and the time that each step took."""
+    """The decoded image, the (3, H, W) result scaled as by ``as_rgb``, and each step's time."""
 
+    pixels: NDArray[Any]
     planes: NDArray[np.float32]
     seconds: dict[str, float]
 
@@ -41,11 +43,11 @@ def gpu_backend() -> Backend:
 
     for name in libraries.NAMES:  # Numba's own error for a missing one would not say what to do.
         libraries.locate(name)
-    return Backend(numbagpu, cuda.stream(), low_pass.launch)
+    return Backend(numbagpu, "gpu", cuda.stream(), low_pass.launch)
 
 
 def host_backend() -> Backend:
-    return Backend(reference, None, low_pass_on_host)
+    return Backend(reference, "cpu", None, low_pass_on_host)
 
 
 def low_pass_on_host(spectrum: NDArray[Any], width: int, decay: float, stream: Any) -> None:
@@ -55,16 +57,29 @@ def low_pass_on_host(spectrum: NDArray[Any], width: int, decay: float, stream: A
     spectrum *= np.exp(-decay * (fy[:, None] ** 2 + fx**2))
 
 
-def blur_sigma(image: NDArray[np.uint8]) -> float:
+def blur_sigma(image: NDArray[Any]) -> float:
     """The blur's standard deviation in pixels, chosen to be visible at any image size."""
     return max(1.0, float(max(image.shape[:2])) / 160)
 
 
-def process(image: NDArray[np.uint8], backend: Backend) -> Run:
-    """Runs the steps on an (H, W, 3) image."""
-    ng, stream = backend.ng, backend.stream
-    height, width, _ = image.shape
-    decay = 2 * (math.pi * blur_sigma(image)) ** 2
+def _colours(channels: int) -> list[int]:
+    """The channels that give red, green and blue. Any others, such as alpha, are left out."""
+    return [0, 1, 2] if channels >= 3 else [0, 0, 0]
+
+
+def as_rgb(image: NDArray[Any]) -> NDArray[np.float64]:
+    """(H, W, 3), where 1 is the largest value of the image's type."""
+    channels = np.atleast_3d(image)
+    return np.asarray(channels[..., _colours(channels.shape[2])] / np.iinfo(image.dtype).max)
+
+
+def _tint_for(channels: int) -> NDArray[np.float32]:
+    return TINT @ np.equal.outer(_colours(channels), range(channels)).astype(np.float32)
+
+
+def process(encoded: bytes, backend: Backend) -> Run:
+    """Runs the steps on an HTJ2K stream."""
+    ng, stream, decode = backend.ng, backend.stream, numbagpu.htj2k.decode
     seconds = {}
 
     @contextlib.contextmanager
@@ -75,10 +90,13 @@ def process(image: NDArray[np.uint8], backend: Backend) -> Run:
         seconds[name] = time.perf_counter() - start
 
     with ng.stream(stream):
-        with step("to_device"):
-            pixels, tint = ng.to_device(image), ng.to_device(TINT)
+        with step("htj2k.decode"):
+            image = decode(encoded, device=backend.device)
+        height, width = image.shape[:2]
+        decay = 2 * (math.pi * blur_sigma(image)) ** 2
         with step("astype"):
-            pixels = pixels.astype(np.float32)
+            pixels = image.astype(np.float32).reshape(height, width, -1)
+        tint = ng.to_device(_tint_for(pixels.shape[2]))
         with step("dot_general"):
             planes = ng.dot_general(tint, pixels, (((1,), (2,)), ((), ())))
         with step("rfft2"):
@@ -88,15 +106,15 @@ def process(image: NDArray[np.uint8], backend: Backend) -> Run:
         with step("irfft2"):
             planes = ng.fft.irfft2(spectrum, (height, width), overwrite_x=True)
         with step("scale"):
-            ng.scale(planes, 1 / 255, out=planes)
+            ng.scale(planes, 1 / np.iinfo(image.dtype).max, out=planes)
         with step("to_host"):
             result = ng.to_host(planes)
-    return Run(result, seconds)
+        return Run(ng.to_host(image), result, seconds)
 
 
-def expected(image: NDArray[np.uint8]) -> NDArray[np.float64]:
+def expected(image: NDArray[Any]) -> NDArray[np.float64]:
     """The same result by another route: in float64, blurring one axis at a time before the tint."""
-    values = image / 255
+    values = as_rgb(image)
     for axis in (0, 1):
         gain = np.exp(
             -0.5 * (2 * np.pi * blur_sigma(image) * np.fft.fftfreq(image.shape[axis])) ** 2

@@ -1,0 +1,147 @@
+"""``numbagpu decode``: turns HTJ2K files into PNG, TIFF or NumPy files, a batch at a time."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+import numbagpu
+from numbagpu import htj2k
+from numbagpu.bindings import driver
+from numbagpu.cli import formats, info
+from numbagpu.cli.errors import CommandError, describe
+from numbagpu.cli.folder import Folder, open_folder
+
+# A batch's streams and pixels are all in memory at once.
+BATCH_BYTES = 256 << 20
+BATCH_FILES = 256
+
+Batch = list[tuple[Path, bytes]]
+
+
+class Progress:
+    """Counts finished files, and reports those that fail. The bar shows only on a terminal."""
+
+    def __init__(self, total: int) -> None:
+        self.bar = tqdm(total=total, unit="file", disable=None, leave=False)
+        self.failures = 0
+
+    def fail(self, source: Path, error: BaseException) -> None:
+        self.failures += 1
+        self.bar.write(f"numbagpu: {source}: {describe(error)}", file=sys.stderr)
+        self.bar.update()
+
+    @contextlib.contextmanager
+    def surviving(self, source: Path) -> Iterator[None]:
+        try:
+            yield
+        except (CommandError, OSError, ValueError, MemoryError) as error:
+            self.fail(source, error)
+
+
+def run(
+    sources: Sequence[Path],
+    output: Path,
+    *,
+    file_format: str | None,
+    device: str,
+    reduce: int,
+    force: bool,
+) -> None:
+    device, title = _choose_device(device)
+    with open_folder(output, sources, force) as folder:
+        print(f"Decoding on {title}.", flush=True)
+        progress = Progress(len(sources))
+        with progress.bar:
+            for batch in _batches(sources, progress):
+                _save(_decode(batch, device, reduce, progress), folder, file_format, progress)
+    total = f"{len(sources)} file{'s' * (len(sources) > 1)}"
+    print(f"Wrote {len(sources) - progress.failures} of {total} to {output}")
+    if progress.failures:
+        raise CommandError(f"{progress.failures} of {total} failed")
+
+
+def _choose_device(wanted: str) -> tuple[str, str]:
+    """The decoder's ``device`` option, and how to tell the user."""
+    if wanted == "cpu":
+        return "cpu", "the CPU"
+    try:
+        current = numbagpu.device_info().ordinal
+    except numbagpu.NoDeviceError as error:
+        if wanted == "auto":
+            return "cpu", f"the CPU ({info.reason(error)})"
+        raise CommandError(f"{info.reason(error)}; use --device cpu") from error
+    ordinal = int(wanted.removeprefix("cuda:")) if wanted.startswith("cuda:") else current
+    if ordinal >= (count := driver.device_count()):
+        raise CommandError(f"there is no {wanted}; the last device is cuda:{count - 1}")
+    return f"cuda:{ordinal}", f"{driver.device_name(ordinal)} (cuda:{ordinal})"
+
+
+def _batches(sources: Sequence[Path], progress: Progress) -> Iterator[Batch]:
+    batch: Batch = []
+    held = 0
+    for source in sources:
+        nbytes = None
+        with progress.surviving(source):
+            stream = source.read_bytes()
+            header = htj2k.info(stream)
+            nbytes = len(stream) + math.prod(header.shape) * np.dtype(header.dtype).itemsize
+        if nbytes is None:
+            continue
+        if batch and (held + nbytes > BATCH_BYTES or len(batch) == BATCH_FILES):
+            yield batch
+            batch, held = [], 0
+        batch.append((source, stream))
+        held += nbytes
+    if batch:
+        yield batch
+
+
+def _decode(batch: Batch, device: str, reduce: int, progress: Progress) -> list[tuple[Path, Any]]:
+    """The files that decode, with their pixels on the host."""
+    streams = [stream for _, stream in batch]
+    try:
+        results = htj2k.decode_batch(streams, errors="return", device=device, reduce=reduce)
+    except MemoryError as error:
+        results = [error] * len(batch)
+    images = []
+    for (source, _), result in zip(batch, results, strict=True):
+        with progress.surviving(source):
+            if isinstance(result, Exception):
+                raise result
+            images.append((source, result if device == "cpu" else numbagpu.to_host(result)))
+    return images
+
+
+def _save(
+    images: list[tuple[Path, Any]], folder: Folder, file_format: str | None, progress: Progress
+) -> None:
+    """Compressing a PNG takes far longer than decoding it, so threads share that."""
+
+    def stage(number: int) -> Path:
+        source, pixels = images[number]
+        name = formats.choose(pixels, file_format)
+        target, staged = folder.target(source, name), folder.staging / f"{number}.{name}"
+        try:
+            formats.write(staged, pixels, name)
+        except OSError as error:
+            raise CommandError(f"cannot write {target}: {describe(error)}") from error
+        return staged
+
+    writers = ThreadPoolExecutor()
+    try:
+        jobs = [writers.submit(stage, number) for number in range(len(images))]
+        for (source, _), job in zip(images, jobs, strict=True):
+            with progress.surviving(source):
+                folder.publish(job.result(), source)
+                progress.bar.update()
+    finally:
+        writers.shutdown(cancel_futures=True)

@@ -1,0 +1,214 @@
+"""``numbagpu decode``, as a user meets it."""
+
+import errno
+import sys
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import numbagpu as ng
+from numbagpu.cli import decode, formats, main
+
+READERS = {
+    "png": lambda path: imagecodecs.png_decode(Path(path).read_bytes()),
+    "tiff": tifffile.imread,
+    "npy": np.load,
+}
+
+
+def make(name, shape=(20, 33), dtype=np.uint8, seed=0):
+    """Writes an HTJ2K file of noise that spans the type's range, and returns its pixels."""
+    limits = np.iinfo(dtype)
+    pixels = np.random.default_rng(seed).integers(limits.min + 1, limits.max, shape, dtype, True)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(imagecodecs.htj2k_encode(pixels, planar=False))
+    return pixels
+
+
+def outputs():
+    return sorted(path.name for path in Path("out").iterdir())
+
+
+def assert_holds(name, pixels):
+    assert_array_equal(READERS[name.rpartition(".")[2]](f"out/{name}"), pixels, strict=True)
+
+
+@pytest.fixture(autouse=True)
+def empty_directory(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def run(capsys):
+    """Runs the command, on the CPU unless told otherwise, and returns what it printed."""
+
+    def run(*arguments, status=0):
+        assert main(["decode", "-o", "out", "--device", "cpu", *arguments]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+# Formats
+
+
+@pytest.mark.parametrize("wanted", [None, "png", "tiff", "npy"])
+@pytest.mark.parametrize(
+    ("shape", "dtype", "obstacle"),
+    [
+        ((20, 33), np.uint8, None),
+        ((20, 3), np.uint16, None),
+        ((20, 33, 2), np.uint8, None),
+        ((20, 33, 3), np.uint16, None),
+        ((3, 33, 4), np.uint8, None),
+        ((20, 33), np.int16, "int16 samples"),
+        ((20, 33, 3), np.int8, "int8 samples"),
+        ((20, 33, 7), np.uint16, "7 channels"),
+    ],
+)
+def test_samples_are_kept_or_refused(run, shape, dtype, obstacle, wanted):
+    pixels = make("a.b.j2c", shape, dtype)
+    if wanted == "png" and obstacle:
+        complaint = run("a.b.j2c", "--format", "png", status=1).err
+        assert f"a.b.j2c: PNG cannot hold {obstacle}; use --format tiff" in complaint
+        assert outputs() == []
+    else:
+        assert run("a.b.j2c", *(["--format", wanted] if wanted else [])).err == ""
+        assert outputs() == [f"a.b.{wanted or ('tiff' if obstacle else 'png')}"]
+        assert_holds(outputs()[0], pixels)
+
+
+def test_reduce(run):
+    make("a.j2c", (64, 50))
+    run("a.j2c", "--reduce", "1")
+    assert_holds("a.png", ng.htj2k.decode("a.j2c", reduce=1, device="cpu"))
+    assert READERS["png"]("out/a.png").shape == (32, 25)
+    assert "numbagpu: a.j2c: " in run("a.j2c", "--reduce", "20", "--force", status=1).err
+
+
+# Devices
+
+
+@pytest.mark.parametrize("device", ["auto", "gpu", "cuda:0"])
+def test_the_gpu_is_used_and_named(run, device):
+    title, pixels = f"Decoding on {ng.device_info().name} (cuda:0)", make("a.j2c")
+    assert title in run("a.j2c", "--device", device).out
+    assert_holds("a.png", pixels)
+
+
+def test_an_absent_gpu_is_an_error(run):
+    ng.device_info()
+    assert "there is no cuda:99" in run("a.j2c", "--device", "cuda:99", status=1).err
+    assert not Path("out").exists()
+
+
+def test_only_auto_falls_back_to_the_cpu(run, monkeypatch):
+    def refuse():
+        raise ng.NoDeviceError.because("the test hid it")
+
+    monkeypatch.setattr(ng, "device_info", refuse)
+    pixels = make("a.j2c")
+    assert "use --device cpu" in run("a.j2c", "--device", "gpu", status=1).err
+    report = run("a.j2c", "--device", "auto").out
+    assert "Decoding on the CPU" in report
+    assert "the test hid it" in report
+    assert_holds("a.png", pixels)
+
+
+@pytest.mark.parametrize(
+    "option", ["--device=tpu", "--device=cuda:", "--reduce=-1", "--format=gif"]
+)
+def test_bad_options(run, option):
+    with pytest.raises(SystemExit, match="2"):
+        run("a.j2c", option)
+
+
+# Batches and failures
+
+
+@pytest.mark.parametrize(("limit", "value"), [("BATCH_FILES", 2), ("BATCH_BYTES", 4000)])
+def test_files_are_decoded_in_bounded_batches(run, monkeypatch, limit, value):
+    sizes, correct = [], ng.htj2k.decode_batch
+
+    def counting(streams, **options):
+        sizes.append(len(streams))
+        return correct(streams, **options)
+
+    monkeypatch.setattr(ng.htj2k, "decode_batch", counting)
+    monkeypatch.setattr(decode, limit, value)
+    images = [make(f"{number}.j2c", seed=number) for number in range(5)]
+    run(*(f"{number}.j2c" for number in range(5)))
+    assert sizes == [2, 2, 1]
+    for number, pixels in enumerate(images):
+        assert_holds(f"{number}.png", pixels)
+
+
+def test_bad_files_are_reported_and_the_rest_are_written(run):
+    first, last = make("first.j2c"), make("last.j2c", seed=1)
+    Path("cut.j2c").write_bytes(Path("first.j2c").read_bytes()[:-200])
+    Path("notes.txt").write_text("not a picture")
+    Path("empty.j2c").touch()
+    bad = ["cut.j2c", "notes.txt", "empty.j2c", "absent.j2c", "."]
+    printed = run("first.j2c", *bad, "last.j2c", status=1)
+    assert all(printed.err.count(f"numbagpu: {name}: ") == 1 for name in bad)
+    assert "5 of 7 files failed" in printed.err
+    assert "Wrote 2 of 7 files" in printed.out
+    assert outputs() == ["first.png", "last.png"]
+    assert_holds("first.png", first)
+    assert_holds("last.png", last)
+
+
+def test_the_bar_shows_on_a_terminal(run, monkeypatch):
+    make("a.j2c")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert "0/1" in run("a.j2c").err
+
+
+# Overwriting
+
+
+def test_an_existing_file_is_replaced_only_by_force(run):
+    old = make("a.j2c")
+    run("a.j2c")
+    new = make("a.j2c", seed=1)
+    assert "out/a.png exists" in run("a.j2c", status=1).err
+    assert_holds("a.png", old)
+    run("a.j2c", "--force")
+    assert_holds("a.png", new)
+
+
+def test_inputs_of_one_stem_collide_only_by_force(run):
+    first, second = make("x/a.j2c"), make("y/a.jph", seed=1)
+    assert "y/a.jph: out/a.png already holds x/a.j2c" in run("x/a.j2c", "y/a.jph", status=1).err
+    assert_holds("a.png", first)
+    run("x/a.j2c", "y/a.jph", "--force")
+    assert_holds("a.png", second)
+
+
+def test_an_input_is_never_replaced(run):
+    make("out/a.png")
+    original = Path("out/a.png").read_bytes()
+    assert "is an input" in run("out/a.png", "--force", status=1).err
+    assert Path("out/a.png").read_bytes() == original
+
+
+def test_a_failed_write_keeps_the_old_file(run, monkeypatch):
+    def full_disk(path, *_):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    pixels = make("a.j2c")
+    run("a.j2c")
+    monkeypatch.setattr(formats, "write", full_disk)
+    assert "cannot write out/a.png: No space" in run("a.j2c", "--force", status=1).err
+    assert outputs() == ["a.png"]
+    assert_holds("a.png", pixels)
+
+
+def test_the_output_must_be_a_folder(run):
+    Path("out").touch()
+    assert "cannot write to out: it is not a folder" in run("a.j2c", status=1).err
