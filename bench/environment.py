@@ -16,8 +16,8 @@ from numbagpu.bindings import cufft, cutensor
 UNKNOWN = "unknown"
 
 _PACKAGES = re.compile(
-    r"(numpy|numba|numba-cuda|cffi|cuda-bindings|cuda-core|torch|cupy"
-    r"|nvidia-(cublas|nvvm|nvjitlink))(-cu\w+)?"
+    r"(numpy|numba|numba-cuda|cffi|cuda-bindings|cuda-core|torch|cupy|imagecodecs"
+    r"|nvidia-(cublas|nvvm|nvjitlink|nvimgcodec|nvjpeg2k))(-cu\w+)?"
 )
 # A run rewrites these, which says nothing about the code that it measured.
 _OUTPUTS = ("bench/results", "docs/benchmarks.md")
