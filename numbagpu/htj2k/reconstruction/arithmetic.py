@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import float32, int32, types
+from numba import float32, int32
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -23,18 +23,26 @@ _LEAST_REAL, _GREATEST_REAL = np.float32(-(2**31)), np.float32(2**31 - 128)
 _HALF_OVERFLOW = np.float32(65520)
 
 
+def _real_function(on_the_device: str, on_the_host: str) -> Any:
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        name = on_the_device if on_device(context) else on_the_host
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * len(args))
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+    return codegen
+
+
 @intrinsic
 def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """``a * b + c``. Left to fuse what it likes, the compiler would round a sample according to
     its place in a tile, and a region would differ from the same crop of the whole picture.
     """
+    return float32(float32, float32, float32), _real_function("llvm.fma.f32", "llvm.fmuladd.f32")
 
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        name = "llvm.fma.f32" if on_device(context) else "llvm.fmuladd.f32"
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
-    return types.float32(types.float32, types.float32, types.float32), codegen
+@intrinsic
+def _rint(_: Any, value: Any) -> Any:
+    return float32(float32), _real_function("__nv_rintf", "llvm.rint.f32")
 
 
 @portable
@@ -112,7 +120,7 @@ def inverse_ict(y: float, cb: float, cr: float) -> Any:
 def nearest(value: float) -> Any:
     """Saturates, and takes a NaN, which a damaged stream can make, to the least integer."""
     value = value if value > _LEAST_REAL else _LEAST_REAL
-    return int32(np.rint(value if value < _GREATEST_REAL else _GREATEST_REAL))
+    return int32(_rint(value if value < _GREATEST_REAL else _GREATEST_REAL))
 
 
 @portable

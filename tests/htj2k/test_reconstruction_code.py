@@ -1,0 +1,27 @@
+"""The reconstruction's kernels stay in registers and in single precision."""
+
+import inspect
+import re
+
+import pytest
+from numba import types
+
+from numbagpu.compat import compiler
+from numbagpu.htj2k.reconstruction.work import STORE, SYNTHESES, VIEW
+from tests.test_machine_code import stack_bytes
+
+KERNELS = {"9/7": SYNTHESES[0], "5/3": SYNTHESES[1], "store": STORE, "view": VIEW}
+
+
+@pytest.mark.parametrize("cc", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
+@pytest.mark.parametrize("name", KERNELS)
+def test_machine_code(name, cc):
+    make, specialization, threads = KERNELS[name]
+    function = make(*specialization)
+    words = [types.int64] * len(inspect.signature(function).parameters)
+    ptx = compiler.compile_ptx(function, words, cc, threads)
+    assert stack_bytes(compiler.assemble(ptx, cc)) == 0
+    doubles = set(re.findall(r"\b(?:add|sub|mul|fma|div|cvt)\.[\w.]*f64[\w.]*", ptx))
+    assert doubles == ({"cvt.rn.f64.s64"} if name in ("store", "view") else set())  # The cast.
+    if name != "view":
+        assert re.search(r"st\.global\.v4\.[bfsu]32", ptx)
