@@ -118,9 +118,9 @@ def _plan(signature: tuple[Any, ...], device: Device) -> Program:
     layouts, overlaps = operands[::2], operands[1::2]
     out = last if isinstance(last, Layout) else None
     for layout in layouts if out is None else (*layouts, out):
-        _check_device(layout, device)
+        check_device(layout, device)
     if out is not None:
-        _check_out(out)
+        check_out(out)
     builder = Builder(device, layouts, out, [o or Overlap.NONE for o in overlaps])
     planner(builder, parameters)
     program = builder.finish()
@@ -131,7 +131,7 @@ def _plan(signature: tuple[Any, ...], device: Device) -> Program:
     return program
 
 
-def _check_device(layout: Layout, device: Device) -> None:
+def check_device(layout: Layout, device: Device) -> None:
     if layout.device is not device:
         with layout.device.activated():  # Raises if that device has been reset.
             raise ValueError(
@@ -140,7 +140,7 @@ def _check_device(layout: Layout, device: Device) -> None:
             )
 
 
-def _check_out(out: Layout) -> None:
+def check_out(out: Layout) -> None:
     if not out.writeable:
         raise ValueError(
             "out is read-only (as are JAX arrays, and tensors that require gradients); "

@@ -37,6 +37,7 @@ from numbagpu.htj2k.tables import BLOCK
 
 WARPS = 4
 THREADS = WARPS * WARP
+_TWO_LINES = 2 * LINE_QUADS
 
 _block_at = record_reader(BLOCK)
 _store_two = storer(2)
@@ -198,7 +199,7 @@ def magnitudes(refined: bool) -> Callable[..., None]:
     ) -> None:
         rings = cuda.shared.array((WARPS, RING_WORDS), i32)
         # The exponents of two rows of quads: the one above, and the one being written.
-        lines = cuda.shared.array((WARPS, 2 * LINE_QUADS), types.uint16)
+        lines = cuda.shared.array((WARPS, _TWO_LINES), types.uint16)
         lane, warp = i32(thread_index() & WARP - 1), thread_index() >> 5
         row = block_index() * WARPS + warp
         if row >= count:

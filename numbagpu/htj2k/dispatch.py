@@ -1,0 +1,152 @@
+"""The batched cleanup pass, for callers who parse codestreams themselves."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbagpu.arrays.creation import empty
+from numbagpu.arrays.download import to_host
+from numbagpu.arrays.elementwise import copy
+from numbagpu.bindings import driver
+from numbagpu.htj2k.blocks.status import explain
+from numbagpu.htj2k.blocks.work import BlockWork
+from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
+from numbagpu.runtime.call import check_device, check_out, queueing
+from numbagpu.runtime.foreign import adopt, adopt_input
+from numbagpu.runtime.lanes import Fence, Lane
+from numbagpu.runtime.streams import choose_lane
+
+_ALIGNMENT = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class CleanupStatistics:
+    launches: int
+    blocks: int
+    bytes: int
+
+
+class Dispatch:
+    """A cleanup pass that is queued. Dropping it is safe: its memory outlives the work."""
+
+    def __init__(self, statistics: CleanupStatistics, statuses: Any) -> None:
+        self._statistics = statistics
+        self._statuses = statuses  # On the device, until they have been read.
+        self._damage: str | None = None
+
+    def finish(self) -> CleanupStatistics:
+        """Waits, and raises ``DecodeError`` for the first bad block. Those are written as zeros."""
+        if self._statuses is not None:
+            self._receive(to_host(self._statuses))
+        if self._damage is not None:
+            raise DecodeError(self._damage)
+        return self._statistics
+
+    def _receive(self, statuses: Any) -> None:
+        bad = np.flatnonzero(statuses)
+        if bad.size:
+            reason = explain(int(statuses[bad[0]]))
+            self._damage = f"job {bad[0]} is damaged: {reason} ({bad.size} bad of {statuses.size})"
+        self._statuses = None
+
+
+def finish_all(dispatches: Iterable[Dispatch]) -> list[CleanupStatistics]:
+    """Finishes several dispatches, with one transfer of statuses for each device."""
+    dispatches = list(dispatches)
+    by_device: dict[Any, list[Dispatch]] = {}
+    for dispatch in dict.fromkeys(dispatches):
+        if dispatch._statuses is not None:
+            by_device.setdefault(dispatch._statuses._layout.device, []).append(dispatch)
+    for device, waiting in by_device.items():
+        with device.activated():
+            _read_together(waiting)
+    results = []
+    for number, dispatch in enumerate(dispatches):
+        if dispatch._damage is not None:
+            raise DecodeError(f"dispatch {number}: {dispatch._damage}")
+        results.append(dispatch.finish())
+    return results
+
+
+def _read_together(dispatches: list[Dispatch]) -> None:
+    ends = list(itertools.accumulate((each._statuses.size for each in dispatches), initial=0))
+    shares = [slice(*pair) for pair in itertools.pairwise(ends)]
+    joined = empty(ends[-1], np.uint8, stream=dispatches[-1]._statuses.stream)
+    for dispatch, share in zip(dispatches, shares, strict=True):
+        copy(dispatch._statuses, out=joined[share], stream=joined.stream)
+    statuses = to_host(joined)
+    for dispatch, share in zip(dispatches, shares, strict=True):
+        dispatch._receive(statuses[share])
+
+
+def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = None) -> Dispatch:
+    """Queues the HT cleanup pass of many code-blocks, and returns at once.
+
+    ``payload`` is a contiguous uint8 CUDA array of cleanup segments, and ``jobs`` a NumPy array of
+    ``JOB_DTYPE``. ``targets`` are 2-D CUDA arrays with contiguous rows: int32 ones receive the
+    integer coefficients, float32 ones those times each job's ``step``.
+    """
+    payload = adopt_input(payload)
+    if payload.dtype != np.uint8:
+        raise TypeError(f"the payload must be uint8, not {payload.dtype}; use view")
+    if payload.ndim != 1 or not payload.flags["C"]:
+        raise ValueError(f"the payload must be 1-D and contiguous, not {payload.shape}")
+    if not isinstance(jobs, np.ndarray) or jobs.dtype != JOB_DTYPE or jobs.ndim != 1:
+        raise TypeError("jobs must be a 1-D NumPy array of htj2k.JOB_DTYPE")
+    if not isinstance(targets, list | tuple):
+        raise TypeError("targets must be a list of CUDA arrays; put a single one in a list")
+    targets = [adopt(target) for target in targets]
+    lane = choose_lane(stream, payload._lane)
+    planes = [_plane(index, target, lane) for index, target in enumerate(targets)]
+    check_targets(planes, range(payload._address, payload._address + payload.size))
+    if not jobs.size:
+        return Dispatch(CleanupStatistics(0, 0, 0), None)
+
+    work = BlockWork(table_of(jobs, payload.size, planes), lane.device)
+    with lane.device.activated():
+        statuses = empty(jobs.size, np.uint8, stream=lane.numba_stream)
+    with queueing(lane, (payload,), (*targets, statuses)):
+        launches = _queue(work, lane, payload._address, statuses._address)
+    for target in targets:
+        target._lane = lane
+    return Dispatch(CleanupStatistics(launches, jobs.size, int(jobs["length"].sum())), statuses)
+
+
+def _plane(index: int, target: Any, lane: Lane) -> Plane:
+    view = target._layout.view
+    check_device(target._layout, lane.device)
+    if view.dtype not in (np.int32, np.float32):
+        raise TypeError(f"target {index} has dtype {view.dtype}; it must be int32 or float32")
+    if len(view.shape) != 2:
+        raise ValueError(f"target {index} has shape {view.shape}; it must be 2-D")
+    check_out(target._layout)
+    height, width = view.shape
+    pitch = view.strides[0] // 4 if height > 1 else width
+    rows_fit = (width <= 1 or view.strides[1] == 4) and width <= pitch < 1 << 31
+    if view.size and not (rows_fit and view.is_aligned()):
+        raise ValueError(f"target {index} has strides {view.strides}; its rows must be contiguous")
+    return Plane(target._address, height, width, pitch, view.dtype.kind == "f")
+
+
+def _queue(work: BlockWork, lane: Lane, payload: int, statuses: int) -> int:
+    device = lane.device
+    sizes = (-(-table.nbytes // _ALIGNMENT) * _ALIGNMENT for table in work.uploads)
+    *offsets, end = itertools.accumulate(sizes, initial=0)
+    staged = device.pinned.allocate(end)
+    for offset, table in zip(offsets, work.uploads, strict=True):
+        staged.array[offset : offset + table.nbytes] = table.view(np.uint8)
+    with lane.lock:
+        memory = device.workspaces.get(end + work.scratch_bytes, lane)
+        start = memory.address
+        try:
+            driver.upload(start, staged.address, end, lane.handle)
+            staged.fences = (Fence(device.spare_events, lane.handle),)
+            return work.queue(lane, [start + k for k in offsets], payload, 0, start + end, statuses)
+        finally:
+            lane.mark()  # While the memory is still held.
