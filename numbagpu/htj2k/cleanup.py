@@ -22,6 +22,8 @@ from numbagpu.runtime.foreign import adopt, adopt_input
 from numbagpu.runtime.lanes import Fence, Lane
 from numbagpu.runtime.streams import choose_lane
 
+__all__ = ["JOB_DTYPE", "CleanupStatistics", "Dispatch", "cleanup", "finish_all"]
+
 _ALIGNMENT = 256
 
 
