@@ -48,6 +48,9 @@ def test_calls_follow_their_operands_to_another_device(emulator):
     y = ng.dot_general(ng.fft.fft(ng.scale(x, 2.0)), x, MATMUL)
     assert y.__dlpack_device__()[1] == 1
     assert_close(y, np.fft.fft(2 * host) @ host)
+    x.copy_to_device(2 * host)
+    ng.copy(x.real.imag, out=x.imag)
+    assert_close(x, 2 * host.real)
     assert ng.device_info().ordinal == ng.empty(1, "int8").__dlpack_device__()[1] == 0
 
 

@@ -588,3 +588,18 @@ class TestFrequencies:
         assert_same_error(
             lambda: getattr(np.fft, name)(*arguments), lambda: getattr(ng.fft, name)(*arguments)
         )
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(1023, 6), (1024, 6), (1200, 5), (3, 1024, 4), (16384, 4)])
+@pytest.mark.parametrize("name", ["fft", "rfft2", "irfft2"])
+def test_long_strided_axes_take_transposing_passes(name, shape, order):
+    host = np.asarray(
+        random_array(shape, "float32" if name == "rfft2" else "complex64"), order=order
+    )
+    options = {"axis": -2} if name == "fft" else {}
+    expected, x = getattr(np.fft, name)(host, **options), ng.to_device(host)
+    for out in (None, ng.empty(expected.shape, expected.dtype)):
+        found = ng.to_host(getattr(ng.fft, name)(x, out=out, **options))
+        np.testing.assert_allclose(found, expected, atol=1e-5 * np.abs(expected).max())
+    np.testing.assert_array_equal(ng.to_host(x), host)

@@ -1,12 +1,16 @@
 """The pool, its limit, and the streams' workspaces."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
+from numbagpu.runtime import plans
 from numbagpu.runtime.pool import size_class
+from tests.helpers import Described
 from tests.runtime_helpers import MIB, fresh_runtime, use_scratch  # noqa: F401
 
 
@@ -160,3 +164,24 @@ def test_an_outgrown_workspace_is_not_reused_under_its_work(new_stream, stall):
     for x, host in zip(arrays, hosts, strict=True):
         np.testing.assert_array_equal(ng.to_host(x), host[::-1])
     assert not any(ng.to_host(z).any() for z in zeros)
+
+
+def test_rounding_a_workspace_up_never_causes_a_failure():
+    ng.memory.set_limit(ng.memory.stats().in_use + 70 * MIB)
+    before = ng.memory.stats().workspace_transient_count
+    use_scratch(33 * MIB)
+    assert ng.memory.stats().workspace_transient_count == before + 1
+
+
+def test_a_broadcast_batch_axis_is_not_copied():
+    host = np.arange(64 * 64, dtype="float32").reshape(64, 64) % 7
+    x, stack = ng.to_device(host), ng.to_device(np.stack([host, 2 * host]))
+    both = ng.asarray(Described(x, 0, (2, 64, 64), (0, 256, 4), "float32"))
+    before = ng.cache.stats().misses
+    product = ng.dot_general(both, stack, (((2,), (1,)), ((0,), (0,))))
+    np.testing.assert_array_equal(ng.to_host(product), host @ np.stack([host, 2 * host]))
+    (plan,) = plans.cache._alive
+    assert (ng.cache.stats().misses, math.prod(plan.description.lhs.extents)) == (
+        before + 1,
+        64 * 64,
+    )

@@ -2,11 +2,13 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import numbagpu as ng
+from numbagpu.bindings import driver
 from tests.helpers import address
 from tests.runtime_helpers import (
     MATMUL,
@@ -236,11 +238,11 @@ def test_a_raw_stream_may_be_destroyed_before_its_arrays(new_stream):
 
 def test_streams_are_not_kept_for_ever(new_stream):
     x, alive = ng.to_device(random(64)), weakref.WeakSet()
-    for _ in range(400):
+    for _ in range(600):
         alive.add(stream := new_stream())
         ng.fft.fft(x, stream=stream)
     ng.memory.trim()
-    assert len(alive) < 150
+    assert len(alive) < 220
 
 
 @pytest.mark.emulated
@@ -275,6 +277,113 @@ def test_the_host_waits_rather_than_hold_most_of_the_device(emulator, new_stream
     monkeypatch.setattr(holds, "_most_bytes", 20 << 20)
     before = emulator.calls["cuEventSynchronize"]
     with emulator.fail("cuEventQuery", 600, times=float("inf")):  # Never ready.
-        for _ in range(6):
+        for _ in range(8):
             ng.asarray(Producer(x, stream))
     assert emulator.calls["cuEventSynchronize"] > before
+
+
+def test_a_block_with_two_readers_is_reused_only_after_both(new_stream, stall):
+    slow, quick = new_stream(blocking=False), new_stream(blocking=False)
+    x = filled(1, quick)
+    with stall(slow):
+        y = ng.copy(x, stream=slow)
+        other = ng.copy(x)
+        del x
+        reuse = ng.fill(ng.empty(N, "float32", stream=quick), 9)
+    assert (values(y), values(other), values(reuse)) == ({1}, {1}, {9})
+
+
+@pytest.mark.emulated
+def test_a_block_goes_back_to_the_driver_only_after_all_its_readers(new_stream, stall):
+    slow, quick = new_stream(blocking=False), new_stream(blocking=False)
+    x = ng.fill(ng.empty(20 << 20, "float32", stream=quick), 1)
+    with stall(slow):
+        y = ng.copy(x[:N], stream=slow)
+        other = ng.copy(x[:N])
+        del x
+        ng.empty(7 * N, "float32", stream=quick)  # A miss, which clears the shelves.
+    assert values(y) == values(other) == {1}
+
+
+def test_a_non_blocking_stream_waits_for_the_legacy_one(new_stream, stall):
+    gate, reader = new_stream(), new_stream(blocking=False)
+    x = filled(1)
+    with stall(gate):  # The legacy stream waits for it.
+        ng.fill(x, 2)
+        y = ng.copy(x, stream=reader)
+    assert values(y) == {2}
+
+
+def test_an_export_on_the_legacy_stream_follows_a_non_blocking_write(new_stream, stall):
+    writer = new_stream(blocking=False)
+    x, y = filled(1), filled(0)
+    with stall(writer):
+        ng.fill(x[:], 2, stream=writer)
+        ng.copy(Producer(x, 1), out=y)
+    assert values(y) == {2}
+
+
+def test_an_export_from_another_threads_own_stream_is_ordered(new_stream, stall):
+    gate = new_stream(blocking=False)
+    x = filled(1, gate)
+    with stall(gate), ThreadPoolExecutor(1) as other_thread:
+        ng.fill(x, 3)
+        other_thread.submit(ng.scale, x, 2.0, out=x, stream=2).result()
+        y = ng.copy(Producer(x, x.__cuda_array_interface__["stream"]))
+    assert values(y) == {6}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_recorded_raw_stream_holds_back_reuse(new_stream, stall, foreign):
+    unseen, owner = new_stream(blocking=False), new_stream(blocking=False)
+    x, ones = filled(1, owner), np.ones(N, "float32")
+    unseen_write = (address(x), ones.ctypes.data, ones.nbytes, int(unseen))
+    x = ng.asarray(Producer(x, owner)) if foreign else x
+    x.record_stream(int(unseen))
+    with stall(unseen):
+        driver.upload(*unseen_write)
+        del x
+        ng.synchronize(owner)
+        reuse = ng.fill(ng.empty(N, "float32", stream=owner), 9)
+    ng.synchronize()
+    assert values(reuse) == {9}
+
+
+def test_arrays_and_streams_may_die_together_in_cycles(new_stream):
+    shared = new_stream()
+    for _ in range(200):
+        stream = new_stream()
+        box = [stream, ng.zeros(N, "float32", stream=stream)]
+        box += [ng.copy(box[1], stream=shared), box]
+    del box, stream
+    gc.collect()
+    ng.memory.trim()
+    assert values(filled(4)) == {4}
+
+
+def test_a_foreign_operand_in_a_cycle_outlives_its_work(new_stream, stall):
+    stream, finalised = new_stream(blocking=False), []
+    owner = Producer(filled(1, stream), stream)
+    weakref.finalize(owner, finalised.append, True)
+    with stall(stream):
+        box = [ng.asarray(owner)]
+        box.append(box)
+        y = ng.copy(box[0])
+        del box, owner
+        gc.collect()
+        assert not finalised
+    assert (values(y), finalised) == ({1}, [True])
+
+
+@pytest.mark.gpu
+def test_a_pinned_source_is_kept_until_it_is_uploaded(new_stream, stall):
+    from numba import cuda
+
+    stream, host = new_stream(), cuda.pinned_array(N, "float32")
+    host[:], alive = 5, weakref.ref(host)
+    with stall(stream):
+        x = ng.to_device(host, stream=stream)
+        del host
+        assert alive() is not None
+    assert (values(x), alive()) == ({5}, None)

@@ -2,12 +2,14 @@
 
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import numbagpu as ng
+from numbagpu.bindings import cufft
 from tests.runtime_helpers import (
     MATMUL,
     assert_close,
@@ -99,3 +101,24 @@ def test_an_enclosing_stream_belongs_to_its_thread(new_stream):
             assert ng.empty(1, "int8").stream is streams[k]
 
     in_threads(work)
+
+
+def test_a_shared_plan_keeps_its_stream_until_it_has_run(new_stream, monkeypatch):
+    streams, execute = (
+        [new_stream(blocking=False) for _ in range(THREADS)],
+        cufft.NativePlan.execute,
+    )
+    inside = []
+
+    def slowly(*args):
+        inside.append(None)
+        time.sleep(0.002)
+        assert len(inside) == 1
+        execute(*args)
+        inside.pop()
+
+    monkeypatch.setattr(cufft.NativePlan, "execute", slowly)
+    host = random(64)
+    in_threads(
+        lambda k: assert_close(ng.fft.fft(ng.to_device(host, stream=streams[k])), np.fft.fft(host))
+    )

@@ -17,8 +17,8 @@ from bench import checks, peers, rounds
 from bench.rows import CUPY, NUMBA, OURS, TORCH, Row, faster_than, speed_at_least
 
 ARRAYS = 64
-PASSES = 32  # over those arrays in one timing
-ROUNDS = 5
+PASSES = 8  # over those arrays in one timing
+ROUNDS = 31
 
 LENGTH = 1024
 ALPHA = 2.5

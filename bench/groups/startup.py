@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from bench import ROOT, rounds
 from bench.rows import NUMBA, OURS, Row, excess_at_most
 
-ROUNDS = 4
+ROUNDS = 5
 
 # Each program prints the clock when its work is done, which leaves checking and exiting out.
 PROGRAMS = {
@@ -49,6 +49,7 @@ def rows() -> Iterator[Row]:
 
 def _seconds(program: str, cache: str) -> float:
     variables = os.environ | {"NUMBAGPU_CACHE_DIR": cache}
+    variables.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     started = time.time()
     child = subprocess.run(
         [sys.executable, "-c", program], cwd=ROOT, env=variables, stdout=subprocess.PIPE, check=True

@@ -179,8 +179,9 @@ class Array(Operand, NumbaArray):
         """A view of the imaginary parts; for a real array, read-only zeros."""
         if self.dtype.kind == "c":
             return self._viewed(self._layout.view.imag())
-        zero: Array = creation.zeros((), self.dtype, stream=self.stream)
         strides, device = (0,) * self.ndim, self._layout.device
+        with device.activated():
+            zero: Array = creation.zeros((), self.dtype, stream=self.stream)
         zero._layout = layout_of(self.shape, strides, self.dtype, zero._address, device, False)
         return zero
 
@@ -297,7 +298,8 @@ class Array(Operand, NumbaArray):
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         if not is_on_device(ary):
-            ary = creation.to_device(ary, stream=stream or self.stream)
+            with self._layout.device.activated():
+                ary = creation.to_device(ary, stream=stream or self.stream)
         elementwise.copy(ary, out=self, stream=stream or None)
 
     def is_c_contiguous(self) -> bool:

@@ -14,10 +14,10 @@ _NO_ORDERING = -1
 
 def expose(x: Any) -> int:
     """The address, for code that will use it on the array's stream where we cannot see."""
-    block, lane = x._block, x._lane
+    x._lane = lane = revalidated(x._lane)
+    block = x._block
     block.note_exposure()
     if block.sole is not lane:
-        lane = revalidated(lane) if lane.borrowed else lane
         with lane.device.activated():
             block.before_exposure(lane)
             lane.mark()
@@ -50,7 +50,7 @@ def to_dlpack(x: Any, stream: int | None, max_version: tuple[int, int] | None) -
         x._block.note_exposure()
         if stream != _NO_ORDERING:
             for lane in {*x._block.users(), x._lane}:
-                if lane.handle != (stream or driver.LEGACY_STREAM):
+                if lane.borrowed or lane.handle != (stream or driver.LEGACY_STREAM):
                     driver.wait_for_event(stream or driver.LEGACY_STREAM, lane.fence().event)
         # cuda-core tells the device from the address, so even an empty array needs a real one.
         memory = x if x.size else empty(1, x.dtype, stream=0)

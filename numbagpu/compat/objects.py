@@ -33,6 +33,13 @@ def address_of(array: Any) -> int:
     return int(array.device_ctypes_pointer.value or 0)
 
 
+def allocation_bytes(array: Any) -> int:
+    """The size of the allocation that the array is a view of."""
+    memory = array.gpu_data
+    owner = getattr(memory, "owner", None)
+    return int((owner if isinstance(owner, driver.MemoryPointer) else memory).size)
+
+
 def as_numba_stream(handle: int, keeper: object) -> Any:
     """A Numba stream for ``kernel[grid, block, stream]`` that keeps ``keeper`` alive."""
     stream = driver.Stream(driver.binding.CUstream(handle), external=handle != 0)

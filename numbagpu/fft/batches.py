@@ -125,6 +125,7 @@ class Execution(NamedTuple):
             plan = plans[index]
             with plan.lock:
                 if plan.lane is not lane:
+                    plan.lane = None  # Until both of these have succeeded.
                     plan.native.set_stream(lane.handle)
                     plan.move_to(lane)
                 start, result = addresses[source] + source_offset, addresses[target] + target_offset

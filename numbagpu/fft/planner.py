@@ -17,6 +17,12 @@ from numbagpu.runtime.programs import Builder, Overlap
 # The name, s, axes, norm and overwrite_x. A plain tuple, since every call makes one.
 Request = tuple[str, Lengths | None, Ints | None, str | None, bool]
 
+# From this length, a pass that both reads and writes at a stride is far slower than one that
+# has either side contiguous (measured on an H200: by 1.4 to 2.8 times).
+_LONG = 1024
+# For powers of two up to this, one transposing pass is a single kernel, where a 2-D plan takes two.
+_LONGEST_SINGLE_KERNEL = 8192
+
 
 def plan_transform(builder: Builder, request: Request) -> None:
     (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
@@ -50,6 +56,19 @@ def _rounds(stages: Sequence[Stage]) -> Iterator[list[Stage]]:
 
 def _resized(shape: Ints, extents: dict[int, int]) -> Ints:
     return tuple(extents.get(axis, extent) for axis, extent in enumerate(shape))
+
+
+def _with_fastest(order: Ints, stages: Sequence[Stage]) -> Ints:
+    """``order``, with the stages' axes moved to its end, the first stage's last."""
+    last = [stage.axis for stage in reversed(stages)]
+    return (*(axis for axis in order if axis not in last), *last)
+
+
+def _is_long_and_strided(view: View, pending: list[Stage]) -> bool:
+    stage = pending[0]
+    if len(pending) > 1 or stage.kind != C2C or stage.n < _LONG:
+        return False
+    return any(0 < abs(stride) < abs(view.strides[stage.axis]) for stride in view.moving_strides())
 
 
 class _Route(NamedTuple):
@@ -108,13 +127,22 @@ class _Chain:
         as_needed = self.data.shape == shape and self.data.dtype == self._dtypes(kind)[0]
         if not as_needed or self.conjugate_first or (kind == C2R and not self.may_overwrite):
             return None
+        if (
+            self._precedes_c2r(pending)
+            and self.factor != 1
+            and _is_long_and_strided(self.data, pending)
+        ):
+            return None  # The scaling needs a pass anyway, and that pass can transpose.
         return self._route(self.data, pending, self.may_overwrite)
+
+    def _precedes_c2r(self, pending: list[Stage]) -> bool:
+        return len(pending) == 1 and pending[0].kind == C2C and self.recipe.stages[-1].kind == C2R
 
     def _route_through_copy(self, pending: list[Stage], shape: Ints) -> _Route:
         dtype, order = self._dtypes(pending[0].kind)[0], self.data.order()
-        last = [stage.axis for stage in reversed(self._fastest_first(self.data, pending))]
-        packed = [axis for axis in order if axis not in last] + last
-        homes = [self.builder.temporary(shape, dtype, each) for each in (order, packed)]
+        packed = _with_fastest(order, self._fastest_first(self.data, pending))
+        orders = [packed] if _is_long_and_strided(self.data, pending) else [order, packed]
+        homes = [self.builder.temporary(shape, dtype, each) for each in orders]
         if out := self._out_for(self.data, shape, dtype):
             homes.insert(0, out)
         routes = ((home, self._route(home, pending, True)) for home in homes)
@@ -149,19 +177,41 @@ class _Chain:
         """A real stage leads whatever its stride, since cuFFT halves its innermost axis."""
         return sorted(pending, key=lambda stage: (stage.kind == C2C, abs(view.strides[stage.axis])))
 
+    def _better_order(self, source: View, pending: list[Stage]) -> Ints | None:
+        """An order for the target, if it is worth departing from the source's."""
+        if self._precedes_c2r(pending):
+            order = _with_fastest(source.order(), self.recipe.stages[-1:])
+            return None if order == source.order() else order
+        if self.builder.out is None and _is_long_and_strided(source, pending):
+            return _with_fastest(source.order(), pending)
+        return None
+
+    def _is_better_apart(self, source: View, pending: list[Stage]) -> bool:
+        """Whether one real matrix goes faster by rows and then, transposing, by columns."""
+        if self.builder.out or pending[0].kind != R2C or len(pending) != 2:
+            return False
+        n = pending[1].n
+        is_alone = source.size == pending[0].n * n and n.bit_count() == 1
+        return (
+            is_alone and n <= _LONGEST_SINGLE_KERNEL and _is_long_and_strided(source, pending[1:])
+        )
+
     def _route(self, source: View, pending: list[Stage], may_overwrite: bool) -> _Route | None:
         """The best target for ``source``, and as many stages as one plan can take there."""
         first = pending[0]
         shape = _resized(source.shape, {first.axis: first.output_length})
         dtype = self._dtypes(first.kind)[1]
+        better_order = self._better_order(source, pending)
         targets = [
             self._out_for(source, shape, dtype),
+            better_order and self.builder.temporary(shape, dtype, better_order),
             source if may_overwrite and first.kind == C2C else None,
             self.builder.temporary(shape, dtype, source.order()),
         ]
         ordered = self._fastest_first(source, pending)
+        most = 1 if self._is_better_apart(source, pending) else min(MOST_AXES, len(ordered))
         for target in filter(None, targets):
-            for count in range(min(MOST_AXES, len(ordered)), 0, -1):
+            for count in range(most, 0, -1):
                 stages = ordered[:count][::-1]
                 if batches := describe(source, target, stages):
                     return _Route(stages, target, batches)

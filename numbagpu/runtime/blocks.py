@@ -106,14 +106,16 @@ class ForeignBlock(Block):
     """Memory of another library, whose own work on it is on the lane ``home``.
 
     Every use on another stream is bracketed by events, so ``home`` always follows it.
+    ``nbytes`` is how much memory ``owner`` pins.
     """
 
     def __init__(self, owner: object, nbytes: int, home: Lane) -> None:
-        self.owner = owner
         self.nbytes = nbytes
         self.home = home
         self.sole = home
-        self._returns = home.device.holds.dropped
+        holds = home.device.holds
+        holds.adopted[id(self)] = owner
+        self._returns = holds.dropped
 
     def before_read(self, lane: Lane) -> None:
         self.home.mark()

@@ -103,6 +103,8 @@ def run(
     else:
         for action in program.actions:
             action(thread, lane, addresses, encoded, held)
+    if in_order and lane.borrowed:  # Another thread has disowned it meanwhile.
+        lane.mark()
     if out is target:
         target._lane = lane
     return out

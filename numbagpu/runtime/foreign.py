@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.bindings import driver
-from numbagpu.compat.objects import address_of, is_numba_array
+from numbagpu.compat.objects import address_of, allocation_bytes, is_numba_array
 from numbagpu.layout import DType, Ints, as_dtype, as_shape, dense_strides
 from numbagpu.runtime.blocks import ForeignBlock
 from numbagpu.runtime.devices import Device, current_device, device_at, initialize
@@ -18,6 +18,7 @@ from numbagpu.runtime.operands import Operand, layout_of, new_array
 from numbagpu.runtime.streams import known_lane, lane_of
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # kDLCUDA and kDLCUDAManaged.
+_UNKNOWN_BYTES = 1 << 20
 _readers: dict[type, Callable[[Any], Any]] = {}
 _torch_dtypes: dict[Any, DType] = {}
 
@@ -34,9 +35,11 @@ def adopt_input(x: Any) -> Any:
 
 
 def is_on_device(x: Any) -> bool:
-    if hasattr(x, "__dlpack_device__") and not is_numba_array(x):
+    if isinstance(x, Operand) or is_numba_array(x):  # Asking for an interface would export it.
+        return True
+    if hasattr(x, "__dlpack_device__"):
         return x.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
-    return hasattr(x, "__cuda_array_interface__") or is_numba_array(x)
+    return hasattr(x, "__cuda_array_interface__")
 
 
 def _reader_for(x: Any) -> Callable[[Any], Any]:
@@ -68,11 +71,19 @@ def _host_error(x: Any) -> TypeError:
 
 
 def _wrap(
-    owner: Any, address: int, shape: Ints, strides: Ints, dtype: DType, home: Lane, writeable: bool
+    owner: Any,
+    nbytes: int,
+    address: int,
+    shape: Ints,
+    strides: Ints,
+    dtype: DType,
+    home: Lane,
+    writeable: bool = True,
 ) -> Any:
+    """``owner`` keeps the memory alive, and pins ``nbytes``; 0 if that is not known."""
     device = home.device
     layout = layout_of(shape, strides, dtype, address, device, writeable)
-    nbytes = layout.high - layout.low
+    nbytes = nbytes or max(layout.high - layout.low, _UNKNOWN_BYTES)
     if device.holds.is_due(nbytes):
         with device.activated():
             device.holds.release()
@@ -92,7 +103,7 @@ def _device_of(x: Any, address: int, shape: Ints) -> Device:
 def _from_numba(x: Any) -> Any:
     address, shape = address_of(x), tuple(x.shape)
     home = lane_of(x.stream or 0, _device_of(x, address, shape))
-    return _wrap(x, address, shape, tuple(x.strides), as_dtype(x.dtype), home, True)
+    return _wrap(x, allocation_bytes(x), address, shape, tuple(x.strides), as_dtype(x.dtype), home)
 
 
 def _from_cupy(x: Any) -> Any:
@@ -100,7 +111,8 @@ def _from_cupy(x: Any) -> Any:
     device = device_at(memory.device_id)
     stream = sys.modules["cupy"].cuda.get_current_stream(memory.device_id)
     home = known_lane(stream.ptr, device) or lane_of(stream, device)
-    return _wrap(x, memory.ptr, x.shape, x.strides, as_dtype(x.dtype), home, True)
+    owner = memory.mem
+    return _wrap(owner, owner.size, memory.ptr, x.shape, x.strides, as_dtype(x.dtype), home)
 
 
 def _from_torch(x: Any, may_resolve: bool = False) -> Any:
@@ -124,8 +136,10 @@ def _from_torch(x: Any, may_resolve: bool = False) -> Any:
     home = _torch_lane(torch, device_at(x.get_device()))
     # Autograd would not learn of our write.
     writeable = not (x.requires_grad and torch.is_grad_enabled())
-    # The storage, because resize_ and set_ can take the tensor itself elsewhere.
-    return _wrap(x.untyped_storage(), x.data_ptr(), tuple(x.shape), strides, dtype, home, writeable)
+    storage = x.untyped_storage()  # Since set_ can take the tensor itself elsewhere.
+    return _wrap(
+        storage, storage.nbytes(), x.data_ptr(), tuple(x.shape), strides, dtype, home, writeable
+    )
 
 
 def _torch_dtype(dtype: Any) -> DType:
@@ -159,7 +173,7 @@ def _from_array_interface(x: Any) -> Any:
     strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
     address, read_only = interface["data"]
     home = lane_of(interface.get("stream") or 0, _device_of(x, address, shape))
-    return _wrap(x, address or 0, shape, strides, dtype, home, not read_only)
+    return _wrap(x, 0, address or 0, shape, strides, dtype, home, not read_only)
 
 
 def _from_dlpack(x: Any) -> Any:
@@ -173,4 +187,4 @@ def _from_dlpack(x: Any) -> Any:
     jax = sys.modules.get("jax")  # Its arrays are immutable, which its capsules do not say.
     writeable = not (view.readonly or (jax and isinstance(x, jax.Array)))
     strides = strides or dense_strides(shape, dtype.itemsize)
-    return _wrap((view, x), view.ptr, shape, strides, dtype, device.legacy, writeable)
+    return _wrap((view, x), 0, view.ptr, shape, strides, dtype, device.legacy, writeable)

@@ -37,10 +37,10 @@ class Fence:
 
 
 class Lane:
-    """Most lanes hold the object that owns their stream, so the handle is valid at any time.
+    """An *owned* lane's stream object is held from a root, so its handle is valid at any time.
 
     A *borrowed* stream may be destroyed behind our back. Its handle is used only during a call
-    that names it, and each such call leaves a fence to stand for the stream afterwards.
+    on it, and each such call leaves a fence to stand for the stream afterwards.
     """
 
     __slots__ = (
@@ -72,6 +72,13 @@ class Lane:
         if self.borrowed:
             with _marking:
                 self._last = Fence(self.device.spare_events, self.handle)
+
+    def disown(self) -> None:
+        """From now on the stream is borrowed, though arrays that remember it still keep it."""
+        with _marking:
+            self._last = Fence(self.device.spare_events, self.handle)
+            self.borrowed = True
+            self.mark()  # Another thread may have queued work in between.
 
     def fence(self) -> Fence:
         """A point after all the work known to be on this stream."""

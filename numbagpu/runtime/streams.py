@@ -21,10 +21,12 @@ from numbagpu.runtime.lanes import Lane
 
 enclosing: ContextVar[Any] = ContextVar("numbagpu.stream", default=None)
 
-# A lane lives as long as something uses it. The latest few are kept for callers who come back.
+# The garbage collector finalises a stream together with the arrays in its cycle, whatever their
+# finalizers do. So only streams held from here count as owned, and the oldest make way.
+_MOST_OWNED = 128
+_owned_by_handle: dict[int, Lane] = {}
 _by_id: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
-_owned_by_handle: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
-_recent: collections.deque[Lane] = collections.deque(maxlen=32)
+_recent: collections.deque[Lane] = collections.deque(maxlen=16)  # For callers who come back.
 _lock = threading.RLock()
 
 
@@ -98,14 +100,26 @@ def _identify(stream: Any, handle: int, device: Device | None) -> Lane:
         if keeps and _owned_by_handle.get(handle) is not lane:
             lane.keeper, lane.borrowed = stream, False
             _owned_by_handle[handle] = lane
+            if len(_owned_by_handle) > _MOST_OWNED:
+                _disown(next(iter(_owned_by_handle.values())))
         return lane
 
 
+def _disown(lane: Lane) -> None:
+    if lane.device.is_alive():
+        with lane.device.activated():
+            lane.disown()
+    lane.device.workspaces.forget(lane)
+    del _owned_by_handle[lane.handle]
+
+
 def revalidated(lane: Lane) -> Lane:
-    """The lane to use now, for an array that remembers a borrowed one."""
+    """The lane to use now, for an array that remembers this one."""
+    if not lane.borrowed:
+        return lane
     if getattr(lane.keeper, "is_closed", False):
         return lane.device.legacy
-    return lane_of(lane.handle, lane.device)
+    return lane_of(lane.keeper, lane.device)
 
 
 def choose_lane(stream: Any, first: Lane | None) -> Lane:
@@ -116,7 +130,7 @@ def choose_lane(stream: Any, first: Lane | None) -> Lane:
         return lane_of(stream, None if first is None else first.device)
     if first is None:
         return current_device().legacy
-    return revalidated(first) if first.borrowed else first
+    return revalidated(first)
 
 
 @contextlib.contextmanager

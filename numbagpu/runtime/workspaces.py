@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 
+from numbagpu.errors import OutOfMemoryError
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.pool import Pool, size_class
@@ -32,8 +33,13 @@ class Workspaces:
             return block
         del block  # So that the pool can reclaim it, should memory run out.
         grown = max(SMALLEST, 1 << (nbytes - 1).bit_length())
-        keep = self._may_keep(grown, lane) and self._pool_has_room(grown)
-        block = self._pool.allocate_scratch(grown if keep else size_class(nbytes), lane)
+        keep = self._may_keep(grown, lane)
+        try:
+            block = self._pool.allocate_scratch(grown if keep else size_class(nbytes), lane)
+        except OutOfMemoryError:  # Rounding up must not be what makes a call fail.
+            if not keep or grown == size_class(nbytes):
+                raise
+            keep, block = False, self._pool.allocate_scratch(size_class(nbytes), lane)
         with self._lock:
             if keep and self._may_keep(grown, lane):  # Another thread may have taken the room.
                 self._blocks[lane] = block
@@ -46,9 +52,9 @@ class Workspaces:
         others = (block for other, block in list(self._blocks.items()) if other is not lane)
         return nbytes + sum(block.nbytes for block in others) <= self.limit
 
-    def _pool_has_room(self, nbytes: int) -> bool:
-        """Rounding up must not be what makes a call exceed the pool's limit."""
-        return self._pool.limit is None or self._pool.lent_bytes + nbytes <= self._pool.limit
+    def forget(self, lane: Lane) -> None:
+        with self._lock:
+            self._blocks.pop(lane, None)
 
     def release(self, keep_bytes: int = 0) -> None:
         """Drops workspaces, the largest first, until at most ``keep_bytes`` are retained."""

@@ -57,6 +57,8 @@ def add_contraction(
             add_fill(builder, target)
         return
     builder.encode = pair_encoder(target.dtype)
+    lhs = _without_shared_broadcasts(lhs, rhs, out)
+    rhs = _without_shared_broadcasts(rhs, lhs, out)
     lhs, rhs = (x if _can_describe(x.view) else _copied(builder, x, True) for x in (lhs, rhs))
     overlaps = any(builder.overlap(x.view, target) is not Overlap.NONE for x in (lhs, rhs))
     if overlaps or not _can_describe(target):
@@ -65,6 +67,13 @@ def add_contraction(
     plan = builder.plan(_build_plan, description)
     builder.steps.append(_Execution(plan, (lhs.view, rhs.view, out.view)))
     add_copy(builder, out.view, target)
+
+
+def _without_shared_broadcasts(x: Labelled, other: Labelled, out: Labelled) -> Labelled:
+    """A broadcast batch axis needs no copy: left out, it is a free axis of the other operand."""
+    batch = set(other.labels) & set(out.labels)
+    kept = [k for k, label in enumerate(x.labels) if x.view.strides[k] or label not in batch]
+    return x._replace(view=x.view.permute(kept), labels=tuple(x.labels[k] for k in kept))
 
 
 def _can_describe(view: View) -> bool:
