@@ -1,0 +1,26 @@
+"""Every Python example in the README and the manual runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name):
+    assert "assert " in EXAMPLES[name]
+    exec(EXAMPLES[name], {})
+
+
+def test_the_readme_example_runs_on_the_reference():
+    code = EXAMPLES["README.md-0"]
+    scope = {}
+    exec(code.replace("import numbagpu as", "import numbagpu.reference as"), scope)
+    assert type(scope["gram"]).__module__ == "numpy"
