@@ -42,7 +42,7 @@ class Plane(NamedTuple):
 
 
 def _planes_overlap(first: Plane, second: Plane) -> bool:
-    """``second`` starts within ``first``'s range. Side by side in one image, they do not overlap."""
+    """``second`` starts within ``first``'s range, but they may lie side by side."""
     if first.pitch != second.pitch:
         return True
     x = (second.address - first.address) // 4 % first.pitch
@@ -106,7 +106,7 @@ def table_of(jobs: Any, payload_bytes: int, planes: Sequence[Plane]) -> Any:
 
 
 def _check_regions(target: Any, x: Any, y: Any, width: Any, height: Any) -> None:
-    """Sweeps down the targets, as if they were stacked, over the columns where blocks start or end."""
+    """Sweeps down the targets, as if stacked, over the columns where blocks start or end."""
     top = (target << 32) + y
     edges, columns = np.unique(np.concatenate([x, x + width]), return_inverse=True)
     lefts, rights = columns.reshape(2, -1).astype(np.int64)

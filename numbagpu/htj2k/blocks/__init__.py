@@ -1,1 +1,1 @@
-"""The HT block decoder of ITU-T T.814: one source, with a driver for the host and one for the GPU."""
+"""The HT block decoder of ITU-T T.814: one source, driven on the host or on the GPU."""

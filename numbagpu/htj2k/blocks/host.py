@@ -22,6 +22,7 @@ from numbagpu.htj2k.blocks.magnitudes import (
     read_quad,
     refined_samples,
     ring_index,
+    stream_bytes,
     stream_word,
     unstuffed,
 )
@@ -46,7 +47,7 @@ def decode_blocks(blocks: Any, payload_address: int, arena_address: int, statuse
 def _fill_ring(data: Any, length: int, ring: Any, writer: Any) -> Any:
     """Adds four bytes. A writer is a position in bytes, one in bits, and the last byte."""
     position, end, previous = writer
-    word = stream_word(data, position, length)
+    word = stream_word(stream_bytes(data, position, length), position, length)
     bits, count = unstuffed(word, previous)
     shifted = types.int64(u32(bits)) << (end & 31)
     ring[ring_index(end, 0)] |= shifted

@@ -26,13 +26,14 @@ from numbagpu.htj2k.blocks.magnitudes import (
     read_quad,
     refined_samples,
     ring_index,
+    stream_bytes,
     stream_word,
     unstuffed,
 )
 from numbagpu.htj2k.blocks.quads import decode_quads, pair_count, quad_words, suffix_length
 from numbagpu.htj2k.blocks.refinement import decode_refinements, refinement_of
 from numbagpu.htj2k.blocks.status import EXPONENT_TOO_LARGE, OK
-from numbagpu.htj2k.blocks.words import i32, shift_left, shift_right, smaller, u32
+from numbagpu.htj2k.blocks.words import i32, larger, shift_left, shift_right, smaller, u32
 from numbagpu.htj2k.tables import BLOCK
 
 WARPS = 4
@@ -104,9 +105,9 @@ def _fill_ring(data: Any, length: int, ring: Any, lane: int, writer: Any) -> Any
     A writer is the lane's position in bytes, the ring's end in bits, the byte before the warp's,
     and the lane's bytes, read ahead.
     """
-    position, end, last, word = writer
-    position = i32(position + 4 * WARP)
-    ahead = stream_word(data, position, length)
+    position, end, last, ahead = writer
+    word, position = stream_word(ahead, position, length), i32(position + 4 * WARP)
+    ahead = stream_bytes(data, position, length)
     top = shift_right(word, 24)
     before = i32(cuda.shfl_sync(WHOLE_WARP, top, i32(lane - 1 & WARP - 1)))
     bits, count = unstuffed(word, before if lane else last)
@@ -145,6 +146,31 @@ def _quad_at(words: Any, pairs: int, x: int, y: int, columns: int, rows: int) ->
     return i32(words[u32(2 * y * pairs + x)]) if x < columns and y < rows else i32(0)
 
 
+@device_function
+def _read_row(
+    data: Any, length: int, ring: Any, lane: int, quad: int, bound: int, reader: Any
+) -> Any:
+    """A warp's quads, as ``read_quad`` gives them. A reader is a position in bits, and a writer."""
+    position, writer = reader
+    own = quad_length(quad, bound)
+    total = inclusive_sum(own, lane)
+    end = i32(position + cuda.shfl_sync(WHOLE_WARP, total, WARP - 1))
+    while writer[1] < end:
+        writer = _fill_ring(data, length, ring, lane, writer)
+    v, lower = read_quad(ring, i32(position + total - own), quad, bound)
+    return v, lower, (end, writer)
+
+
+@device_function
+def _store_quad(
+    target: int, pitch: int, x: int, y: int, width: int, height: int, samples: Any
+) -> None:
+    address, has_right = target + 2 * y * pitch + 8 * x, i32(2 * x + 1) < width
+    _store_row(address, samples[0], samples[2], has_right)
+    if i32(2 * y + 1) < height:
+        _store_row(address + pitch, samples[1], samples[3], has_right)
+
+
 def magnitudes(refined: bool) -> Callable[..., None]:
     """``refined`` is whether any block has refinement passes or a region of interest."""
 
@@ -160,39 +186,37 @@ def magnitudes(refined: bool) -> Callable[..., None]:
         length = i32(block.cleanup_length - suffix_length(data, block.cleanup_length))
         most, plane = i32(block.skipped_planes + 2), i32(block.plane)
         step, coding = plane_step(block), coding_of(block)
-        writer = (i32(4 * lane), i32(0), i32(0), stream_word(data, 4 * lane, length))
-        position, x, y, is_bad = i32(0), lane, i32(0), False
+        reader = (i32(0), (i32(4 * lane), i32(0), i32(0), stream_bytes(data, 4 * lane, length)))
+        x, y, excess = lane, i32(0), i32(0)
         ahead = _quad_at(words, pairs, x, y, columns, rows)
         while y < rows:
             row_ends = i32(x - lane + WARP) >= columns
             next_x, next_y = (lane, i32(y + 1)) if row_ends else (i32(x + WARP), y)
             quad, ahead = ahead, _quad_at(words, pairs, next_x, next_y, columns, rows)
-            above = i32((y & 1) * LINE_QUADS + x)
-            bound = exponent_bound(
-                quad, lines[u32(above)], lines[u32(above + 1)], lines[u32(above + 2)]
-            )
-            is_bad |= bound > most
-            bound = smaller(bound, most)
-            own = quad_length(quad, bound)
-            total = inclusive_sum(own, lane)
-            end = i32(position + cuda.shfl_sync(WHOLE_WARP, total, WARP - 1))
-            while writer[1] < end:
-                writer = _fill_ring(data, length, ring, lane, writer)
-            v, lower = read_quad(ring, i32(position + total - own), quad, bound)
-            lines[u32((~y & 1) * LINE_QUADS + x + 1)] = lower
-            if x < columns:
+            samples, lower = (i32(0), i32(0), i32(0), i32(0)), i32(0)
+            if refined or cuda.any_sync(
+                WHOLE_WARP, quad != 0
+            ):  # Lossy blocks have many empty rows.
+                above = i32((y & 1) * LINE_QUADS + x)
+                bound = exponent_bound(
+                    quad, lines[u32(above)], lines[u32(above + 1)], lines[u32(above + 2)]
+                )
+                excess = larger(excess, bound - most)
+                v, lower, reader = _read_row(
+                    data, length, ring, lane, quad, smaller(bound, most), reader
+                )
                 if refined:
-                    refinement = refinement_of(groups, pairs, x, y) if coding[0] > 1 else i32(0)
+                    has_passes = coding[0] > 1 and x < columns
+                    refinement = refinement_of(groups, pairs, x, y) if has_passes else i32(0)
                     samples = refined_samples(quad, v, refinement, coding)
                 else:
                     samples = plain_samples(quad, v, plane, step)
-                address, has_right = target + 2 * y * pitch + 8 * x, i32(2 * x + 1) < width
-                _store_row(address, samples[0], samples[2], has_right)
-                if i32(2 * y + 1) < height:
-                    _store_row(address + pitch, samples[1], samples[3], has_right)
-            position, x, y = end, next_x, next_y
+            lines[u32((~y & 1) * LINE_QUADS + x + 1)] = lower
+            if x < columns:
+                _store_quad(target, pitch, x, y, width, height, samples)
+            x, y = next_x, next_y
             cuda.syncwarp()
-        return is_bad
+        return bool(excess)
 
     def ht_magnitudes(
         blocks: int, count: int, payload: int, scratch: int, arena: int, statuses: int

@@ -19,6 +19,7 @@ from numbagpu.htj2k.blocks.words import (
     low_bits,
     shift_left,
     shift_right,
+    smaller,
     u32,
 )
 
@@ -28,8 +29,17 @@ _MOST_PLANES = 62
 
 
 @portable
-def stream_word(data: Any, position: int, length: int) -> int:
-    return four_bytes(data, position, length, 0xFF)
+def stream_bytes(data: Any, position: int, length: int) -> Any:
+    """For ``stream_word``. Two bytes of the segment always follow the stream's ``length``."""
+    a, b = smaller(position, length), smaller(position + 1, length)
+    return four_bytes(data, a, b, smaller(position + 2, length), smaller(position + 3, length))
+
+
+@portable
+def stream_word(raw: Any, position: int, length: int) -> int:
+    """Four bytes of MagSgn, the first lowest. Beyond its end the stream is all ones."""
+    fill = ~low_bits(-1, 8 * larger(smaller(length - position, 4), 0))
+    return i32(raw[0] | raw[1] << 8 | raw[2] << 16 | raw[3] << 24 | fill)
 
 
 @portable
@@ -90,16 +100,16 @@ def read_quad(ring: Any, position: int, quad: int, bound: int) -> Any:
 
 
 @portable
-def _plain_sample(quad: int, j: int, v: int, plane: int, step: float) -> int:
+def _integer(quad: int, j: int, v: int, plane: int) -> int:
     """A coefficient as the arena's word, at the middle of its interval."""
-    magnitude = i32(shift_right(v, 1) + 1)
-    if step:
-        size = (types.float32(u32(magnitude)) + types.float32(0.5)) * step
-        word = i32(as_int32(size) | v << 31)
-    else:
-        word = i32(shift_left(magnitude, plane) | shift_right(shift_left(1, plane), 1))
-        word = i32(-word) if v & 1 else word
-    return word if quad >> j & 0x11 else i32(0)
+    size = i32(shift_left(shift_right(v, 1) + 1, plane) | shift_right(shift_left(1, plane), 1))
+    return i32((-size if v & 1 else size) if quad >> j & 0x11 else 0)
+
+
+@portable
+def _real(quad: int, j: int, v: int, step: float) -> int:
+    size = (types.float32(u32(shift_right(v, 1))) + types.float32(1.5)) * step
+    return i32(as_int32(size) | v << 31) if quad >> j & 0x11 else i32(0)
 
 
 @portable
@@ -116,12 +126,13 @@ def plane_step(block: Any) -> float:
 
 @portable
 def plain_samples(quad: int, v: Any, plane: int, step: float) -> Any:
-    return (
-        _plain_sample(quad, 0, v[0], plane, step),
-        _plain_sample(quad, 1, v[1], plane, step),
-        _plain_sample(quad, 2, v[2], plane, step),
-        _plain_sample(quad, 3, v[3], plane, step),
-    )
+    if step:
+        left = _real(quad, 0, v[0], step), _real(quad, 1, v[1], step)
+        right = _real(quad, 2, v[2], step), _real(quad, 3, v[3], step)
+    else:
+        left = _integer(quad, 0, v[0], plane), _integer(quad, 1, v[1], plane)
+        right = _integer(quad, 2, v[2], plane), _integer(quad, 3, v[3], plane)
+    return left[0], left[1], right[0], right[1]
 
 
 @portable

@@ -82,40 +82,45 @@ def _mel_symbol(data: Any, length: int, mel: Any) -> Any:
 
 
 @portable
-def _unstuffed_backwards(word: int, previous: int) -> tuple[int, int]:
-    """The bits of four bytes that are read from the highest down, and how many they are."""
-    bits, count = i32(0), i32(0)
-    for k in range(4):
-        byte = i32(word >> 24 - 8 * k & 0xFF)
-        width = i32(7 if previous > 0x8F and byte & 0x7F == 0x7F else 8)
-        bits = i32(bits | shift_left(low_bits(byte, width), count))
-        count, previous = i32(count + width), byte
-    return bits, count
+def _bytes_down_from(data: Any, top: int) -> Any:
+    """A valid stream stops short of the MagSgn bytes, so any may stand below the first."""
+    return four_bytes(
+        data, larger(top, 0), larger(top - 1, 0), larger(top - 2, 0), larger(top - 3, 0)
+    )
+
+
+@portable
+def _append_byte(bits: int, count: int, byte: int, previous: int) -> tuple[int, int]:
+    is_short = (previous > 0x8F) & (byte & 0x7F == 0x7F)
+    byte = i32(0x7F) if is_short else byte
+    return i32(bits | shift_left(byte, count)), i32(count + 8 - is_short)
 
 
 @portable
 def _vlc_start(data: Any, length: int) -> Any:
     """The reader is its bits, their count, a position, the last byte, and four bytes read ahead.
 
-    Reading ahead hides the GPU's memory latency. A valid stream stops short of the MagSgn bytes,
-    so the reader stops only at the start of the segment.
+    Reading ahead hides the GPU's memory latency.
     """
     last = i32(data[u32(length - 2)] | 15)
     count = i32(3 if last & 0x70 == 0x70 else 4)
-    position = i32(length - 6)
-    ahead = four_bytes(data, position, length, 0)
+    position = i32(length - 3)
+    ahead = _bytes_down_from(data, position)
     return types.int64(low_bits(last >> 4, count)), count, position, last, ahead
 
 
 @portable
-def _vlc_refill(data: Any, length: int, vlc: Any) -> Any:
+def _vlc_refill(data: Any, vlc: Any) -> Any:
     """Makes sure of the 30 bits that a pair can take."""
     bits, count, position, last, ahead = vlc
     while count < 30:
-        fresh, width = _unstuffed_backwards(ahead, last)
-        bits |= types.int64(u32(fresh)) << count
-        count, position, last = i32(count + width), i32(position - 4), i32(ahead & 0xFF)
-        ahead = four_bytes(data, position, length, 0)
+        fresh, width = _append_byte(i32(0), i32(0), ahead[0], last)
+        fresh, width = _append_byte(fresh, width, ahead[1], ahead[0])
+        fresh, width = _append_byte(fresh, width, ahead[2], ahead[1])
+        fresh, width = _append_byte(fresh, width, ahead[3], ahead[2])
+        bits |= types.int64(u32(fresh)) << (count & 31)
+        count, position, last = i32(count + width), i32(position - 4), i32(ahead[3] & 0xF0)
+        ahead = _bytes_down_from(data, position)
     return bits, count, position, last, ahead
 
 
@@ -180,7 +185,7 @@ def decode_quads(data: Any, length: int, width: int, height: int, table: Any, qu
         near = i32(near >> 4 & 1 | (above & 31) << 1)
         if width > _REGISTER_WIDTH:
             near = _samples_above(quads, index - pairs, column, pairs) if start else i32(0)
-        stream, count, position, last, ahead = _vlc_refill(data, length, vlc)
+        stream, count, position, last, ahead = _vlc_refill(data, vlc)
         bits = i32(stream)
 
         context = i32(context | _context_from_above(near))

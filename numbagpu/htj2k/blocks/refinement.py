@@ -80,7 +80,7 @@ def _neighbours(mask: int) -> int:
 
 @portable
 def _propagate(data: Any, length: int, reader: Any, reached: int, waiting: int) -> Any:
-    """SigProp over the ``waiting`` samples of a group: those that it makes significant, and signs."""
+    """SigProp over the ``waiting`` samples of a group: the newly significant, and signs."""
     found = signs = 0
     while reached & waiting:
         sample = reached & waiting & -(reached & waiting)

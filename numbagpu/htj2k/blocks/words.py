@@ -45,14 +45,6 @@ def count_ones(_: Any, word: Any) -> Any:
 
 
 @portable
-def four_bytes(data: Any, start: int, stop: int, fill: int) -> int:
-    """Bytes ``start`` to ``start + 3``, the first lowest. Those outside [0, stop) are ``fill``."""
-    if start >= 0 and i32(start + 4) <= stop:
-        first = types.int64(u32(start))
-        low = data[first] | data[first + 1] << 8
-        return i32(low | data[first + 2] << 16 | data[first + 3] << 24)
-    word = i32(0)
-    for k in range(4):
-        index = i32(start + k)
-        word = i32(word | (i32(data[u32(index)]) if 0 <= index < stop else i32(fill)) << 8 * k)
-    return word
+def four_bytes(data: Any, a: int, b: int, c: int, d: int) -> Any:
+    """Left apart, since joining them would make the GPU wait for the loads at once."""
+    return i32(data[u32(a)]), i32(data[u32(b)]), i32(data[u32(c)]), i32(data[u32(d)])
