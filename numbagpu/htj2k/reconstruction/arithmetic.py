@@ -120,7 +120,7 @@ def inverse_ict(y: float, cb: float, cr: float) -> Any:
 def nearest(value: float) -> Any:
     """Saturates, and takes a NaN, which a damaged stream can make, to the least integer."""
     value = value if value > _LEAST_REAL else _LEAST_REAL
-    return int32(_rint(value if value < _GREATEST_REAL else _GREATEST_REAL))
+    return int32(_rint(min(value, _GREATEST_REAL)))
 
 
 @portable

@@ -25,6 +25,7 @@ STORE_JOB = np.dtype(
         ("to_scratch", "u1"),  # Whether the addresses count from the scratch.
         # The components differ only in evenly spaced addresses, and their items fit a word.
         ("regular", "u1"),
+        ("aligned", "u1"),  # Every line of the sources starts at a multiple of four words.
         ("interleaved", "u1"),  # Regular, with lines of adjacent pixels of three adjacent items.
     ],
     align=True,
@@ -37,6 +38,7 @@ find_tile = tile_finder(read_job)
 def _classify(job: Any) -> None:
     size, spacing = item_size(job.code[0]), job.address[1] - job.address[0]
     regular = size <= 4 and job.shift[0] < 1 << 31
+    job.aligned = (job.sources[0] | job.sources[1] | job.sources[2]) & 3 == 0
     for c in range(1, job.count):
         regular &= job.address[c] == job.address[0] + c * spacing
         regular &= job.line_stride[c] == job.line_stride[0] and job.stride[c] == job.stride[0]

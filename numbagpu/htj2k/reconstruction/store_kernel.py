@@ -21,19 +21,7 @@ _GREY_LINES = 4  # In flight at once.
 _GREY_WORDS = 4 * _GREY_LINES
 TILING = Tiling(_TILE_WIDTH, least_height=4, most_height=32, wanted=8192)
 
-_load_word, _load_group = loader(1), loader(4)
-_store_item, _store_group = storer(1), storer(4)
-
-
-@device_function
-def _read_group(words: Any, group: int, address: int, count: int) -> None:
-    """An aligned group lies within its plane's pitch, even if fewer than four words are wanted."""
-    if address & 15 == 0:
-        _load_group(words, group, address)
-        return
-    for k in range(4):
-        if k < count:
-            _load_word(words, 4 * group + k, address + 4 * k)
+_load_group, _store_group, _store_item = loader(4), storer(4), storer(1)
 
 
 def _item_writer(item: Any) -> Any:
@@ -81,16 +69,23 @@ def _store_grey(job: Any, source: int, target: int, lines: int, count: int, form
     reversible = job.reversible
     while lines > 0:
         for line in range(_GREY_LINES):
-            if line < lines:
-                _read_group(words, line, source, count)
-            source += pitch
+            _load_group(words, line, source)
+            source += pitch if line + 1 < lines else 0  # A branch would make the loads take turns.
+        if not reversible:
+            for k in range(_GREY_WORDS):
+                words[k] = to_integer(words[k], False)
         for line in range(_GREY_LINES):
             if line < lines:
-                for k in range(4):
-                    words[4 * line + k] = to_integer(words[4 * line + k], reversible)
                 _write_group(target, stride, words, line, count, form)
             target += line_stride
         lines = int32(lines - _GREY_LINES)
+
+
+@device_function
+def _transform(words: Any, reversible: bool) -> None:
+    for k in range(4):
+        colour = to_colours(words[k], words[4 + k], words[8 + k], reversible)
+        words[k], words[4 + k], words[8 + k] = colour
 
 
 @device_function
@@ -103,11 +98,12 @@ def _store_colours(job: Any, sources: Any, target: int, lines: int, count: int, 
     pitches = job.pitches[0], job.pitches[1], job.pitches[2]
     while lines > 0:
         for c in range(3):
-            _read_group(words, c, sources[c], count)
+            _load_group(words, c, sources[c])
             sources[c] += 4 * pitches[c]
-        for k in range(4):
-            colour = to_colours(words[k], words[4 + k], words[8 + k], reversible)
-            words[k], words[4 + k], words[8 + k] = colour
+        if reversible:
+            _transform(words, True)
+        else:
+            _transform(words, False)
         for k in range(12):
             colours[k] = words[k % 3 * 4 + k // 3] if interleaved else words[k]
         for group in range(3):
@@ -119,6 +115,7 @@ def _store_colours(job: Any, sources: Any, target: int, lines: int, count: int, 
 
 @device_function
 def _store_regular(job: Any, arena: int, base: int, x: int, y: int, lines: int) -> None:
+    """A group of four words lies within its plane's pitch, even where fewer are wanted."""
     sources, count = cuda.local.array(3, int64), int32(min(job.width - x, 4))
     for c in range(3):
         sources[c] = arena + 4 * (job.sources[c] + y * job.pitches[c] + x)
@@ -139,7 +136,7 @@ def storing() -> Callable[..., None]:
         job = read_job(jobs, row)
         left, top = across * _TILE_WIDTH, down * height
         lines, base = int32(min(height, job.height - top)), scratch if job.to_scratch else 0
-        if not job.regular:
+        if not (job.regular and job.aligned):
             for y in range(top, top + lines):
                 for x in range(left + lane, min(left + _TILE_WIDTH, job.width), WARP):
                     store_pixel(job, arena, base, x, y)

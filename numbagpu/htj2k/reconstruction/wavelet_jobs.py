@@ -32,6 +32,7 @@ WAVELET_JOB = np.dtype(
         ("first_y", "i4"),
         ("last_y", "i4"),
         ("present", "i4"),  # Bit b: sub-band b has samples.
+        ("zero", "i4"),  # What a kernel reads, at a pitch of 0, for a sub-band that has none.
     ],
     align=True,
 )
@@ -68,11 +69,11 @@ def _fill(job: Any, row: Any) -> None:
     x, job.first_x, job.last_x, across = _existing(row.x0, row.x1, row.left, row.right, reach)
     y, job.first_y, job.last_y, down = _existing(row.y0, row.y1, row.top, row.bottom, reach)
     job.x, job.y, job.width, job.height = row.x0 - x, row.y0 - y, row.x1 - row.x0, row.y1 - row.y0
-    job.target, job.pitch = row.target, row.pitch
+    job.target, job.pitch, job.zero = row.target, row.pitch, 0
     job.present = across * (down & 1) | across * (down & 2) << 1
     for b in range(4):
         job.bands[b] = row.bands[b] + (y >> 1) * row.band_pitches[b] + (x >> 1)
-        job.band_pitches[b] = row.band_pitches[b]
+        job.band_pitches[b] = row.band_pitches[b] * (job.present >> b & 1)
 
 
 @host_function
