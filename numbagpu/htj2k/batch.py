@@ -70,7 +70,7 @@ class Decoding:
         with engine.working():
             for load in loads_of(self._sources, regions, self._options, budgets.host_bytes):
                 self._queue_load(engine, load, budgets, patient)
-                del load  # Before the next is read.
+                load.release()
                 if self._is_lost():
                     return
 

@@ -51,6 +51,10 @@ class Load:
             self.headers, reduce=reduce, regions=self._regions, dtype=dtype, layout=layout, raw=raw
         )
 
+    def release(self) -> None:
+        """Lets go of the sources, once all is staged or decoded."""
+        self._held = []
+
 
 def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
@@ -65,9 +69,9 @@ def loads_of(
         return
     start = 0
     while start < len(sources):
-        yield (load := Load(start, *_read_some(sources, start, budget), regions, options))
+        load = Load(start, *_read_some(sources, start, budget), regions, options)
         start += load.count
-        del load  # Before the next is read.
+        yield load
 
 
 def _read_some(
