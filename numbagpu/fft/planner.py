@@ -204,7 +204,7 @@ class _Chain:
         better_order = self._better_order(source, pending)
         targets = [
             self._out_for(source, shape, dtype),
-            better_order and self.builder.temporary(shape, dtype, better_order),
+            self.builder.temporary(shape, dtype, better_order) if better_order else None,
             source if may_overwrite and first.kind == C2C else None,
             self.builder.temporary(shape, dtype, source.order()),
         ]

@@ -66,7 +66,8 @@ class Holds:
 
     def release_finished(self, most_busy: float = float("inf")) -> None:
         """Looks at batches, oldest first, until it has met ``most_busy`` unfinished ones."""
-        finished, busy = [], []  # Owners' finalizers run after the lock is given up.
+        finished = []  # So that owners' finalizers run after the lock is given up.
+        busy: list[_Batch] = []
         with self._lock:
             try:
                 while self._batches and len(busy) < most_busy:
