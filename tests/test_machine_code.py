@@ -44,10 +44,10 @@ CASES = {
 
 
 def stack_bytes(image):
-    """The kernel's frame, which holds local arrays and spills, from its EIATTR_FRAME_SIZE."""
+    """The largest frame, which holds local arrays and spills, from its EIATTR_FRAME_SIZE."""
     records = ELFFile(io.BytesIO(image)).get_section_by_name(".nv.info").data()
-    (size,) = re.findall(rb"\x04\x11\x08\x00....(....)", records, re.DOTALL)
-    return int.from_bytes(size, "little")
+    sizes = re.findall(rb"\x04\x11\x08\x00....(....)", records, re.DOTALL)
+    return max(int.from_bytes(size, "little") for size in sizes)
 
 
 @pytest.mark.parametrize("cc", [(8, 0), (9, 0)], ids=["sm_80", "sm_90"])
