@@ -117,7 +117,7 @@ def inverse_ict(y: float, cb: float, cr: float) -> Any:
 
 
 @portable
-def nearest(value: float) -> Any:
+def nearest(value: Any) -> Any:
     """Saturates, and takes a NaN, which a damaged stream can make, to the least integer."""
     value = value if value > _LEAST_REAL else _LEAST_REAL
     return int32(_rint(min(value, _GREATEST_REAL)))

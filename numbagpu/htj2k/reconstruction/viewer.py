@@ -20,12 +20,12 @@ TILING = Tiling(WARP, least_height=2, most_height=32, wanted=16384)
 
 
 @portable
-def _shown(job: Any, axis: int, pixel: int) -> int:
+def _shown(job: Any, axis: int, pixel: int) -> Any:
     """The sample that a pixel shows, along one axis."""
     position, spacing = max(job.phase[axis] + pixel * job.finest[axis], 0), job.spacing[axis]
     if spacing <= 2:  # Nearly always, and it saves a division.
-        return min(position >> spacing - 1, job.last[axis])  # type: ignore[no-any-return]
-    return min(int64(uint64(position) // uint64(spacing)), job.last[axis])  # type: ignore[no-any-return]
+        return min(position >> spacing - 1, job.last[axis])
+    return min(int64(uint64(position) // uint64(spacing)), job.last[axis])
 
 
 @portable

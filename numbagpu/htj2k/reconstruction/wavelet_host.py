@@ -20,7 +20,7 @@ _RING = 8
 
 def ring_words(width: int) -> int:
     """The scratch that a call needs for windows up to this wide."""
-    return _RING * 2 * _half_words(width)
+    return int(_RING * 2 * _half_words(width))
 
 
 @portable

@@ -28,7 +28,8 @@ TILING = Tiling(_TILE_WIDTH, least_height=4, most_height=64, wanted=4096)
 _SLOTS = 2  # Pairs of lines in registers: one is filtered while the others are on their way.
 _BUFFERED = 8 * _SLOTS
 _ALL_LANES = 0xFFFFFFFF
-_JOB_BYTES, _ZERO_OFFSET = WAVELET_JOB.itemsize, (WAVELET_JOB.fields or {})["zero"][1]
+_JOB_BYTES = WAVELET_JOB.itemsize
+_ZERO_OFFSET = WAVELET_JOB.fields["zero"][1]  # type: ignore[index]
 _load_word, _store_group = loader(1), storer(4)
 
 
