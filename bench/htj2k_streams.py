@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA") or ROOT.parent / "shared" / "data") / "htj2k"
 FRAME = (2160, 3840)
-LOSSY_STEP = 0.02
+LOSSY_STEP = 0.0165
 
 
 class Stream(NamedTuple):
