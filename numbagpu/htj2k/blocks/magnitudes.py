@@ -148,12 +148,16 @@ def _refined_sample(quad: int, j: int, v: int, refinement: int, coding: Any) -> 
     else:
         return i32(0)
     gap = min(max(region_shift - plane, 0), _MOST_PLANES)
-    if region_shift and magnitude >> gap:  # It belongs to the region of interest.
+    in_region = region_shift > 0 and magnitude >> gap > 0
+    if step:
+        scale = step * types.float32(1 << min(plane, _MOST_PLANES))
+        if in_region:  # Encoders code real bits below the shift, so they stay, as a fraction.
+            scale /= types.float32(1 << region_shift)
+        size = (types.float32(magnitude) + types.float32(0.5)) * scale
+        return i32(as_int32(size) | negative << 31)
+    if in_region:
         magnitude, plane = magnitude >> gap, max(plane - region_shift, 0)
     unit = 1 << min(plane, _MOST_PLANES)
-    if step:
-        size = (types.float32(magnitude) + types.float32(0.5)) * (step * types.float32(unit))
-        return i32(as_int32(size) | negative << 31)
     whole = magnitude * unit + (unit >> 1)
     return i32(-whole if negative else whole)
 
