@@ -2,12 +2,12 @@
 
 import types
 
-import imagecodecs
 import numpy as np
 import pytest
 
 from bench import checks, htj2k_streams, nvimagecodec, wall_time
 from bench.groups import htj2k as group
+from numbagpu import htj2k
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +21,7 @@ def small(monkeypatch):
 
 def peer(monkeypatch, convert):
     def decode(sources, _):
-        return [convert(np.atleast_3d(imagecodecs.htj2k_decode(source))) for source in sources]
+        return [convert(np.atleast_3d(htj2k.decode(source, device="cpu"))) for source in sources]
 
     monkeypatch.setattr(nvimagecodec, "_decoder", lambda _: decode)
 

@@ -282,15 +282,6 @@ class Driver:
         if nbytes:
             download()
 
-    def cuMemsetD8Async(self, target, value, nbytes, stream):
-        stream = self._streams.find_current(int(stream))
-
-        def fill():
-            self._memory.bytes_at(stream.context.ordinal, int(target), nbytes, "a write")[:] = value
-
-        if nbytes:
-            self._streams.submit(stream, "cuMemsetD8Async", fill)
-
     # Kernels
 
     @gives(real.CUmodule)
