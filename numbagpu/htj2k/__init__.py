@@ -4,6 +4,7 @@ from numbagpu.htj2k.batch import BatchStatistics, Decoding
 from numbagpu.htj2k.cleanup import CleanupStatistics, Dispatch, cleanup, finish_all
 from numbagpu.htj2k.decoding import decode, decode_batch, decode_components, decode_stack, submit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.info import Info, info
 from numbagpu.htj2k.jobs import JOB_DTYPE
 from numbagpu.htj2k.limits import Limits, limits, set_limits
 from numbagpu.htj2k.threads import set_threads
@@ -15,6 +16,7 @@ __all__ = [
     "DecodeError",
     "Decoding",
     "Dispatch",
+    "Info",
     "Limits",
     "UnsupportedError",
     "cleanup",
@@ -23,6 +25,7 @@ __all__ = [
     "decode_components",
     "decode_stack",
     "finish_all",
+    "info",
     "limits",
     "set_limits",
     "set_threads",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,7 +49,7 @@ def _dense(shape: Ints, dtype: DType, steps: Ints = ()) -> Form:
 @functools.lru_cache(4096)
 def _form(layout: str, extents: Ints, rank: int, code: int) -> Form:
     shape = extents[:2] if rank == 2 else extents if layout == "HWC" else (extents[2], *extents[:2])
-    form = _dense(shape, np.dtype(DTYPES[code]))
+    form = _dense(shape, DTYPES[code])
     return form._replace(steps=_steps(form.strides, layout, form.dtype.itemsize))
 
 
@@ -56,9 +57,9 @@ _NOTHING = _dense((0,), np.dtype(np.uint8), (0, 0, 0))
 
 
 def _forms(load: Load, stop: int | None = None) -> list[Form]:
-    outputs, form = load.outputs, functools.partial(_form, load.options.layout)
-    extents = map(tuple, outputs.shapes[:stop].tolist())
-    return list(map(form, extents, outputs.ranks[:stop].tolist(), outputs.dtypes[:stop].tolist()))
+    outputs, layouts = load.outputs, itertools.repeat(load.options.layout)
+    ranks, codes = outputs.ranks[:stop].tolist(), outputs.dtypes[:stop].tolist()
+    return list(map(_form, layouts, map(tuple, outputs.shapes[:stop].tolist()), ranks, codes))
 
 
 class Separate:
@@ -97,7 +98,7 @@ class Stacked:
         form = self._common_form(load)
         shape = (*self._leading, *form.shape)
         if self._described is None:
-            whole = _dense(shape, form.dtype)
+            whole = _dense(shape, form.dtype) if self._leading else form
             (self.result,), (address,) = allocator.allocate([whole])
             self._described = address, View(shape, whole.strides, form.dtype)
         address, view = self._described
@@ -115,7 +116,7 @@ class Stacked:
         """Without ``dtype=``, ``out`` may have any dtype that holds the samples."""
         assert self._described is not None
         wanted = self._described[1].dtype
-        found = [np.dtype(DTYPES[code]) for code in set(load.outputs.dtypes.tolist())]
+        found = [DTYPES[code] for code in set(load.outputs.dtypes.tolist())]
         if found == [wanted]:
             return
         if load.options.dtype is not None:

@@ -18,6 +18,7 @@ from numbagpu.runtime.pinned import size_class
 MARGIN = 16  # Kernels read whole words, so this much must be readable around a codestream.
 
 _COPY_LANE = "htj2k copy lane"
+_MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that a new twin takes.
 
 
 @intrinsic
@@ -89,8 +90,10 @@ class Shipment:
     def __init__(self, nbytes: int, lane: Lane) -> None:
         self.lane = lane
         self.host = lane.device.pinned.allocate(nbytes)
-        self.host.companion = twin = lane.device.pool.allocate_scratch(size_class(nbytes), lane)
-        self.address = twin.address
+        twin = self.host.companion  # If there is one, all work on it is over.
+        if twin is None or twin.nbytes < nbytes:
+            twin = self.host.companion = lane.device.pool.allocate_scratch(size_class(nbytes), lane)
+        self.address: int = twin.address
 
     def put(self, offset: int, array: np.ndarray[Any, Any]) -> None:
         self.host.array[offset : offset + array.nbytes] = array.ravel().view(np.uint8)
@@ -100,4 +103,6 @@ class Shipment:
 
     def release(self) -> None:
         """For when all the work on it is known to be over."""
-        self.host.fences, self.host.companion = (), None
+        self.host.fences = ()
+        if self.host.array.size > _MOST_KEPT_BYTES:
+            self.host.companion = None

@@ -28,27 +28,28 @@ def size_class(nbytes: int) -> int:
 class _Memory(NamedTuple):
     address: int
     array: np.ndarray[Any, Any]
+    companion: Any
 
 
-_Returned = tuple[_Memory, tuple[Fence, ...], object]
+_Returned = tuple[_Memory, tuple[Fence, ...]]
 
 
 class PinnedBuffer:
     """``array`` is its bytes, and is valid only while the buffer is held.
 
-    Once dropped, it is not lent again until ``fences`` are done. ``companion`` lives as long.
+    Once dropped, it is not lent again until ``fences`` are done. ``companion`` stays with the
+    memory until that is freed, so the next borrower finds it.
     """
 
-    __slots__ = ("_memory", "_returns", "address", "array", "companion", "fences")
+    __slots__ = ("_returns", "address", "array", "companion", "fences")
 
     def __init__(self, memory: _Memory, returns: list[_Returned]) -> None:
-        self.address, self.array = self._memory = memory
+        self.address, self.array, self.companion = memory
         self.fences: tuple[Fence, ...] = ()
-        self.companion: object = None
         self._returns = returns
 
     def __del__(self) -> None:
-        self._returns.append((self._memory, self.fences, self.companion))
+        self._returns.append((_Memory(self.address, self.array, self.companion), self.fences))
 
 
 class PinnedPool:
@@ -70,7 +71,7 @@ class PinnedPool:
     def _collect(self) -> None:
         returned = self._returned
         for index in reversed(range(len(returned))):
-            memory, fences, _ = returned[index]
+            memory, fences = returned[index]
             if not fences or all(fence.is_done() for fence in fences):
                 del returned[index]
                 self._idle.append(memory)
@@ -98,18 +99,18 @@ class PinnedPool:
                 ) from None
         self.reserved += nbytes
         array = np.frombuffer((ctypes.c_ubyte * nbytes).from_address(address), np.uint8)
-        return _Memory(address, array)
+        return _Memory(address, array, None)
 
     def _free_idle(self, keep_bytes: int) -> None:
         excess = sum(memory.array.size for memory in self._idle) - keep_bytes
         while excess > 0:
-            address, array = self._idle.pop(0)
+            address, array, _ = self._idle.pop(0)
             excess -= array.size
             self.reserved -= array.size
             driver.free_pinned(address)
 
     def _trim(self) -> None:
-        for _, fences, _ in self._returned[:]:
+        for _, fences in self._returned[:]:
             for fence in fences:
                 driver.synchronize_event(fence.event)
         self._collect()

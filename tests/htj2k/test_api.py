@@ -377,7 +377,7 @@ def test_driver_calls_do_not_grow_with_images_or_tiles(emulator):
 
 @pytest.mark.parametrize("options", [{"reduce": 2}, {"region": (0, 0, 9, 9)}], ids=str)
 def test_only_the_blocks_that_are_needed_are_uploaded(options, as_if_large, monkeypatch):
-    stream, sizes, upload = encode(picture((256, 256)), block_size=(32, 32)), [], driver.upload
+    stream, sizes, upload = encode(picture((400, 400)), block_size=(32, 32)), [], driver.upload
     monkeypatch.setattr(driver, "upload", lambda *call: (sizes.append(call[2]), upload(*call)))
     assert_pixels(htj2k.decode(stream, **options), htj2k.decode(stream, device="cpu", **options))
     assert 0 < sum(sizes) < len(stream) / 4
