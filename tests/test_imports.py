@@ -148,7 +148,7 @@ LAYERS = {
     2: ["bindings", "compat", "runtime"],
     3: ["device"],
     4: ["arrays"],
-    5: ["fft", "tensor"],
+    5: ["fft", "htj2k", "tensor"],
     6: ["__init__", "__main__", "cache", "cli", "memory", "reference"],
 }
 LAYER_OF = {part: layer for layer, parts in LAYERS.items() for part in parts}

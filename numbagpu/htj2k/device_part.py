@@ -104,7 +104,8 @@ class DevicePart(Part):
                 payload.send(low, high)
 
         # The others start first, since they cannot be divided as finely.
-        tasks = [*others, *(functools.partial(send, low) for low in range(0, size, piece))]
+        tasks = list(others)
+        tasks += [functools.partial(send, low) for low in range(0, size, piece)]
         map_tasks(lambda task: tasks[task](), len(tasks))
         return payload
 

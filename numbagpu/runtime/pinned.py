@@ -98,7 +98,7 @@ class PinnedPool:
                     f"{self.reserved:,} pinned"
                 ) from None
         self.reserved += nbytes
-        array = np.frombuffer((ctypes.c_ubyte * nbytes).from_address(address), np.uint8)
+        array = np.frombuffer(memoryview((ctypes.c_ubyte * nbytes).from_address(address)), np.uint8)
         return _Memory(address, array, None)
 
     def _free_idle(self, keep_bytes: int) -> None:
