@@ -203,8 +203,11 @@ def _gather_packed(state: Any, tile: Any, most: int) -> None:
 @compiled
 def is_whole(state: Any, tile: Any) -> Any:
     """Whether all the bytes that the encoder wrote for the tile are here."""
-    if part_at(state.parts, state.part_count, tile.last_part).is_cut:
+    last = part_at(state.parts, state.part_count, tile.last_part)
+    if last.is_cut:
         return False
+    if last.end + 2 <= state.length and number(state, last.end, 2) not in (SOT, EOC):
+        return False  # Its length is not to be trusted.
     if tile.declared_parts:
         return tile.part_count >= tile.declared_parts
     return state.has_end_marker != 0

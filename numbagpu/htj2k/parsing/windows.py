@@ -145,9 +145,7 @@ def _place_component(state: Any, index: int, x0: int, y0: int, x1: int, y1: int)
 
 
 @compiled
-def _place_low(
-    state: Any, style: Any, r: int, x0: int, y0: int, x1: int, y1: int
-) -> tuple[int, int]:
+def _place_low(state: Any, style: Any, r: int, x0: int, y0: int, x1: int, y1: int) -> Any:
     """The word of a window's top left sample in resolution ``r``, and the pitch there."""
     if r:
         return _new_plane(state, x1 - x0, y1 - y0)

@@ -44,7 +44,7 @@ class Workspace:
     """Only its memory outlasts a call, which spares the next one the page faults."""
 
     def __init__(self) -> None:
-        words = np.zeros(len(_FIELDS) + BUFFER_COUNT * len(BUFFER), np.int64)
+        words = np.zeros((STATE.itemsize + BUFFER_COUNT * BUFFER.itemsize) // 8, np.int64)
         self._address = words.ctypes.data
         self._state = words.data
         self._records = [
