@@ -17,6 +17,7 @@ from numbagpu.htj2k.threads import map_tasks
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.lanes import Fence
 from numbagpu.runtime.streams import lane_of
+from tests.htj2k import streams
 from tests.htj2k.end_to_end import (
     assert_pixels,
     encode,
@@ -149,6 +150,18 @@ def test_unlike_images_do_not_stack(device, grey, colour):
         htj2k.decode_stack([grey[0], encode(narrow)], device=device)
     both = htj2k.decode_stack([grey[0], encode(narrow)], dtype="uint16", device=device)
     assert_pixels(both, np.stack([GREY[0], narrow]))
+
+
+@on_both
+@pytest.mark.parametrize("region", [None, (0, 0, 3, 5)])
+def test_refinement_segments_that_come_in_pieces(device, region, grey, either_size):
+    whole = streams.example([streams.CLEANUP])
+    pieces = [streams.CLEANUP, streams.REFINEMENT[:1], streams.REFINEMENT[1:]]
+    split = streams.example(pieces, counts=[2, 1], planes=8)
+    sources = [split, whole, split, grey[0], split]
+    images = htj2k.decode_batch(sources, regions=region and [region] * 5, device=device)
+    assert_all(images[::2], [np.int8(streams.REFINED_SAMPLES)] * 3)
+    assert_pixels(images[1], np.int8(streams.SAMPLES))
 
 
 # out=
@@ -361,9 +374,9 @@ def test_scratch_does_not_grow_with_the_batch(grey):
 
 @pytest.mark.emulated
 def test_driver_calls_do_not_grow_with_images_or_tiles(emulator):
-    def calls(streams):
+    def calls(sources):
         before = emulator.calls.copy()
-        decoding = htj2k.submit(streams)
+        decoding = htj2k.submit(sources)
         decoding.finish()
         made = emulator.calls - before
         assert made["cuLaunchKernelEx"] == decoding.statistics.launches
