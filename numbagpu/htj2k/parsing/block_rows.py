@@ -54,26 +54,34 @@ def write_blocks(state: Any) -> None:
 
 @portable
 def _write_share(state: Any, resolution: Any, band: Any, share: Any, bodies: int) -> None:
-    style = style_at(state.styles, state.component_count, resolution.component)
     i0, i1 = max(share.i0, band.wanted_i0), min(share.i0 + share.across, band.wanted_i1)
-    x, y = resolution.block_x, resolution.block_y
-    for j in range(max(share.j0, band.wanted_j0), min(share.j0 + share.down, band.wanted_j1)):
+    j0, j1 = max(share.j0, band.wanted_j0), min(share.j0 + share.down, band.wanted_j1)
+    if i0 >= i1 or j0 >= j1:
+        return
+    style = style_at(state.styles, state.component_count, resolution.component)
+    x, y, count = resolution.block_x, resolution.block_y, (i1 - i0) * (j1 - j0)
+    rows = reserve(state, BLOCKS, count * _BLOCK_BYTES)
+    # Read once, since the compiler must assume that writing a row changes every record.
+    image, payload, step = state.image, state.payload_offset, as_float32(int32(band.step))
+    origin, pitch, x0, x1 = band.origin, band.pitch, band.x0, band.x1
+    region_shift, causal, planes = style.region_shift, style.causal, band.planes
+    blocks, block_count = share.blocks, share.across * share.down
+    for j in range(j0, j1):
         top = max(j << y, band.y0)
         height = min((j + 1) << y, band.y1) - top
+        first_row, first_block = (j - j0) * (i1 - i0) - i0, (j - share.j0) * share.across - share.i0
         for i in range(i0, i1):
-            left = max(i << x, band.x0)
-            row = _block_at(reserve(state, BLOCKS, _BLOCK_BYTES), 1, 0)
-            row.target, row.pitch = band.origin + top * band.pitch + left, band.pitch
-            row.width, row.height = min((i + 1) << x, band.x1) - left, height
-            row.image, row.step = state.image, as_float32(int32(band.step))
-            row.region_shift, row.causal = style.region_shift, style.causal
-            row.cleanup = row.refinement = state.payload_offset
+            left = max(i << x, x0)
+            row = _block_at(rows, count, first_row + i)
+            row.target, row.pitch = origin + top * pitch + left, pitch
+            row.width, row.height = min((i + 1) << x, x1) - left, height
+            row.image, row.step, row.region_shift, row.causal = image, step, region_shift, causal
+            row.cleanup = row.refinement = payload
             row.quads = row.cleanup_length = row.refinement_length = 0
             row.passes = row.skipped_planes = row.plane = 0
-            place = (j - share.j0) * share.across + i - share.i0
-            block = coded_at(share.blocks, share.across * share.down, place)
+            block = coded_at(blocks, block_count, first_block + i)
             if block.cleanup_length:
-                _describe_segments(state, row, block, band.planes + style.region_shift, bodies)
+                _describe_segments(state, row, block, planes + region_shift, bodies)
 
 
 @portable

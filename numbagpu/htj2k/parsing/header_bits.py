@@ -22,12 +22,19 @@ def header_byte(state: Any, position: int) -> Any:
 
 
 @compiled
-def _fill(state: Any) -> None:
+def _fill(state: Any, wanted: int) -> None:
     position, bits, count = state.header_position, state.bits, state.bit_count
     if position > state.header_length + _LOOK_AHEAD:
         raise Damaged("a packet's header is truncated, or overruns its tile-part")
     last = header_byte(state, position - 1)
-    while count <= 55:
+    if count < 32 and last != 0xFF and position + 4 <= state.header_length:
+        data = items_at(state.header, state.header_length, uint8)
+        word = 0
+        for index in range(4):
+            word = word << 8 | int64(data[uint64(position + index)])
+        if not word & ((word & 0x7F7F7F7F) + 0x01010101) & 0x80808080:  # No byte is FF.
+            bits, count, position = bits << 32 | word, count + 32, position + 4
+    while count < wanted:
         width = 7 if last == 0xFF else 8
         last = header_byte(state, position)
         bits = bits << width | last & ((1 << width) - 1)
@@ -55,7 +62,7 @@ def end_header(state: Any) -> None:
 @portable
 def _peek(state: Any, count: int) -> Any:
     if state.bit_count < count:
-        _fill(state)
+        _fill(state, count)
     return state.bits >> (state.bit_count - count) & ((1 << count) - 1)
 
 

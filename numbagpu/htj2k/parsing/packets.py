@@ -172,6 +172,10 @@ def _add_segment(state: Any, length: int) -> Any:
 
 @portable
 def _read_lengths(state: Any, block: Any, passes: int) -> None:
+    if passes == 1 and not block.passes:  # By far the commonest case.
+        block.passes, length = 1, take(state, int64(block.length_bits))
+        block.cleanup, block.cleanup_length = _add_segment(state, length), length
+        return
     first = int64(block.passes)
     block.passes = stop = first + passes
     if not block.cleanup_length:
