@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,17 +11,21 @@ import numpy as np
 from numbagpu.bindings import driver
 from numbagpu.htj2k.blocks.work import BlockWork
 from numbagpu.htj2k.loading import Load
-from numbagpu.htj2k.parsing.planning import join
+from numbagpu.htj2k.parsing.planning import Planning, join
 from numbagpu.htj2k.parts import ARENA_MARGIN, Part, aligned
 from numbagpu.htj2k.placement import Places
 from numbagpu.htj2k.reconstruction.work import Reconstruction
 from numbagpu.htj2k.staging import MARGIN, Shipment, copy_lane, gather, lay_out, pack
 from numbagpu.htj2k.threads import map_tasks
+from numbagpu.runtime.crew import Job
 from numbagpu.runtime.lanes import Fence, Lane
 from numbagpu.runtime.pinned import size_class
 
 SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream pays.
-PIECE_BYTES = (1 << 19, 4 << 20)  # The least and the most that one task stages and uploads.
+PIECE_BYTES = 1 << 19  # What one task stages, while that makes no more tasks than this:
+_MOST_PIECES = 64
+_MOST_PARSERS = 8
+UPLOAD_BYTES = 2 << 20  # Each upload has a fixed cost, on the host and on the device.
 
 Table = np.ndarray[Any, Any]
 
@@ -32,6 +35,7 @@ class DevicePart(Part):
         super().__init__(load, first, stop)
         self._lane = self._copier = lane
         self._shipments: list[Shipment] = []
+        self._pinned_blocks: Shipment | None = None
         self._fence: Fence | None = None
 
     def queue(self, places: Places) -> None:
@@ -54,59 +58,69 @@ class DevicePart(Part):
     def _send_whole(self) -> tuple[Shipment, Table]:
         """Uploads the codestreams as they are, and parses them meanwhile."""
         first, stop = self.first, self.stop
-        addresses = self.load.headers.images["address"][first:stop].astype(np.int64)
-        all_offsets = np.empty(self.load.count, np.int64)
-        offsets = all_offsets[first:stop]
-        size = lay_out(self.lengths, offsets)
-        slices = self.slices(map_tasks.threads // 2)
-        parsed: list[Any] = [None] * len(slices)
+        segments = np.empty((3, stop - first), np.int64)
+        segments[0], segments[1] = self.load.headers.images["address"][first:stop], self.lengths
+        size = lay_out(self.lengths, segments[2])
+        offsets = np.empty(self.load.count, np.int64)
+        offsets[first:stop] = segments[2]
+        plannings = [
+            self.planning(each, offsets)
+            for each in self.slices(min(map_tasks.threads // 2, _MOST_PARSERS))
+        ]
+        payload = self._send(segments, size, plannings)
+        self._join(plannings, payload, size)
+        return payload, self.tables.blocks
 
-        def parse(task: int) -> None:
-            parsed[task] = self.parse(slices[task], all_offsets)
-
-        parsing = [functools.partial(parse, task) for task in range(len(slices))]
-        payload = self._send((addresses, self.lengths, offsets), size, parsing)
+    def _join(self, plannings: list[Planning], payload: Shipment, size: int) -> None:
+        """Many blocks go from the parsers' memory straight to pinned memory of their own."""
+        is_large = len(plannings) > 1
+        parsed = [planning.tables(borrow_blocks=is_large) for planning in plannings]
+        room = None
+        if is_large:
+            self._pinned_blocks = self._ship(sum([t.blocks.nbytes for t in parsed]))
+            room = self._pinned_blocks.host.array
         if nbytes := sum([tables.spill.size for tables in parsed]):
             # Spill is rare and its size is known late, so it travels apart from the payload.
             spill = self._ship(nbytes + 2 * MARGIN)
-            self.tables = join(parsed, spill.address + MARGIN - payload.address)
+            self.tables = join(parsed, spill.address + MARGIN - payload.address, room)
             spill.put(MARGIN, self.tables.spill)
             spill.send(0, nbytes + 2 * MARGIN)
         else:
-            self.tables = join(parsed, size)
-        return payload, self.tables.blocks
+            self.tables = join(parsed, size, room)
+        if is_large:
+            for planning in plannings:
+                planning.close()
 
     def _send_needed(self) -> tuple[Shipment, Table]:
         """Parses first, and uploads only the segments of the blocks that are wanted."""
         self.parse_in_place()
         blocks = self.tables.blocks.copy()
-        addresses, lengths, offsets = np.empty((3, 2 * blocks.size), np.int64)
-        size = pack(blocks, addresses, lengths, offsets)
-        return self._send((addresses, lengths, offsets), size), blocks
+        segments = np.empty((3, 2 * blocks.size), np.int64)
+        return self._send(segments, pack(blocks, *segments)), blocks
 
-    def _send(
-        self, segments: tuple[Table, ...], size: int, others: Sequence[Callable[[], None]] = ()
-    ) -> Shipment:
-        """Stages and uploads a payload piece by piece, sharing the threads with other tasks."""
-        payload, device = self._ship(size), self._lane.device
+    def _send(self, segments: Table, size: int, plannings: Sequence[Planning] = ()) -> Shipment:
+        """Stages and uploads a payload piece by piece, and runs the plannings meanwhile."""
+        payload = self._ship(size)
+        sources = (segments.ctypes.data, segments.shape[1], payload.host.address)
         if size <= SMALL_BYTES:
-            gather(*segments, payload.host.address, 0, size)
+            gather(*sources, 0, size)
             payload.send(0, size)
-            for other in others:
-                other()
+            for planning in plannings:
+                planning.run()
             return payload
-        piece = aligned(min(max(size // map_tasks.threads, PIECE_BYTES[0]), PIECE_BYTES[1]))
-
-        def send(low: int) -> None:
-            high = min(low + piece, size)
-            gather(*segments, payload.host.address, low, high)
-            with device.activated():
-                payload.send(low, high)
-
-        # The others start first, since they cannot be divided as finely.
-        tasks = list(others)
-        tasks += [functools.partial(send, low) for low in range(0, size, piece)]
-        map_tasks(lambda task: tasks[task](), len(tasks))
+        piece = aligned(max(PIECE_BYTES, size // _MOST_PIECES))
+        lows, count = range(0, size, piece), len(plannings)
+        # The plannings start first, since they cannot be divided as finely.
+        tasks = [planning.task() for planning in plannings]
+        tasks += [(gather, *sources, low, min(low + piece, size)) for low in lows]
+        at_once = max(UPLOAD_BYTES // piece, 1)
+        with Job(tasks, map_tasks.threads) as job:
+            for start in range(0, len(lows), at_once):
+                job.wait(count + start, count + min(start + at_once, len(lows)))
+                payload.send(lows[start], min(lows[start] + at_once * piece, size))
+            outcomes = [job.wait(index, index + 1) for index in range(count)]
+        for planning, succeeded in zip(plannings, outcomes, strict=True):
+            planning.run(succeeded)
         return payload
 
     def _send_tables(self, arrays: list[Table], room: int) -> tuple[Shipment, list[int], int]:
@@ -123,7 +137,12 @@ class DevicePart(Part):
         blocks = BlockWork(table, lane.device)
         pixels = Reconstruction(load.headers, load.outputs, tables, self.first, self.stop, *places)
         count, split = table.size, len(blocks.uploads)
-        shipment, uploads, end = self._send_tables([*blocks.uploads, *pixels.uploads], count)
+        arrays, sent = [*blocks.uploads, *pixels.uploads], []
+        if self._pinned_blocks is not None and count:
+            self._pinned_blocks.send(0, arrays.pop(0).nbytes)
+            sent.append(self._pinned_blocks.address)
+        shipment, addresses, end = self._send_tables(arrays, count)
+        uploads = sent + addresses
         lane.follow(self._copier)
 
         # The two stages run one after the other, so they share their scratch.

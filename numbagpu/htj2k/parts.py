@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.htj2k.blocks.status import explain
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.loading import Load
-from numbagpu.htj2k.parsing.planning import join, locate_block, plan
+from numbagpu.htj2k.parsing.planning import Planning, join, locate_block
 from numbagpu.htj2k.tables import Tables
 from numbagpu.htj2k.threads import map_tasks
 
@@ -46,10 +46,10 @@ class Part:
         count = max(1, min(most, images, self.nbytes // _PARSED_BYTES_A_THREAD))
         return list(itertools.pairwise(self.first + images * k // count for k in range(count + 1)))
 
-    def parse(self, images: tuple[int, int], payload_offsets: np.ndarray[Any, Any]) -> Tables:
+    def planning(self, images: tuple[int, int], payload_offsets: np.ndarray[Any, Any]) -> Planning:
         load = self.load
         reduce, windows = load.options.reduce, load.outputs.windows
-        return plan(load.headers, *images, reduce, windows, payload_offsets, load.errors)
+        return Planning(load.headers, *images, reduce, windows, payload_offsets, load.errors)
 
     def parse_in_place(self) -> None:
         """Makes tables whose offsets are addresses on the host."""
@@ -58,7 +58,9 @@ class Part:
         parsed: list[Any] = [None] * len(slices)
 
         def parse(task: int) -> None:
-            parsed[task] = self.parse(slices[task], addresses)
+            planning = self.planning(slices[task], addresses)
+            planning.run()
+            parsed[task] = planning.tables()
 
         map_tasks(parse, len(slices))
         self._spill = spill = np.empty(sum([tables.spill.size for tables in parsed]), np.uint8)

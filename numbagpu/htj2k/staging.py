@@ -11,6 +11,7 @@ from numba.extending import intrinsic
 
 from numbagpu.bindings import driver
 from numbagpu.compat.host import host_function
+from numbagpu.device.portable import items_at
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.pinned import size_class
@@ -57,9 +58,15 @@ def pack(blocks: Any, addresses: Any, lengths: Any, offsets: Any) -> int:
 
 
 @host_function
-def gather(addresses: Any, lengths: Any, offsets: Any, payload: int, low: int, high: int) -> None:
-    """Fills bytes ``low`` to ``high`` of the payload from the segments that lie there."""
-    for index in range(len(lengths)):
+def gather(segments: int, count: int, payload: int, low: int, high: int) -> None:
+    """Fills bytes ``low`` to ``high`` of the payload from the segments that lie there.
+
+    ``segments`` is three rows of ``count`` words: their addresses, lengths and offsets.
+    """
+    addresses = items_at(segments, count, types.int64)
+    lengths = items_at(segments + 8 * count, count, types.int64)
+    offsets = items_at(segments + 16 * count, count, types.int64)
+    for index in range(count):
         start = max(offsets[index], low)
         stop = min(offsets[index] + lengths[index], high)
         if start < stop:

@@ -58,7 +58,8 @@ def files(grey, tmp_path):
 def as_if_large(monkeypatch):
     """Small batches take the road of large ones: threads, pieces, the copy stream and parts."""
     monkeypatch.setattr(device_part, "SMALL_BYTES", 0)
-    monkeypatch.setattr(device_part, "PIECE_BYTES", (1000, 1000))
+    monkeypatch.setattr(device_part, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(device_part, "UPLOAD_BYTES", 2000)
     monkeypatch.setattr(device_engine, "PART_SAMPLES", 3 * GREY[0].size)
     monkeypatch.setattr(device_engine, "SLAB_BYTES", 10_000)
     monkeypatch.setattr(parts, "_PARSED_BYTES_A_THREAD", 1)

@@ -29,11 +29,12 @@ from numbagpu.htj2k.blocks.magnitudes import (
 from numbagpu.htj2k.blocks.quads import decode_quads, pair_count, quad_words, suffix_length
 from numbagpu.htj2k.blocks.refinement import decode_refinements, group_words, refinement_of
 from numbagpu.htj2k.blocks.status import EXPONENT_TOO_LARGE, OK
-from numbagpu.htj2k.blocks.words import i32, u32
+from numbagpu.htj2k.blocks.words import four_bytes, i32, joined, u32
 
 # A block has at most 4096 samples and sides of 1024, so about 1,025 pairs and 640 groups.
 _QUADS_START = RING_WORDS + LINE_QUADS
 _SCRATCH_WORDS = _QUADS_START + 2048
+_RUN = 32  # The quads that the ring has room for.
 
 
 def decode_blocks(blocks: Any, payload_address: int, arena_address: int, statuses: Any) -> None:
@@ -47,7 +48,10 @@ def decode_blocks(blocks: Any, payload_address: int, arena_address: int, statuse
 def _fill_ring(data: Any, length: int, ring: Any, writer: Any) -> Any:
     """Adds four bytes. A writer is a position in bytes, one in bits, and the last byte."""
     position, end, previous = writer
-    word = stream_word(stream_bytes(data, position, length), position, length)
+    if position + 4 <= length:
+        word = joined(four_bytes(data, position, position + 1, position + 2, position + 3))
+    else:
+        word = stream_word(stream_bytes(data, position, length), position, length)
     bits, count = unstuffed(word, previous)
     shifted = types.int64(u32(bits)) << (end & 31)
     ring[ring_index(end, 0)] |= shifted
@@ -75,7 +79,7 @@ def _decode_magnitudes(
     exponents = items_at(scratch + 4 * RING_WORDS, LINE_QUADS, i32)
     width, height, pitch = types.int64(block.width), types.int64(block.height), block.pitch
     length = i32(block.cleanup_length - suffix_length(data, block.cleanup_length))
-    pairs, most = pair_count(width), block.skipped_planes + 2
+    pairs, columns, most = pair_count(width), width + 1 >> 1, block.skipped_planes + 2
     plain, plane, step, coding = is_plain(block), block.plane, plane_step(block), coding_of(block)
     writer, position = (i32(0), i32(0), i32(0)), i32(0)
     ring[0] = 0
@@ -83,18 +87,18 @@ def _decode_magnitudes(
         exponents[x] = 0
     for y in range(height + 1 >> 1):
         left = i32(0)
-        for x in range(width + 1 >> 1):
+        for x in range(columns):
+            if not x & _RUN - 1:  # For the most that a run can take: a test for each is slower.
+                while writer[1] < position + min(columns, _RUN) * 4 * most:
+                    writer = _fill_ring(data, length, ring, writer)
             quad = i32(quads[y * pairs + (x >> 1)] >> 16 * (x & 1) & 0xFFFF)
             samples, lower = (i32(0), i32(0), i32(0), i32(0)), i32(0)
             if quad or not plain:
                 bound = exponent_bound(quad, left, exponents[x], exponents[x + 1])
                 if bound > most:
                     return EXPONENT_TOO_LARGE
-                end = i32(position + quad_length(quad, bound))
-                while writer[1] < end:
-                    writer = _fill_ring(data, length, ring, writer)
                 v, lower = read_quad(ring, position, quad, bound)
-                position = end
+                position = i32(position + quad_length(quad, bound))
                 if plain:
                     samples = plain_samples(quad, v, plane, step)
                 else:

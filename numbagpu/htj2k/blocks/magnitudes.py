@@ -15,6 +15,7 @@ from numbagpu.htj2k.blocks.words import (
     count_ones,
     four_bytes,
     i32,
+    joined,
     larger,
     low_bits,
     shift_left,
@@ -39,7 +40,7 @@ def stream_bytes(data: Any, position: int, length: int) -> Any:
 def stream_word(raw: Any, position: int, length: int) -> int:
     """Four bytes of MagSgn, the first lowest. Beyond its end the stream is all ones."""
     fill = ~low_bits(-1, 8 * larger(smaller(length - position, 4), 0))
-    return i32(raw[0] | raw[1] << 8 | raw[2] << 16 | raw[3] << 24 | fill)
+    return i32(joined(raw) | fill)
 
 
 @portable
@@ -66,7 +67,8 @@ def exponent_bound(quad: int, left: int, above: int, right: int) -> int:
     """U. The rest are what ``read_quad`` gave for three quads of the row above."""
     rho = pattern(quad)
     most = larger(larger(left >> 8, right & 0xFF), larger(above & 0xFF, above >> 8))
-    return i32((larger(most - 1, 1) if rho & rho - 1 else i32(1)) + (quad >> 8))
+    has_several = -(rho & rho - 1) >> 4  # All ones, or zero.
+    return i32(larger(most - 1 & has_several, 1) + (quad >> 8))
 
 
 @portable
@@ -75,10 +77,16 @@ def quad_length(quad: int, bound: int) -> int:
 
 
 @portable
+def _if_significant(quad: int, j: int, value: int) -> int:
+    """Or else zero. By a mask, since the host would mispredict a branch."""
+    return i32(value & -(pattern(quad) >> j & 1))
+
+
+@portable
 def _read_sample(ring: Any, position: int, quad: int, j: int, bound: int) -> tuple[int, int]:
     """The sample's v, which is its sign below its magnitude less one, and the next position."""
     known = i32(quad >> 4 + j & 1)
-    count = i32(bound - known) if quad >> j & 0x11 else i32(0)
+    count = _if_significant(quad, j, bound - known)
     low, high = u32(ring[ring_index(position, 0)]), ring[ring_index(position, 1)]
     bits = i32((types.int64(high) << 32 | low) >> (position & 31))
     return i32(low_bits(bits, count) | shift_left(quad >> j & known, count)), i32(position + count)
@@ -86,7 +94,7 @@ def _read_sample(ring: Any, position: int, quad: int, j: int, bound: int) -> tup
 
 @portable
 def _exponent(quad: int, j: int, v: int) -> int:
-    return i32(bit_length(v | 1)) if quad >> j & 0x11 else i32(0)
+    return _if_significant(quad, j, bit_length(v | 1))
 
 
 @portable
@@ -103,13 +111,13 @@ def read_quad(ring: Any, position: int, quad: int, bound: int) -> Any:
 def _integer(quad: int, j: int, v: int, plane: int) -> int:
     """A coefficient as the arena's word, at the middle of its interval."""
     size = i32(shift_left(shift_right(v, 1) + 1, plane) | shift_right(shift_left(1, plane), 1))
-    return i32((-size if v & 1 else size) if quad >> j & 0x11 else 0)
+    return _if_significant(quad, j, (size ^ -(v & 1)) + (v & 1))
 
 
 @portable
 def _real(quad: int, j: int, v: int, step: float) -> int:
     size = (types.float32(u32(shift_right(v, 1))) + types.float32(1.5)) * step
-    return i32(as_int32(size) | v << 31) if quad >> j & 0x11 else i32(0)
+    return _if_significant(quad, j, as_int32(size) | v << 31)
 
 
 @portable

@@ -48,3 +48,9 @@ def count_ones(_: Any, word: Any) -> Any:
 def four_bytes(data: Any, a: int, b: int, c: int, d: int) -> Any:
     """Left apart, since joining them would make the GPU wait for the loads at once."""
     return i32(data[u32(a)]), i32(data[u32(b)]), i32(data[u32(c)]), i32(data[u32(d)])
+
+
+@portable
+def joined(raw: Any) -> int:
+    """Four bytes as a word, the first lowest."""
+    return i32(raw[0] | raw[1] << 8 | raw[2] << 16 | raw[3] << 24)

@@ -23,7 +23,7 @@ _WARPS_TO_FILL = 8
 
 
 class BlockWork:
-    """``uploads`` go to the device first. The constructor fills in the table's ``quads``."""
+    """``uploads``, the table first, go to the device. The constructor fills in ``quads``."""
 
     def __init__(self, blocks: Any, device: Device) -> None:
         self._count = len(blocks)

@@ -6,15 +6,17 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from numbagpu.compat.host import host_function
+from numbagpu.device.portable import items_at
 from numbagpu.htj2k.parsing.block_rows import write_blocks
 from numbagpu.htj2k.parsing.geometry import lay_out_tile
 from numbagpu.htj2k.parsing.headers import Headers
 from numbagpu.htj2k.parsing.locating import locate_block
 from numbagpu.htj2k.parsing.markers import read_main_header
 from numbagpu.htj2k.parsing.progression import read_packets
-from numbagpu.htj2k.parsing.records import COMPONENT, WINDOW, tile_at
+from numbagpu.htj2k.parsing.records import COMPONENT, WINDOW, image_at, tile_at
 from numbagpu.htj2k.parsing.state import (
     BLOCKS,
     SCRATCH,
@@ -31,7 +33,7 @@ from numbagpu.htj2k.parsing.windows import place_planes, tile_is_wanted
 from numbagpu.htj2k.parsing.workspace import Workspace
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
 
-__all__ = ["join", "locate_block", "plan"]
+__all__ = ["Planning", "join", "locate_block", "plan"]
 
 _BYTE = np.dtype(np.uint8)
 _COMPONENT_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, WINDOW.itemsize
@@ -53,32 +55,66 @@ def plan(
     absolute coordinates. ``payload_offsets`` says where each image's codestream lies in the
     payload. The result holds only the errors found here, and must go through ``join``.
     """
-    if not 0 <= first <= stop <= min(len(headers.images), len(payload_offsets)):
-        raise IndexError(f"images {first} to {stop} are not all in the batch")
-    windows = np.ascontiguousarray(windows, np.int64)
-    if windows.shape != (len(headers.components), 4) or reduce < 0:
-        raise ValueError("every component needs a window, and reduce cannot be negative")
-    workspace = Workspace.borrow()
-    found = workspace.run(
-        _plan_images,
-        _ranges_without(first, stop, errors) if errors else ((first, stop),),
-        headers.images,
-        headers.components,
-        min(int(reduce), _MOST_LEVELS + 1),
-        windows,
-        payload_offsets,
-    )
-    tables = Tables(
-        workspace.rows(BLOCKS, BLOCK),
-        workspace.rows(SYNTHESES, SYNTHESIS),
-        workspace.rows(STORES, STORE),
-        workspace.rows(SPILL, _BYTE),
-        0,
-        (workspace["arena_words"] + 7) & ~7,  # So that a following arena keeps its alignment.
-        found,
-    )
-    workspace.give_back()
-    return tables
+    planning = Planning(headers, first, stop, reduce, windows, payload_offsets, errors)
+    planning.run()
+    return planning.tables()
+
+
+class Planning:
+    """``plan`` in steps, so that compiled threads can do the long one."""
+
+    def __init__(
+        self,
+        headers: Headers,
+        first: int,
+        stop: int,
+        reduce: int,
+        windows: np.ndarray[Any, Any],
+        payload_offsets: np.ndarray[Any, Any],
+        errors: Collection[int],
+    ) -> None:
+        if not 0 <= first <= stop <= min(len(headers.images), len(payload_offsets)):
+            raise IndexError(f"images {first} to {stop} are not all in the batch")
+        if windows.shape != (len(headers.components), 4) or reduce < 0:
+            raise ValueError("every component needs a window, and reduce cannot be negative")
+        numbers = (np.ascontiguousarray(each, np.int64) for each in (windows, payload_offsets))
+        self._arrays = (headers.images, headers.components, *numbers)
+        self._arguments = (
+            min(int(reduce), _MOST_LEVELS + 1),
+            *[a.ctypes.data for a in self._arrays],
+        )
+        self._ranges = _ranges_without(first, stop, errors) if errors else [(first, stop)]
+        self._workspace = Workspace.borrow()
+        self._errors: dict[int, Exception] | None = None
+
+    def task(self) -> tuple[Any, ...]:
+        """The work of ``run`` for ``runtime.crew``. If it raises, ``run`` can say why."""
+        return _plan_images, self._workspace.reset(), *self._ranges[0], *self._arguments
+
+    def run(self, task_succeeded: bool = False) -> None:
+        if task_succeeded and len(self._ranges) == 1:
+            self._errors = {}
+        else:
+            self._errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
+
+    def tables(self, borrow_blocks: bool = False) -> Tables:
+        """Borrowed blocks are valid until ``close``, which otherwise follows at once."""
+        workspace = self._workspace
+        tables = Tables(
+            workspace.rows(BLOCKS, BLOCK, copy=not borrow_blocks),
+            workspace.rows(SYNTHESES, SYNTHESIS),
+            workspace.rows(STORES, STORE),
+            workspace.rows(SPILL, _BYTE),
+            0,
+            (workspace["arena_words"] + 7) & ~7,  # So that a following arena keeps its alignment.
+            self._errors or {},
+        )
+        if not borrow_blocks:
+            self.close()
+        return tables
+
+    def close(self) -> None:
+        self._workspace.give_back()
 
 
 def _ranges_without(first: int, stop: int, skipped: Collection[int]) -> list[tuple[int, int]]:
@@ -91,26 +127,24 @@ def _plan_images(
     state_address: int,
     first: int,
     stop: int,
-    images: Any,
-    components: Any,
     reduce: int,
-    windows: Any,
-    payload_offsets: Any,
+    images: int,
+    components: int,
+    windows: int,
+    payload_offsets: int,
 ) -> None:
     state = state_at(state_address, 1, 0)
     for index in range(first, stop):
         state.image = index
-        image = images[index]
+        image = image_at(images, stop, index)
         if not image.component_count:
             continue
         begin_image(state, image.address, image.length)
         state.start, state.component_count = image.start, image.component_count
-        state.components = np.int64(components.ctypes.data) + (
-            image.first_component * _COMPONENT_BYTES
-        )
-        state.windows = np.int64(windows.ctypes.data) + image.first_component * _WINDOW_BYTES
+        state.components = components + image.first_component * _COMPONENT_BYTES
+        state.windows = windows + image.first_component * _WINDOW_BYTES
         image.reduce = state.reduce = reduce
-        image.payload_offset = state.payload_offset = payload_offsets[index]
+        image.payload_offset = state.payload_offset = items_at(payload_offsets, stop, int64)[index]
         image.header_end = read_main_header(state)
         state.main_styles, state.main_coding = state.styles, state.coding
         state.main_orders, state.main_order_count = state.orders, state.order_count
@@ -137,12 +171,19 @@ def _choose_tile(state: Any, image: Any, number: int) -> None:
     state.y0, state.y1 = max(y, image.y0), min(y + image.tile_height, image.y1)
 
 
-def join(parts: Sequence[Tables], spill_start: int) -> Tables:
-    """Concatenates results of ``plan``, which stay as they are, for one arena and one payload."""
-    if len(parts) == 1 and not len(parts[0].spill):
+def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> Tables:
+    """Concatenates results of ``plan``, which stay as they are, for one arena and one payload.
+
+    ``room``, if given, is an array of bytes in which to put the blocks.
+    """
+    if room is None and len(parts) == 1 and not len(parts[0].spill):
         only = parts[0]
         return Tables(*only[:4], spill_start, only.arena_words, only.errors)
-    blocks = _concatenate([part.blocks for part in parts], BLOCK)
+    if room is None:
+        blocks = _concatenate([part.blocks for part in parts], BLOCK)
+    else:
+        pieces = [np.frombuffer(part.blocks, _BYTE) for part in parts]
+        blocks = np.concatenate(pieces, out=room[: sum(map(len, pieces))]).view(BLOCK)
     syntheses = _concatenate([part.syntheses for part in parts], SYNTHESIS)
     stores = _concatenate([part.stores for part in parts], STORE)
     sizes = [(*(len(table) for table in part[:4]), part.arena_words) for part in parts]

@@ -72,16 +72,16 @@ class Workspace:
     def __getitem__(self, field: str) -> int:
         return self._state[_FIELDS[field]]
 
-    def rows(self, which: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-        """A copy of what was written to a buffer."""
-        used = self._records[which][_USED]
-        return np.ndarray(used // dtype.itemsize, dtype, bytearray(self._buffers[which][:used]))
+    def rows(self, which: int, dtype: np.dtype[Any], copy: bool = True) -> np.ndarray[Any, Any]:
+        """What was written to a buffer."""
+        used = self._buffers[which][: self._records[which][_USED]]
+        return np.ndarray(len(used) // dtype.itemsize, dtype, bytearray(used) if copy else used)
 
     def run(
         self, function: Callable[..., None], ranges: Iterable[tuple[int, int]], *arguments: Any
     ) -> dict[int, Exception]:
         """Calls ``function(state, first, stop, *arguments)`` until every image has had its turn."""
-        self._reset()
+        self.reset()
         errors: dict[int, Exception] = {}
         for first, stop in ranges:
             while first < stop:
@@ -97,7 +97,8 @@ class Workspace:
                 self._undo_image()
         return errors
 
-    def _reset(self) -> None:
+    def reset(self) -> int:
+        """Returns the address of the state."""
         state = self._state
         state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
         for record in self._records:
@@ -106,6 +107,7 @@ class Workspace:
             for name in LIMITS.split():
                 state[_FIELDS[f"max_{name}"]] = min(getattr(current, name), _LARGEST_LIMIT)
             self._limits = current
+        return int(self._address)
 
     def _undo_image(self) -> None:
         self._state[_FIELDS["arena_words"]] = self["arena_mark"]
