@@ -20,6 +20,9 @@ from numbagpu.layout import View, as_dtype
 _SAMPLES_A_THREAD = 1 << 20  # In a part. More would only push the arena out of the caches.
 _SAMPLES_A_TASK = 1 << 15  # At least, when decoding blocks.
 _TASKS_A_THREAD = 8  # Blocks differ in cost, so threads need something to even it out with.
+_MOST_KEPT_BYTES = 32 << 20
+
+_idle_memory: list[np.ndarray[Any, Any]] = []
 
 
 class HostEngine:
@@ -27,8 +30,13 @@ class HostEngine:
         self.described = None if out is None else _describe_out(out)
         self._memory = np.empty(0, np.uint8)
 
-    def working(self) -> contextlib.AbstractContextManager[None]:
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        with contextlib.suppress(IndexError):
+            self._memory = _idle_memory.pop()
+        yield
+        if self._memory.size <= _MOST_KEPT_BYTES and not _idle_memory:
+            _idle_memory.append(self._memory)
 
     def allocate(self, forms: list[Form]) -> tuple[list[Any], list[int]]:
         arrays = [np.empty(form.shape, form.dtype) for form in forms]
@@ -51,7 +59,7 @@ class HostEngine:
         work.run_on_host(arena, arena + arena_bytes, map_tasks)
 
     def _reserve(self, nbytes: int) -> int:
-        """The parts of a call share their memory, which spares most of them the page faults."""
+        """Parts share their memory, and small calls pass it on, which spares the page faults."""
         if self._memory.size < nbytes + ALIGNMENT:
             del self._memory
             self._memory = np.empty(nbytes + ALIGNMENT, np.uint8)

@@ -83,13 +83,27 @@ def _if_significant(quad: int, j: int, value: int) -> int:
 
 
 @portable
-def _read_sample(ring: Any, position: int, quad: int, j: int, bound: int) -> tuple[int, int]:
-    """The sample's v, which is its sign below its magnitude less one, and the next position."""
+def _window(ring: Any, position: int) -> int:
+    """The 64 bits from a position."""
+    low, middle = u32(ring[ring_index(position, 0)]), u32(ring[ring_index(position, 1)])
+    high, shift = ring[ring_index(position, 2)], position & 31
+    first = u32((types.int64(middle) << 32 | low) >> shift)
+    return (types.int64(high) << 32 | middle) >> shift << 32 | first
+
+
+@portable
+def _take(bits: int, quad: int, j: int, bound: int) -> tuple[int, int]:
+    """A sample's v, which is its sign below its magnitude less one, and the bits that it took."""
     known = i32(quad >> 4 + j & 1)
     count = _if_significant(quad, j, bound - known)
-    low, high = u32(ring[ring_index(position, 0)]), ring[ring_index(position, 1)]
-    bits = i32((types.int64(high) << 32 | low) >> (position & 31))
-    return i32(low_bits(bits, count) | shift_left(quad >> j & known, count)), i32(position + count)
+    return i32(low_bits(bits, count) | shift_left(quad >> j & known, count)), count
+
+
+@portable
+def _take_two(bits: int, quad: int, j: int, bound: int) -> tuple[int, int, int]:
+    upper, first = _take(bits, quad, j, bound)
+    lower, second = _take(bits >> (first & 63), quad, j + 1, bound)
+    return upper, lower, i32(first + second)
 
 
 @portable
@@ -100,10 +114,10 @@ def _exponent(quad: int, j: int, v: int) -> int:
 @portable
 def read_quad(ring: Any, position: int, quad: int, bound: int) -> Any:
     """The four samples' v, and the exponents of the lower two in a byte each."""
-    v0, position = _read_sample(ring, position, quad, 0, bound)
-    v1, position = _read_sample(ring, position, quad, 1, bound)
-    v2, position = _read_sample(ring, position, quad, 2, bound)
-    v3, position = _read_sample(ring, position, quad, 3, bound)
+    bits = _window(ring, position)
+    v0, v1, used = _take_two(bits, quad, 0, bound)
+    bits = bits >> (used & 63) if bound <= 16 else _window(ring, i32(position + used))
+    v2, v3, _ = _take_two(bits, quad, 2, bound)
     return (v0, v1, v2, v3), i32(_exponent(quad, 1, v1) | _exponent(quad, 3, v3) << 8)
 
 
