@@ -113,8 +113,10 @@ def _decode(batch: Batch, device: str, reduce: int, progress: Progress) -> list[
     except MemoryError as error:
         results = [error] * len(batch)
     images = []
-    for (source, _), result in zip(batch, results, strict=True):
+    for number, ((source, _), result) in enumerate(zip(batch, results, strict=True)):
         with progress.surviving(source):
+            if isinstance(result, ValueError):  # Its place in our batch means nothing to the user.
+                raise type(result)(str(result).removeprefix(f"image {number}: "))
             if isinstance(result, Exception):
                 raise result
             images.append((source, result if device == "cpu" else numbagpu.to_host(result)))

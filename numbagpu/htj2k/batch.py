@@ -69,8 +69,10 @@ class Decoding:
         budgets = limits()
         with engine.working():
             for load in loads_of(self._sources, regions, self._options, budgets.host_bytes):
-                self._queue_load(engine, load, budgets, patient)
-                load.release()
+                try:
+                    self._queue_load(engine, load, budgets, patient)
+                finally:
+                    load.release()
                 if self._is_lost():
                     return
 

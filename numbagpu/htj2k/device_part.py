@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.bindings import driver
+from numbagpu.htj2k.block_placing import place_blocks
 from numbagpu.htj2k.blocks.work import BlockWork
 from numbagpu.htj2k.loading import Load
 from numbagpu.htj2k.parsing.planning import Planning, join
@@ -25,6 +26,7 @@ SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream p
 PIECE_BYTES = 1 << 19  # What one task stages, while that makes no more tasks than this:
 _MOST_PIECES = 64
 _MOST_PARSERS = 8
+TILES_A_PARSER = 32  # At least, since each parser costs the calling thread some Python.
 UPLOAD_BYTES = 2 << 20  # Each upload has a fixed cost, on the host and on the device.
 
 Table = np.ndarray[Any, Any]
@@ -36,6 +38,7 @@ class DevicePart(Part):
         self._lane = self._copier = lane
         self._shipments: list[Shipment] = []
         self._pinned_blocks: Shipment | None = None
+        self._totals: Any = None
         self._fence: Fence | None = None
 
     def queue(self, places: Places) -> None:
@@ -63,31 +66,44 @@ class DevicePart(Part):
         size = lay_out(self.lengths, segments[2])
         offsets = np.empty(self.load.count, np.int64)
         offsets[first:stop] = segments[2]
-        plannings = [
-            self.planning(each, offsets)
-            for each in self.slices(min(map_tasks.threads // 2, _MOST_PARSERS))
-        ]
+        most = min(map_tasks.threads // 2, _MOST_PARSERS)
+        shares = self._tile_shares(size, most)
+        if shares > 1:
+            plannings = [self.planning((first, stop), offsets, (k, shares)) for k in range(shares)]
+        else:
+            plannings = [self.planning(images, offsets) for images in self.slices(most)]
         payload = self._send(segments, size, plannings)
+        if shares > 1 and any(planning.errors for planning in plannings):
+            plannings = [self.planning((first, stop), offsets)]
+            plannings[0].run()
         self._join(plannings, payload, size)
         return payload, self.tables.blocks
 
+    def _tile_shares(self, size: int, most: int) -> int:
+        """Among how many parsers a lone image's tiles are divided."""
+        if self.stop - self.first > 1 or size <= SMALL_BYTES:
+            return 1
+        tiles = int(self.load.headers.images["tiles"][self.first])
+        return min(most, tiles // TILES_A_PARSER)
+
     def _join(self, plannings: list[Planning], payload: Shipment, size: int) -> None:
-        """Many blocks go from the parsers' memory straight to pinned memory of their own."""
-        is_large = len(plannings) > 1
-        parsed = [planning.tables(borrow_blocks=is_large) for planning in plannings]
-        room = None
-        if is_large:
-            self._pinned_blocks = self._ship(sum([t.blocks.nbytes for t in parsed]))
-            room = self._pinned_blocks.host.array
+        """Several parsers' blocks go from their memory straight to pinned memory of their own."""
+        several = len(plannings) > 1
+        parsed = [planning.tables(borrow_blocks=several) for planning in plannings]
+        spill_start, placed = size, None
         if nbytes := sum([tables.spill.size for tables in parsed]):
             # Spill is rare and its size is known late, so it travels apart from the payload.
             spill = self._ship(nbytes + 2 * MARGIN)
-            self.tables = join(parsed, spill.address + MARGIN - payload.address, room)
+            spill_start = spill.address + MARGIN - payload.address
+        if several:
+            self._pinned_blocks = self._ship(sum([tables.blocks.nbytes for tables in parsed]))
+            room = self._pinned_blocks.host
+            placed, self._totals = place_blocks(parsed, spill_start, room, map_tasks.threads)
+        self.tables = join(parsed, spill_start, placed)
+        if nbytes:
             spill.put(MARGIN, self.tables.spill)
             spill.send(0, nbytes + 2 * MARGIN)
-        else:
-            self.tables = join(parsed, size, room)
-        if is_large:
+        if several:
             for planning in plannings:
                 planning.close()
 
@@ -114,7 +130,7 @@ class DevicePart(Part):
         tasks = [planning.task() for planning in plannings]
         tasks += [(gather, *sources, low, min(low + piece, size)) for low in lows]
         at_once = max(UPLOAD_BYTES // piece, 1)
-        with Job(tasks, map_tasks.threads) as job:
+        with Job(tasks, map_tasks.threads, (segments, payload, plannings, self.load.held)) as job:
             for start in range(0, len(lows), at_once):
                 job.wait(count + start, count + min(start + at_once, len(lows)))
                 payload.send(lows[start], min(lows[start] + at_once * piece, size))
@@ -134,7 +150,7 @@ class DevicePart(Part):
 
     def _launch(self, payload: Shipment, table: Table, places: Places) -> None:
         load, tables, lane = self.load, self.tables, self._lane
-        blocks = BlockWork(table, lane.device)
+        blocks = BlockWork(table, lane.device, self._totals)
         pixels = Reconstruction(load.headers, load.outputs, tables, self.first, self.stop, *places)
         count, split = table.size, len(blocks.uploads)
         arrays, sent = [*blocks.uploads, *pixels.uploads], []

@@ -43,10 +43,12 @@ class Plane(NamedTuple):
 
 def _planes_overlap(first: Plane, second: Plane) -> bool:
     """``second`` starts within ``first``'s range, but they may lie side by side."""
-    if first.pitch != second.pitch:
+    pitches = {plane.pitch for plane in (first, second) if plane.height > 1}  # One row has none.
+    if len(pitches) != 1 or max(first.width, second.width) > min(pitches):
         return True
-    x = (second.address - first.address) // 4 % first.pitch
-    wraps = x + second.width > first.pitch and second.address + 4 * (first.pitch - x) < first.end
+    (pitch,) = pitches
+    x = (second.address - first.address) // 4 % pitch
+    wraps = x + second.width > pitch and second.address + 4 * (pitch - x) < first.end
     return x < first.width or wraps
 
 

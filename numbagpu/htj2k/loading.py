@@ -9,13 +9,18 @@ from typing import Any
 import cffi
 import numpy as np
 
+from numbagpu.htj2k.limits import limits
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.parsing.headers import read_headers
+from numbagpu.htj2k.parsing.planning import plan
+from numbagpu.htj2k.parsing.workspace import over_limit
 from numbagpu.htj2k.reconstruction.outputs import describe
 from numbagpu.htj2k.sources import read_source
 from numbagpu.htj2k.threads import map_tasks
 
 _READ_BYTES_A_THREAD = 1 << 20
+_UNQUESTIONED_SAMPLES = 1 << 20
+_PLAUSIBLE_SAMPLES_A_BYTE = 256
 
 # A fifth of what NumPy takes to find a buffer's address. Nor can the buffer be resized meanwhile.
 _ffi = cffi.FFI()
@@ -37,13 +42,28 @@ class Load:
         self.options = options
         self._regions = None if regions is None else regions[start : start + self.count]
         self.is_partial = bool(options.reduce) or regions is not None
-        self._held = held = [_ffi.from_buffer(_BYTES, buffer) for buffer in buffers]
+        self.held = held = [_ffi.from_buffer(_BYTES, buffer) for buffer in buffers]
         pointers = _ffi.buffer(_ffi.new(_POINTERS, held))
         lengths = np.array(list(map(len, held)), np.int64)
         self.headers = read_headers(np.frombuffer(pointers, np.int64), lengths)
         self.describe(options.dtype)
         # An image's first error is the cause of any others.
         self.errors: dict[int, Exception] = self.outputs.errors | self.headers.errors | errors
+        sizes = self.outputs.shapes.prod(axis=1, dtype=np.float64)
+        if sizes.max(initial=0) > min(_UNQUESTIONED_SAMPLES, limits().samples):
+            self._question(sizes)
+
+    def _question(self, sizes: np.ndarray[Any, Any]) -> None:
+        """Parses a stream far smaller than its picture now, before anything is allocated for it."""
+        images, outputs, most = self.headers.images, self.outputs, limits().samples
+        owners = np.repeat(np.arange(self.count), np.diff(outputs.first_output))
+        totals = np.bincount(owners, sizes, self.count)
+        plausible = np.minimum(_PLAUSIBLE_SAMPLES_A_BYTE * images["length"], most)
+        for index in np.flatnonzero(totals > plausible).tolist():
+            if totals[index] > most:  # Repetition and palettes add to what the headers count.
+                self.errors.setdefault(index, over_limit("samples", int(totals[index])))
+            arguments = (self.options.reduce, outputs.windows, images["address"], self.errors)
+            self.errors |= plan(self.headers, index, index + 1, *arguments).errors
 
     def describe(self, dtype: Any) -> None:
         reduce, _, layout, raw, *_ = self.options
@@ -53,7 +73,7 @@ class Load:
 
     def release(self) -> None:
         """Lets go of the sources, once all is staged or decoded."""
-        self._held = []
+        self.held = []
 
 
 def is_path(source: Any) -> bool:
@@ -85,7 +105,7 @@ def _read_some(
     def read(index: int) -> None:
         try:
             buffers[index] = read_source(sources[start + index])
-        except OSError as error:
+        except (OSError, ValueError) as error:  # The latter for a closed file or a null byte.
             errors[index] = error
 
     total = 0
@@ -114,5 +134,5 @@ def _read_some(
 def _file_size(path: Any) -> int:
     try:
         return os.stat(path).st_size
-    except OSError:  # Reading it will say why.
+    except (OSError, ValueError):  # Reading it will say why.
         return 0

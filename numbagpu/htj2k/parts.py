@@ -46,10 +46,12 @@ class Part:
         count = max(1, min(most, images, self.nbytes // _PARSED_BYTES_A_THREAD))
         return list(itertools.pairwise(self.first + images * k // count for k in range(count + 1)))
 
-    def planning(self, images: tuple[int, int], payload_offsets: np.ndarray[Any, Any]) -> Planning:
+    def planning(
+        self, images: tuple[int, int], payload_offsets: Any, share: tuple[int, int] = (0, 1)
+    ) -> Planning:
         load = self.load
         reduce, windows = load.options.reduce, load.outputs.windows
-        return Planning(load.headers, *images, reduce, windows, payload_offsets, load.errors)
+        return Planning(load.headers, *images, reduce, windows, payload_offsets, load.errors, share)
 
     def parse_in_place(self) -> None:
         """Makes tables whose offsets are addresses on the host."""

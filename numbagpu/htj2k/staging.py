@@ -23,7 +23,7 @@ _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that a new 
 
 
 @intrinsic
-def _copy_bytes(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
+def copy_bytes(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
         pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in args[:2]]
         cgutils.raw_memcpy(builder, *pointers, args[2], 1)
@@ -70,7 +70,7 @@ def gather(segments: int, count: int, payload: int, low: int, high: int) -> None
         start = max(offsets[index], low)
         stop = min(offsets[index] + lengths[index], high)
         if start < stop:
-            _copy_bytes(payload + start, addresses[index] + start - offsets[index], stop - start)
+            copy_bytes(payload + start, addresses[index] + start - offsets[index], stop - start)
 
 
 def copy_lane(device: Device) -> Lane:

@@ -57,6 +57,17 @@ def _replace(_: Any, address: Any, expected: Any, new: Any) -> Any:
     return types.boolean(types.int64, types.int64, types.int64), codegen
 
 
+@intrinsic
+def fetch_and_add(_: Any, address: Any, amount: Any) -> Any:
+    """For tasks that share a count. Returns the word as it was."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], _WORD.as_pointer())
+        return builder.atomic_rmw("add", pointer, args[1], "seq_cst")
+
+    return types.int64(types.int64, types.int64), codegen
+
+
 @portable
 def _wake(shared: int) -> None:
     words, woken = items_at(shared, _WORDS, types.int64), 0
@@ -130,6 +141,7 @@ class _Crew:
         self.address: int = allocate(("PyMem_RawCalloc", ctypes.pythonapi))(_WORDS, 8)
         self._words = (ctypes.c_int64 * _WORDS).from_address(self.address)
         self._hired = 0
+        self.is_taken = False
 
     def staff(self, workers: int) -> None:
         while self._hired < workers:
@@ -153,8 +165,9 @@ def _held_lock() -> Any:
     return lock
 
 
-_main_crew, _main_is_busy = _Crew(), threading.Lock()
-_unstaffed: list[_Crew] = []
+# The first has the threads. The others only lend their rings to callers who find it taken.
+_crews = [_Crew()]
+_claiming = threading.Lock()
 
 
 class Job:
@@ -162,42 +175,41 @@ class Job:
 
     A task is a ``host_function`` and its int arguments. Tasks start in order, and all have ended
     when the block does. If another thread's job has the crew, the caller runs them all itself.
+
+    ``keep`` owns the memory that the tasks use. An interrupt can skip ``__exit__``, so the job
+    holds that, and its claim on the crew, until the tasks have ended or it is finalised.
     """
 
-    def __init__(self, tasks: Sequence[tuple[Any, ...]], threads: int) -> None:
+    _crew: _Crew | None = None
+
+    def __init__(self, tasks: Sequence[tuple[Any, ...]], threads: int, keep: object) -> None:
         if len(tasks) > MOST_TASKS:
             raise ValueError(f"a job has at most {MOST_TASKS} tasks, not {len(tasks)}")
         self._rows = np.zeros((len(tasks), _OUTCOME), np.int64)
         for row, (function, *arguments) in zip(self._rows, tasks, strict=True):
             row[: len(arguments) + 1] = native_address(function, len(arguments)), *arguments
         self._workers = min(threads - 1, _MOST_WORKERS)
+        self._keep = keep
 
     def __enter__(self) -> Job:
-        if self._workers and _main_is_busy.acquire(blocking=False):
-            self._crew = _main_crew
-        else:
-            try:
-                self._crew = _unstaffed.pop()
-            except IndexError:
-                self._crew = _Crew()
-        try:
-            self._crew.staff(self._workers if self._crew is _main_crew else 0)
-            self._crew.drain(0)  # So that it is compiled before it is needed.
-            self._first = _publish(self._crew.address, self._rows)
-        except BaseException:
-            self.__exit__()
-            raise
+        with _claiming:
+            crew = next((each for each in _crews if not each.is_taken), None)
+            if crew is None:
+                _crews.append(crew := _Crew())
+            crew.staff(self._workers if crew is _crews[0] else 0)
+            crew.drain(0)  # So that it is compiled before it is needed.
+            crew.is_taken, self._crew = True, crew
+        self._address = crew.address
+        self._first = _publish(crew.address, self._rows)
         return self
 
     def wait(self, first: int, stop: int) -> bool:
         """Waits for tasks ``first`` to ``stop``, and says whether none of them raised."""
-        return bool(_finish(self._crew.address, self._first + first, self._first + stop))
+        return bool(_finish(self._address, self._first + first, self._first + stop))
 
     def __exit__(self, *_: object) -> None:
-        try:
+        if self._crew is not None:
             self._crew.drain(len(self._rows))
-        finally:
-            if self._crew is _main_crew:
-                _main_is_busy.release()
-            else:
-                _unstaffed.append(self._crew)
+            self._crew.is_taken, self._crew, self._keep = False, None, None
+
+    __del__ = __exit__

@@ -19,13 +19,17 @@ from numbagpu.runtime.lanes import Fence
 from numbagpu.runtime.streams import lane_of
 from tests.htj2k import streams
 from tests.htj2k.end_to_end import (
+    DATA,
+    MANIFEST,
     assert_pixels,
     encode,
     fetch,
     limited,
+    needs_data,
     on_both,
     picture,
     place,
+    sample_count,
     threads,
     with_bad_block,
 )
@@ -60,6 +64,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(device_part, "SMALL_BYTES", 0)
     monkeypatch.setattr(device_part, "PIECE_BYTES", 1000)
     monkeypatch.setattr(device_part, "UPLOAD_BYTES", 2000)
+    monkeypatch.setattr(device_part, "TILES_A_PARSER", 1)
     monkeypatch.setattr(device_engine, "PART_SAMPLES", 3 * GREY[0].size)
     monkeypatch.setattr(device_engine, "SLAB_BYTES", 10_000)
     monkeypatch.setattr(parts, "_PARSED_BYTES_A_THREAD", 1)
@@ -569,3 +574,31 @@ with pytest.raises(ng.NoDeviceError, match="device='cpu'"):
 print(ng.htj2k.decode("slice0.j2c", device="cpu").sum())
 """
     assert run(prelude + script, cwd=files[0].parent) == f"{GREY[0].sum()}\n"
+
+
+@pytest.mark.usefixtures("as_if_large")
+def test_a_lone_images_tiles_are_shared_among_parsers():
+    pixels = picture((40, 50, 3))
+    stream = encode(pixels, tile=(16, 16), resolutions=2)
+    assert_pixels(htj2k.decode(stream), pixels)
+    blocks = htj2k.submit([stream]).statistics.blocks
+    with limited(blocks=blocks):
+        assert_pixels(htj2k.decode(stream), pixels)
+    with limited(blocks=blocks - 1), pytest.raises(htj2k.DecodeError, match="over the limit"):
+        htj2k.decode(stream)
+    for damaged in (with_bad_block(stream), stream[: len(stream) * 3 // 4]):
+        found, expected = (
+            htj2k.decode_batch([damaged], errors="return", device=device)[0]
+            for device in ("gpu", "cpu")
+        )
+        assert (type(found), str(found)) == (htj2k.DecodeError, str(expected))
+
+
+@needs_data
+@pytest.mark.usefixtures("as_if_large")
+def test_several_parsers_keep_refinements_and_their_spill(monkeypatch):
+    monkeypatch.setattr(device_engine, "PART_SAMPLES", 1 << 30)
+    small = [e for e in MANIFEST if e["expect"] != "refuse" and sample_count(e) <= 160_000]
+    paths = [DATA / entry["file"] for entry in small]
+    for path, image in zip(paths, htj2k.decode_batch(paths), strict=True):
+        assert_pixels(image, fetch(htj2k.decode(path)))

@@ -115,9 +115,9 @@ def test_overlap_is_found_exactly(rectangles, as_targets):
     cover, whole = np.zeros((10, 9), int), junk(10, 9)
     jobs, targets = np.zeros(len(rectangles), htj2k.JOB_DTYPE), []
     for number, (job, (x, y, width, height)) in enumerate(zip(jobs, rectangles, strict=True)):
-        cover[y : y + height + 1, x : x + width] += 1
-        job["width"], job["height"] = width, height + 1
-        targets.append(whole[y : y + height + 1, x : x + width])
+        cover[y : y + height, x : x + width] += 1
+        job["width"], job["height"] = width, height
+        targets.append(whole[y : y + height, x : x + width])
         job["target"], job["x"], job["y"] = (number, 0, 0) if as_targets else (0, x, y)
     arguments = ng.empty(0, "uint8"), jobs, targets if as_targets else [whole]
     if cover.max() > 1:

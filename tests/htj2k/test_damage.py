@@ -159,3 +159,27 @@ def test_a_small_file_cannot_claim_a_huge_image(device):
         struct.pack_into(">2I", stream, position, 1 << 30, 1 << 30)
     with pytest.raises(htj2k.DecodeError, match="limit"):
         htj2k.decode(stream, device=device)
+
+
+def claiming(side, components):
+    """The first bytes of a stream, with a SIZ marker for a far larger picture."""
+    stream = encode(PIXELS[..., 0])
+    sizes = struct.pack(">8IH", side, side, 0, 0, side, side, 0, 0, len(components))
+    marker = struct.pack(">H", 38 + 3 * len(components)) + stream[6:8] + sizes
+    return stream[:4] + marker + b"".join(map(bytes, components)) + stream[45:200]
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("side", "components", "message"),
+    [(40000, [(7, 1, 1)] + [(7, 255, 255)] * 100, "samples"), (46000, [(15, 1, 1)] * 2, "byte")],
+)
+def test_nothing_is_allocated_for_a_huge_claim(device, side, components, message):
+    sound = encode(PIXELS)
+    batch = [sound, claiming(side, components), "a\0b", sound]
+    first, huge, unnamed, last = htj2k.decode_batch(
+        batch, errors="return", dtype="f8", device=device
+    )
+    assert isinstance(huge, htj2k.DecodeError) and message in str(huge)
+    assert isinstance(unnamed, ValueError) and "image 2" in str(unnamed)
+    assert (fetch(first) == PIXELS).all() and (fetch(last) == PIXELS).all()

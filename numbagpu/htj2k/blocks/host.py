@@ -13,10 +13,11 @@ from numbagpu.htj2k.blocks.lookup import TABLE, TABLE_WORDS
 from numbagpu.htj2k.blocks.magnitudes import (
     LINE_QUADS,
     RING_WORDS,
+    as_integer,
+    as_real,
     coding_of,
     exponent_bound,
     is_plain,
-    plain_samples,
     plane_step,
     quad_length,
     read_quad,
@@ -31,9 +32,13 @@ from numbagpu.htj2k.blocks.refinement import decode_refinements, group_words, re
 from numbagpu.htj2k.blocks.status import EXPONENT_TOO_LARGE, OK
 from numbagpu.htj2k.blocks.words import four_bytes, i32, joined, u32
 
-# A block has at most 4096 samples and sides of 1024, so about 1,025 pairs and 640 groups.
-_QUADS_START = RING_WORDS + LINE_QUADS
-_SCRATCH_WORDS = _QUADS_START + 2048
+_WIDEST = 1024
+# The scratch, in bytes: the ring, a row's exponents, its two lines of samples, then the block's
+# pairs and groups. With 4096 samples at most, those are about 1,025 and 640 words.
+_EXPONENTS = 4 * RING_WORDS
+_LINES = _EXPONENTS + 4 * LINE_QUADS
+_QUADS = _LINES + 8 * _WIDEST
+_SCRATCH_WORDS = _QUADS // 4 + 2048
 _RUN = 32  # The quads that the ring has room for.
 
 
@@ -60,60 +65,93 @@ def _fill_ring(data: Any, length: int, ring: Any, writer: Any) -> Any:
 
 
 @portable
-def _store(target: Any, pitch: int, x: int, y: int, width: int, height: int, samples: Any) -> None:
-    first = y * pitch + x
-    target[first] = samples[0]
-    if x + 1 < width:
-        target[first + 1] = samples[2]
-    if y + 1 < height:
-        target[first + pitch] = samples[1]
-        if x + 1 < width:
-            target[first + pitch + 1] = samples[3]
+def _read_row(
+    data: Any, length: int, quads: Any, columns: int, most: int, scratch: int, reader: Any
+) -> Any:
+    """Puts a row of quads' samples in the scratch. A reader is a position in bits, and a writer.
+
+    The position is negative once an exponent is too large.
+    """
+    ring, exponents = (
+        items_at(scratch, RING_WORDS, i32),
+        items_at(scratch + _EXPONENTS, LINE_QUADS, i32),
+    )
+    lines = items_at(scratch + _LINES, 2 * _WIDEST, i32)
+    (position, writer), left = reader, i32(0)
+    for start in range(0, columns, _RUN):
+        stop = min(start + _RUN, columns)
+        while writer[1] < position + (stop - start) * 4 * most:  # A test for each quad is slower.
+            writer = _fill_ring(data, length, ring, writer)
+        for x in range(start, stop):
+            quad, v, lower = i32(quads[x]), (i32(0), i32(0), i32(0), i32(0)), i32(0)
+            if quad:
+                bound = exponent_bound(quad, left, exponents[x], exponents[x + 1])
+                if bound > most:
+                    return i32(-1), writer
+                v, lower = read_quad(ring, position, quad, bound)
+                position = i32(position + quad_length(quad, bound))
+            left, exponents[x] = exponents[x], lower
+            lines[2 * x], lines[2 * x + 1] = v[0], v[2]
+            lines[_WIDEST + 2 * x], lines[_WIDEST + 2 * x + 1] = v[1], v[3]
+    return position, writer
 
 
 @portable
-def _decode_magnitudes(
-    block: Any, data: Any, quads: Any, groups: Any, target: Any, scratch: int
-) -> int:
-    ring = items_at(scratch, RING_WORDS, i32)
-    exponents = items_at(scratch + 4 * RING_WORDS, LINE_QUADS, i32)
-    width, height, pitch = types.int64(block.width), types.int64(block.height), block.pitch
+def _refine_row(block: Any, groups: Any, y: int, scratch: int) -> None:
+    lines, coding = items_at(scratch + _LINES, 2 * _WIDEST, i32), coding_of(block)
+    for x in range(block.width + 1 >> 1):
+        upper, lower = 2 * x, _WIDEST + 2 * x
+        refinement = (
+            refinement_of(groups, pair_count(block.width), x, y) if coding[0] > 1 else i32(0)
+        )
+        v = refined_samples(
+            (lines[upper], lines[lower], lines[upper + 1], lines[lower + 1]), refinement, coding
+        )
+        lines[upper], lines[lower], lines[upper + 1], lines[lower + 1] = v
+
+
+@portable
+def _store_line(block: Any, line: Any, target: Any) -> None:
+    """Apart from reading, so that these loops are vectorised."""
+    width, plane, step = types.int64(block.width), i32(block.plane), plane_step(block)
+    if not is_plain(block):
+        for x in range(width):
+            target[x] = line[x]
+    elif step:
+        for x in range(width):
+            target[x] = as_real(line[x], step)
+    else:
+        for x in range(width):
+            target[x] = as_integer(line[x], plane)
+
+
+@portable
+def _decode_magnitudes(block: Any, data: Any, groups: Any, target: int, scratch: int) -> int:
+    width, height = types.int64(block.width), types.int64(block.height)
     length = i32(block.cleanup_length - suffix_length(data, block.cleanup_length))
-    pairs, columns, most = pair_count(width), width + 1 >> 1, block.skipped_planes + 2
-    plain, plane, step, coding = is_plain(block), block.plane, plane_step(block), coding_of(block)
-    writer, position = (i32(0), i32(0), i32(0)), i32(0)
-    ring[0] = 0
-    for x in range(width + 3 >> 1):
-        exponents[x] = 0
+    columns, most = width + 1 >> 1, block.skipped_planes + 2
+    reader = (i32(0), (i32(0), i32(0), i32(0)))
+    items_at(scratch, RING_WORDS, i32)[0] = 0
+    for x in range(columns + 1):
+        items_at(scratch + _EXPONENTS, LINE_QUADS, i32)[x] = 0
     for y in range(height + 1 >> 1):
-        left = i32(0)
-        for x in range(columns):
-            if not x & _RUN - 1:  # For the most that a run can take: a test for each is slower.
-                while writer[1] < position + min(columns, _RUN) * 4 * most:
-                    writer = _fill_ring(data, length, ring, writer)
-            quad = i32(quads[y * pairs + (x >> 1)] >> 16 * (x & 1) & 0xFFFF)
-            samples, lower = (i32(0), i32(0), i32(0), i32(0)), i32(0)
-            if quad or not plain:
-                bound = exponent_bound(quad, left, exponents[x], exponents[x + 1])
-                if bound > most:
-                    return EXPONENT_TOO_LARGE
-                v, lower = read_quad(ring, position, quad, bound)
-                position = i32(position + quad_length(quad, bound))
-                if plain:
-                    samples = plain_samples(quad, v, plane, step)
-                else:
-                    refinement = refinement_of(groups, pairs, x, y) if coding[0] > 1 else i32(0)
-                    samples = refined_samples(quad, v, refinement, coding)
-            left, exponents[x] = exponents[x], lower
-            _store(target, pitch, 2 * x, 2 * y, width, height, samples)
+        quads = items_at(scratch + _QUADS + 4 * y * pair_count(width), columns, types.uint16)
+        reader = _read_row(data, length, quads, columns, most, scratch, reader)
+        if reader[0] < 0:
+            return EXPONENT_TOO_LARGE
+        if not is_plain(block):
+            _refine_row(block, groups, y, scratch)
+        for k in range(min(height - 2 * y, 2)):
+            line = items_at(scratch + _LINES + 4 * k * _WIDEST, width, i32)
+            _store_line(block, line, items_at(target + 4 * (2 * y + k) * block.pitch, width, i32))
     return OK
 
 
 @portable
-def _decode_block(block: Any, payload: int, target: Any, table: int, scratch: int) -> int:
+def _decode_block(block: Any, payload: int, target: int, table: int, scratch: int) -> int:
     width, height = i32(block.width), i32(block.height)
     data = items_at(payload + block.cleanup, block.cleanup_length, types.uint8)
-    start, words = scratch + 4 * _QUADS_START, quad_words(width, height)
+    start, words = scratch + _QUADS, quad_words(width, height)
     quads = items_at(start, words, i32)
     groups = items_at(start + 4 * words, group_words(width, height), i32)
     lookup = items_at(table, TABLE_WORDS, i32)
@@ -123,7 +161,7 @@ def _decode_block(block: Any, payload: int, target: Any, table: int, scratch: in
     if block.passes > 1:
         segment = items_at(payload + block.refinement, block.refinement_length, types.uint8)
         decode_refinements(block, segment, quads, groups)
-    return _decode_magnitudes(block, data, quads, groups, target, scratch)
+    return _decode_magnitudes(block, data, groups, target, scratch)
 
 
 @host_function
@@ -133,10 +171,9 @@ def _decode_blocks(
     for row in range(len(blocks)):
         block = blocks[row]
         width, height, pitch = types.int64(block.width), types.int64(block.height), block.pitch
-        target = items_at(arena + 4 * block.target, (height - 1) * pitch + width, i32)
-        statuses[row] = (
-            _decode_block(block, payload, target, table, scratch) if block.passes else OK
-        )
+        start = arena + 4 * block.target
+        target = items_at(start, (height - 1) * pitch + width, i32)
+        statuses[row] = _decode_block(block, payload, start, table, scratch) if block.passes else OK
         if statuses[row] or not block.passes:
             for y in range(height):
                 for x in range(width):

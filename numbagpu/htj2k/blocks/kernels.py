@@ -208,9 +208,9 @@ def magnitudes(refined: bool) -> Callable[..., None]:
                 if refined:
                     has_passes = coding[0] > 1 and x < columns
                     refinement = refinement_of(groups, pairs, x, y) if has_passes else i32(0)
-                    samples = refined_samples(quad, v, refinement, coding)
+                    samples = refined_samples(v, refinement, coding)
                 else:
-                    samples = plain_samples(quad, v, plane, step)
+                    samples = plain_samples(v, plane, step)
             lines[u32((~y & 1) * LINE_QUADS + x + 1)] = lower
             if x < columns:
                 _store_quad(target, pitch, x, y, width, height, samples)

@@ -107,31 +107,31 @@ def _take_two(bits: int, quad: int, j: int, bound: int) -> tuple[int, int, int]:
 
 
 @portable
-def _exponent(quad: int, j: int, v: int) -> int:
-    return _if_significant(quad, j, bit_length(v | 1))
-
-
-@portable
 def read_quad(ring: Any, position: int, quad: int, bound: int) -> Any:
-    """The four samples' v, and the exponents of the lower two in a byte each."""
+    """The four samples, each its magnitude above its sign, and the lower two's exponents."""
     bits = _window(ring, position)
     v0, v1, used = _take_two(bits, quad, 0, bound)
     bits = bits >> (used & 63) if bound <= 16 else _window(ring, i32(position + used))
     v2, v3, _ = _take_two(bits, quad, 2, bound)
-    return (v0, v1, v2, v3), i32(_exponent(quad, 1, v1) | _exponent(quad, 3, v3) << 8)
+    left = _if_significant(quad, 0, v0 + 2), _if_significant(quad, 1, v1 + 2)
+    right = _if_significant(quad, 2, v2 + 2), _if_significant(quad, 3, v3 + 2)
+    lower = _if_significant(quad, 1, bit_length(v1 | 1))
+    lower = i32(lower | _if_significant(quad, 3, bit_length(v3 | 1)) << 8)
+    return (left[0], left[1], right[0], right[1]), lower
 
 
 @portable
-def _integer(quad: int, j: int, v: int, plane: int) -> int:
+def as_integer(sample: int, plane: int) -> int:
     """A coefficient as the arena's word, at the middle of its interval."""
-    size = i32(shift_left(shift_right(v, 1) + 1, plane) | shift_right(shift_left(1, plane), 1))
-    return _if_significant(quad, j, (size ^ -(v & 1)) + (v & 1))
+    half = shift_right(shift_left(1, plane), 1) if sample else i32(0)
+    size = i32(shift_left(shift_right(sample, 1), plane) | half)
+    return i32(-size if sample & 1 else size)
 
 
 @portable
-def _real(quad: int, j: int, v: int, step: float) -> int:
-    size = (types.float32(u32(shift_right(v, 1))) + types.float32(1.5)) * step
-    return _if_significant(quad, j, as_int32(size) | v << 31)
+def as_real(sample: int, step: float) -> int:
+    size = (types.float32(shift_right(sample, 1)) + types.float32(0.5)) * step
+    return i32(as_int32(size) | sample << 31) if sample else i32(0)
 
 
 @portable
@@ -147,22 +147,19 @@ def plane_step(block: Any) -> float:
 
 
 @portable
-def plain_samples(quad: int, v: Any, plane: int, step: float) -> Any:
+def plain_samples(v: Any, plane: int, step: float) -> Any:
     if step:
-        left = _real(quad, 0, v[0], step), _real(quad, 1, v[1], step)
-        right = _real(quad, 2, v[2], step), _real(quad, 3, v[3], step)
-    else:
-        left = _integer(quad, 0, v[0], plane), _integer(quad, 1, v[1], plane)
-        right = _integer(quad, 2, v[2], plane), _integer(quad, 3, v[3], plane)
-    return left[0], left[1], right[0], right[1]
+        return as_real(v[0], step), as_real(v[1], step), as_real(v[2], step), as_real(v[3], step)
+    left = as_integer(v[0], plane), as_integer(v[1], plane)
+    return left[0], left[1], as_integer(v[2], plane), as_integer(v[3], plane)
 
 
 @portable
-def _refined_sample(quad: int, j: int, v: int, refinement: int, coding: Any) -> int:
+def _refined_sample(j: int, sample: int, refinement: int, coding: Any) -> int:
     passes, plane, region_shift, step = coding
     bit = refinement >> j & 1
-    if quad >> j & 0x11:
-        magnitude, negative = types.int64(u32(v) >> 1) + 1, v & 1
+    if sample:
+        magnitude, negative = types.int64(shift_right(sample, 1)), sample & 1
         if passes == 3:
             magnitude, plane = 2 * magnitude + bit, plane - 1
     elif bit:
@@ -190,11 +187,11 @@ def coding_of(block: Any) -> Any:
 
 
 @portable
-def refined_samples(quad: int, v: Any, refinement: int, coding: Any) -> Any:
+def refined_samples(v: Any, refinement: int, coding: Any) -> Any:
     """As ``plain_samples``, with the refinement passes and the region's shift."""
     return (
-        _refined_sample(quad, 0, v[0], refinement, coding),
-        _refined_sample(quad, 1, v[1], refinement, coding),
-        _refined_sample(quad, 2, v[2], refinement, coding),
-        _refined_sample(quad, 3, v[3], refinement, coding),
+        _refined_sample(0, v[0], refinement, coding),
+        _refined_sample(1, v[1], refinement, coding),
+        _refined_sample(2, v[2], refinement, coding),
+        _refined_sample(3, v[3], refinement, coding),
     )

@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numba import int64
+
 from numbagpu.compat.host import host_function
+from numbagpu.device.portable import portable
 from numbagpu.device.warps import WARP
 from numbagpu.htj2k.blocks import kernels
 from numbagpu.htj2k.blocks.kernels import THREADS, WARPS
@@ -25,9 +28,11 @@ _WARPS_TO_FILL = 8
 class BlockWork:
     """``uploads``, the table first, go to the device. The constructor fills in ``quads``."""
 
-    def __init__(self, blocks: Any, device: Device) -> None:
+    def __init__(self, blocks: Any, device: Device, totals: Any = None) -> None:
+        """``totals``, if ``quads`` is filled in already, is the sum of the rows' ``needs``."""
         self._count = len(blocks)
-        words, self._most_passes, self._refined = _lay_out_scratch(blocks)
+        words, self._refinements, refined = _lay_out_scratch(blocks) if totals is None else totals
+        self._refined = bool(refined)
         self.scratch_bytes: int = 4 * words
         self.uploads = [blocks, TABLE]
         self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
@@ -49,25 +54,30 @@ class BlockWork:
         serial = (blocks, self._count, self._lanes, payload_address)
         kernel = Kernel(kernels.quads, (), THREADS)
         launch(kernel, lane, serial_blocks, *serial, lookup, scratch_address, status_address)
-        if self._most_passes > 1:
+        if self._refinements:
             kernel = Kernel(kernels.refinements, (), THREADS)
             launch(kernel, lane, serial_blocks, *serial, scratch_address, status_address)
         kernel = Kernel(kernels.magnitudes, (self._refined,), THREADS)
         addresses = (payload_address, scratch_address, arena_address, status_address)
         launch(kernel, lane, -(-self._count // WARPS), blocks, self._count, *addresses)
-        return 3 if self._most_passes > 1 else 2
+        return 3 if self._refinements else 2
+
+
+@portable
+def needs(block: Any) -> tuple[int, int, int]:
+    """A block's words of scratch, whether it has refinement passes, and whether it is not plain."""
+    if not block.passes:
+        return 0, 0, 0
+    refinements = int64(block.passes > 1)
+    words = quad_words(block.width, block.height)
+    words += refinements * group_words(block.width, block.height)
+    return int64(words), refinements, int64(not is_plain(block))
 
 
 @host_function
-def _lay_out_scratch(blocks: Any) -> tuple[int, int, bool]:
-    words, most_passes, refined = 0, 0, False
+def _lay_out_scratch(blocks: Any) -> tuple[int, int, int]:
+    words = refinements = refined = 0
     for row in range(len(blocks)):
-        block = blocks[row]
-        block.quads = words
-        if block.passes:
-            words += quad_words(block.width, block.height)
-            refined |= not is_plain(block)
-        if block.passes > 1:
-            words += group_words(block.width, block.height)
-        most_passes = max(most_passes, block.passes)
-    return words, most_passes, refined
+        blocks[row].quads, own = words, needs(blocks[row])
+        words, refinements, refined = words + own[0], refinements + own[1], refined + own[2]
+    return words, refinements, refined

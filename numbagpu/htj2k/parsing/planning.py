@@ -9,7 +9,7 @@ import numpy as np
 from numba import int64
 
 from numbagpu.compat.host import host_function
-from numbagpu.device.portable import items_at
+from numbagpu.device.portable import items_at, portable
 from numbagpu.htj2k.parsing.block_rows import write_blocks
 from numbagpu.htj2k.parsing.geometry import lay_out_tile
 from numbagpu.htj2k.parsing.headers import Headers
@@ -33,7 +33,7 @@ from numbagpu.htj2k.parsing.windows import place_planes, tile_is_wanted
 from numbagpu.htj2k.parsing.workspace import Workspace
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
 
-__all__ = ["Planning", "join", "locate_block", "plan"]
+__all__ = ["Planning", "join", "locate_block", "move_block", "plan"]
 
 _BYTE = np.dtype(np.uint8)
 _COMPONENT_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, WINDOW.itemsize
@@ -61,7 +61,11 @@ def plan(
 
 
 class Planning:
-    """``plan`` in steps, so that compiled threads can do the long one."""
+    """``plan`` in steps, so that compiled threads can do the long one.
+
+    ``share`` is which of how many runs of tiles to take. Each run has its share of the limits, so
+    after an error in one, only planning the whole image can tell what is wrong.
+    """
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class Planning:
         windows: np.ndarray[Any, Any],
         payload_offsets: np.ndarray[Any, Any],
         errors: Collection[int],
+        share: tuple[int, int] = (0, 1),
     ) -> None:
         if not 0 <= first <= stop <= min(len(headers.images), len(payload_offsets)):
             raise IndexError(f"images {first} to {stop} are not all in the batch")
@@ -85,17 +90,16 @@ class Planning:
         )
         self._ranges = _ranges_without(first, stop, errors) if errors else [(first, stop)]
         self._workspace = Workspace.borrow()
-        self._errors: dict[int, Exception] | None = None
+        self._workspace.share = share
+        self.errors: dict[int, Exception] = {}
 
     def task(self) -> tuple[Any, ...]:
         """The work of ``run`` for ``runtime.crew``. If it raises, ``run`` can say why."""
         return _plan_images, self._workspace.reset(), *self._ranges[0], *self._arguments
 
     def run(self, task_succeeded: bool = False) -> None:
-        if task_succeeded and len(self._ranges) == 1:
-            self._errors = {}
-        else:
-            self._errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
+        if not (task_succeeded and len(self._ranges) == 1):
+            self.errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
 
     def tables(self, borrow_blocks: bool = False) -> Tables:
         """Borrowed blocks are valid until ``close``, which otherwise follows at once."""
@@ -107,7 +111,7 @@ class Planning:
             workspace.rows(SPILL, _BYTE),
             0,
             (workspace["arena_words"] + 7) & ~7,  # So that a following arena keeps its alignment.
-            self._errors or {},
+            self.errors,
         )
         if not borrow_blocks:
             self.close()
@@ -150,7 +154,8 @@ def _plan_images(
         state.main_orders, state.main_order_count = state.orders, state.order_count
         index_parts(state, image)
         mark = buffer(state, SCRATCH).used
-        for number in range(image.tiles):
+        low, high = image.tiles * state.share, image.tiles * (state.share + 1)
+        for number in range(low // state.shares, high // state.shares):
             _choose_tile(state, image, number)
             if tile_is_wanted(state):
                 tile = tile_at(state.tiles, state.tile_count, number)
@@ -171,23 +176,22 @@ def _choose_tile(state: Any, image: Any, number: int) -> None:
     state.y0, state.y1 = max(y, image.y0), min(y + image.tile_height, image.y1)
 
 
-def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> Tables:
+def join(parts: Sequence[Tables], spill_start: int, placed: Any = None) -> Tables:
     """Concatenates results of ``plan``, which stay as they are, for one arena and one payload.
 
-    ``room``, if given, is an array of bytes in which to put the blocks.
+    ``placed`` is their blocks, if ``move_block`` has already been applied to a copy of each.
     """
-    if room is None and len(parts) == 1 and not len(parts[0].spill):
+    if placed is None and len(parts) == 1 and not len(parts[0].spill):
         only = parts[0]
         return Tables(*only[:4], spill_start, only.arena_words, only.errors)
-    if room is None:
-        blocks = _concatenate([part.blocks for part in parts], BLOCK)
-    else:
-        pieces = [np.frombuffer(part.blocks, _BYTE) for part in parts]
-        blocks = np.concatenate(pieces, out=room[: sum(map(len, pieces))]).view(BLOCK)
+    blocks = _concatenate([part.blocks for part in parts], BLOCK) if placed is None else placed
     syntheses = _concatenate([part.syntheses for part in parts], SYNTHESIS)
     stores = _concatenate([part.stores for part in parts], STORE)
     sizes = [(*(len(table) for table in part[:4]), part.arena_words) for part in parts]
-    _move_apart(blocks, syntheses, stores, np.array(sizes, np.int64).reshape(-1, 5), spill_start)
+    counts = np.array(sizes, np.int64).reshape(-1, 5)
+    if placed is not None:
+        counts[:, 0] = 0
+    _move_apart(blocks, syntheses, stores, counts, spill_start)
     return Tables(
         blocks,
         syntheses,
@@ -205,15 +209,21 @@ def _concatenate(tables: list[np.ndarray[Any, Any]], dtype: np.dtype[Any]) -> np
     return np.ndarray(len(joined) // dtype.itemsize, dtype, joined)
 
 
+@portable
+def move_block(block: Any, arena: int, spill: int) -> None:
+    """For a row whose tables' arena and spill now start at these places."""
+    block.target += arena
+    if block.refinement < 0:
+        block.refinement = spill + ~block.refinement
+
+
 @host_function
 def _move_apart(blocks: Any, syntheses: Any, stores: Any, sizes: Any, spill: int) -> None:
     """``sizes`` is each part's blocks, syntheses, stores, spilled bytes and arena words."""
     block = synthesis = store = arena = 0
     for part in range(len(sizes)):
         for index in range(block, block + sizes[part, 0]):
-            blocks[index].target += arena
-            if blocks[index].refinement < 0:
-                blocks[index].refinement = spill + ~blocks[index].refinement
+            move_block(blocks[index], arena, spill)
         for index in range(synthesis, synthesis + sizes[part, 1]):
             syntheses[index].target += arena
             for band in range(4):

@@ -70,7 +70,7 @@ LIMITS = "pixels samples tiles components precincts packets blocks parsing_steps
 STATE = integers(
     " ".join(f"max_{name}" for name in LIMITS.split()) + """
     precincts_seen packets_seen blocks_seen steps
-    buffers image mapped_images arena_words arena_mark
+    share shares buffers image mapped_images arena_words arena_mark
     """
     # The bytes being read, and where they start in the source.
     "data length start "

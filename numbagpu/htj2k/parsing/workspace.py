@@ -27,6 +27,7 @@ _FIRST_BYTES = 1 << 18
 _KEPT_BYTES = 32 << 20
 _KEPT_WORKSPACES = 16
 _LARGEST_LIMIT = 1 << 46  # So that no product of a count and a 16-bit field overflows.
+_SHARED_LIMITS = ("precincts", "packets", "blocks", "parsing_steps")
 _ERRORS = {Damaged: DecodeError, Unsupported: UnsupportedError, BadRequest: ValueError}
 
 _idle: list[Workspace] = []
@@ -54,7 +55,8 @@ class Workspace:
         self._state[_FIELDS["buffers"]] = self._address + STATE.itemsize
         self._buffers = [memoryview(b"")] * BUFFER_COUNT
         self._size = 0
-        self._limits: Limits | None = None
+        self._limits: tuple[Limits, int] | None = None
+        self.share = (0, 1)  # Which of how many equal runs of each image's tiles to parse.
         for which in range(BUFFER_COUNT):
             self._resize(which, _FIRST_BYTES)
 
@@ -66,6 +68,7 @@ class Workspace:
             return Workspace()
 
     def give_back(self) -> None:
+        self.share = (0, 1)
         if self._size <= _KEPT_BYTES and len(_idle) < _KEPT_WORKSPACES:
             _idle.append(self)
 
@@ -103,10 +106,13 @@ class Workspace:
         state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
         for record in self._records:
             record[_USED] = 0
-        if (current := limits()) is not self._limits:
+        state[_FIELDS["share"]], state[_FIELDS["shares"]] = self.share
+        current, shares = limits(), self.share[1]
+        if (current, shares) != self._limits:
             for name in LIMITS.split():
-                state[_FIELDS[f"max_{name}"]] = min(getattr(current, name), _LARGEST_LIMIT)
-            self._limits = current
+                limit = min(getattr(current, name), _LARGEST_LIMIT)
+                state[_FIELDS[f"max_{name}"]] = limit // shares if name in _SHARED_LIMITS else limit
+            self._limits = current, shares
         return int(self._address)
 
     def _undo_image(self) -> None:
