@@ -18,7 +18,7 @@ from numbagpu.runtime.programs import Builder, Overlap
 Request = tuple[str, Lengths | None, Ints | None, str | None, bool]
 
 # From this length, a pass that both reads and writes at a stride is far slower than one that
-# has either side contiguous (measured on an H200: by 1.4 to 2.8 times).
+# writes contiguously (measured on an H200: by 1.4 to 2.8 times).
 _LONG = 1024
 # For powers of two up to this, one transposing pass is a single kernel, where a 2-D plan takes two.
 _LONGEST_SINGLE_KERNEL = 8192
@@ -127,12 +127,6 @@ class _Chain:
         as_needed = self.data.shape == shape and self.data.dtype == self._dtypes(kind)[0]
         if not as_needed or self.conjugate_first or (kind == C2R and not self.may_overwrite):
             return None
-        if (
-            self._precedes_c2r(pending)
-            and self.factor != 1
-            and _is_long_and_strided(self.data, pending)
-        ):
-            return None  # The scaling needs a pass anyway, and that pass can transpose.
         return self._route(self.data, pending, self.may_overwrite)
 
     def _precedes_c2r(self, pending: list[Stage]) -> bool:
