@@ -14,10 +14,10 @@ from numba import int64
 from numbagpu.compat.host import host_function
 from numbagpu.device.portable import record_reader
 from numbagpu.htj2k.blocks.work import needs
+from numbagpu.htj2k.crew import Job, fetch_and_add
 from numbagpu.htj2k.parsing.planning import move_block
 from numbagpu.htj2k.staging import copy_bytes
 from numbagpu.htj2k.tables import BLOCK, Tables
-from numbagpu.runtime.crew import Job, fetch_and_add
 from numbagpu.runtime.pinned import PinnedBuffer
 
 _BLOCK_BYTES = BLOCK.itemsize

@@ -11,6 +11,7 @@ import numpy as np
 from numbagpu.bindings import driver
 from numbagpu.htj2k.block_placing import place_blocks
 from numbagpu.htj2k.blocks.work import BlockWork
+from numbagpu.htj2k.crew import Job
 from numbagpu.htj2k.loading import Load
 from numbagpu.htj2k.parsing.planning import Planning, join
 from numbagpu.htj2k.parts import ARENA_MARGIN, Part, aligned
@@ -18,7 +19,6 @@ from numbagpu.htj2k.placement import Places
 from numbagpu.htj2k.reconstruction.work import Reconstruction
 from numbagpu.htj2k.staging import MARGIN, Shipment, copy_lane, gather, lay_out, pack
 from numbagpu.htj2k.threads import map_tasks
-from numbagpu.runtime.crew import Job
 from numbagpu.runtime.lanes import Fence, Lane
 from numbagpu.runtime.pinned import size_class
 

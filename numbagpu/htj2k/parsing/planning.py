@@ -94,7 +94,7 @@ class Planning:
         self.errors: dict[int, Exception] = {}
 
     def task(self) -> tuple[Any, ...]:
-        """The work of ``run`` for ``runtime.crew``. If it raises, ``run`` can say why."""
+        """The work of ``run`` for ``crew``. If it raises, ``run`` can say why."""
         return _plan_images, self._workspace.reset(), *self._ranges[0], *self._arguments
 
     def run(self, task_succeeded: bool = False) -> None:

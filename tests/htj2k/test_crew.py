@@ -8,8 +8,8 @@ from numba import int64
 
 from numbagpu.compat.host import host_function
 from numbagpu.device.portable import items_at
-from numbagpu.runtime import crew
-from numbagpu.runtime.crew import MOST_TASKS, Job
+from numbagpu.htj2k import crew
+from numbagpu.htj2k.crew import MOST_TASKS, Job
 
 
 @host_function
