@@ -511,6 +511,8 @@ class TestErrors:
         x = mirror(Layout((4, 6), natural_dtype(name)))
         result = getattr(np.fft, name)(x.host)
         rows, n = result.shape
+        # Before NumPy 2.5 these three ignore out, so their twins give the errors.
+        twin = {"hfft": "irfft", "ifft2": "ifftn", "irfft2": "irfftn"}.get(name, name)
         for layout in [
             Layout((rows, n + 1), result.dtype),
             Layout((rows + 1, n), result.dtype),
@@ -520,7 +522,7 @@ class TestErrors:
         ]:
             out = mirror(layout)
             assert_same_error(
-                lambda out=out: getattr(np.fft, name)(x.host, out=out.host),
+                lambda out=out: getattr(np.fft, twin)(x.host, out=out.host),
                 lambda out=out: getattr(ng.fft, name)(x.device, out=out.device),
             )
             out.assert_untouched()

@@ -1,6 +1,7 @@
 """Shared by the tests that go through the public HTJ2K functions."""
 
 import contextlib
+import inspect
 import json
 import os
 from pathlib import Path
@@ -45,8 +46,16 @@ def picture(shape, dtype="uint8", seed=0, bits=None):
     return (samples - (2 ** (bits - 1) if np.dtype(dtype).kind == "i" else 0)).astype(dtype)
 
 
+def if_supported(**options):
+    """The last imagecodecs for Python 3.11 has no block_size, prog_order or bitspersample."""
+    known = inspect.signature(pytest.importorskip("imagecodecs").htj2k_encode).parameters
+    return {name: value for name, value in options.items() if name in known}
+
+
 def encode(pixels, **options):
     imagecodecs = pytest.importorskip("imagecodecs")
+    if unknown := options.keys() - if_supported(**options).keys():
+        pytest.skip(f"this imagecodecs cannot set {', '.join(sorted(unknown))}")
     return bytes(imagecodecs.htj2k_encode(pixels, **{"planar": False, **options}))
 
 

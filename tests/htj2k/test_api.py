@@ -24,6 +24,7 @@ from tests.htj2k.end_to_end import (
     assert_pixels,
     encode,
     fetch,
+    if_supported,
     limited,
     needs_data,
     on_both,
@@ -136,7 +137,9 @@ def test_channels_first(device, grey, colour):
 @pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float16", "float32", "float64"])
 def test_dtype_is_a_plain_cast(device, dtype):
     pixels = picture((20, 30), "uint16", bits=12)
-    decoded = htj2k.decode(encode(pixels, bitspersample=12), dtype=dtype, device=device)
+    decoded = htj2k.decode(
+        encode(pixels, **if_supported(bitspersample=12)), dtype=dtype, device=device
+    )
     assert_pixels(decoded, pixels.astype(dtype))
 
 
@@ -389,14 +392,18 @@ def test_driver_calls_do_not_grow_with_images_or_tiles(emulator):
         assert made["cuMemcpyDtoHAsync"] == made["cuEventSynchronize"] == 1
         return made["cuLaunchKernelEx"], made["cuMemcpyHtoDAsync"]
 
-    options = {"resolutions": 3, "block_size": (8, 8)}
+    options = {"resolutions": 3, **if_supported(block_size=(8, 8))}
     plain, tiled = (encode(picture((64, 64)), tile=t, **options) for t in (None, (32, 32)))
     assert calls([plain] * 2) == calls([plain] * 12) == calls([tiled] * 12)
 
 
 @pytest.mark.parametrize("options", [{"reduce": 2}, {"region": (0, 0, 9, 9)}], ids=str)
 def test_only_the_blocks_that_are_needed_are_uploaded(options, as_if_large, monkeypatch):
-    stream, sizes, upload = encode(picture((400, 400)), block_size=(32, 32)), [], driver.upload
+    stream, sizes, upload = (
+        encode(picture((800, 800)), **if_supported(block_size=(32, 32))),
+        [],
+        driver.upload,
+    )
     monkeypatch.setattr(driver, "upload", lambda *call: (sizes.append(call[2]), upload(*call)))
     assert_pixels(htj2k.decode(stream, **options), htj2k.decode(stream, device="cpu", **options))
     assert 0 < sum(sizes) < len(stream) / 4

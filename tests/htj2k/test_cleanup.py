@@ -1,5 +1,7 @@
 """The batched cleanup pass, on blocks from an independent encoder."""
 
+import itertools
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,27 +14,49 @@ from numbagpu.compat.language import types
 from numbagpu.htj2k.blocks import kernels
 from numbagpu.htj2k.parsing.headers import read_headers
 from numbagpu.htj2k.parsing.planning import plan
-from tests.htj2k.end_to_end import encode, picture
+from tests.htj2k.end_to_end import encode, if_supported, picture
 from tests.test_machine_code import stack_bytes
 
 JUNK = 0x5A5A5A5A
 
 
+def doubled(lines):
+    """Lines whose 5/3 low-pass band is these, and whose high-pass band is zero."""
+    result = np.repeat(lines, 2, axis=0)[:-1]
+    result[1::2] = (lines[:-1].astype(int) + lines[1:]) >> 1
+    return result
+
+
+def block_of(samples, nominal):
+    """One block's segment, S and Mb. With no wavelet level, its coefficients are the samples."""
+    stream = encode(samples.copy(), resolutions=1, **if_supported(block_size=nominal))
+    if htj2k.info(stream).levels:  # An older encoder makes one, so the block becomes its LL band.
+        samples = doubled(doubled(samples.T).T)
+        stream = encode(samples, resolutions=1)
+    data = np.frombuffer(stream, np.uint8)
+    headers = read_headers(np.array([data.ctypes.data]), np.array([data.size]))
+    window = np.array([[0, 0, *samples.shape[::-1]]])
+    blocks = plan(headers, 0, 1, 0, window, np.zeros(1, np.int64), {}).blocks
+    row = blocks[blocks["cleanup_length"].argmax()]  # Any others are empty.
+    segment = stream[row["cleanup"] :][: row["cleanup_length"]]
+    return segment, row["skipped_planes"], row["skipped_planes"] + row["plane"] + 1
+
+
 def coded(shape, block=(64, 64), dtype="int16", seed=0):
-    """Coefficients, their payload and its jobs. With no wavelet level, they are the samples."""
+    """Coefficients, their payload and its jobs."""
     samples = np.maximum(picture(shape, dtype, seed), np.iinfo(dtype).min + 1)
     samples[:, : shape[1] // 4] = 0
-    payload = np.frombuffer(encode(samples, resolutions=1, block_size=block), np.uint8)
-    headers = read_headers(np.array([payload.ctypes.data]), np.array([payload.size]))
-    window = np.array([[0, 0, shape[1], shape[0]]])
-    blocks = plan(headers, 0, 1, 0, window, np.zeros(1, np.int64), {}).blocks
-    jobs = np.zeros(len(blocks), htj2k.JOB_DTYPE)
-    jobs["offset"], jobs["length"] = blocks["cleanup"], blocks["cleanup_length"]
-    jobs["y"], jobs["x"] = np.divmod(blocks["target"] - blocks["target"].min(), blocks["pitch"])
-    for name in ("width", "height", "skipped_planes"):
-        jobs[name] = blocks[name]
-    jobs["magnitude_planes"] = blocks["skipped_planes"] + blocks["plane"] + 1
-    return samples, payload, jobs
+    payload, jobs = b"\xff\xff", []
+    for y, x in itertools.product(range(0, shape[0], block[1]), range(0, shape[1], block[0])):
+        piece = samples[y : y + block[1], x : x + block[0]]
+        segment, *planes = block_of(piece, block)
+        jobs.append((len(payload), len(segment), 0, x, y, *piece.shape[::-1], *planes, 0))
+        payload += segment
+    return samples, np.frombuffer(payload, np.uint8), np.array(jobs, htj2k.JOB_DTYPE)
+
+
+def can_encode(block):
+    return max(block) <= 64 or bool(if_supported(block_size=block))
 
 
 def junk(*shape):
@@ -40,7 +64,9 @@ def junk(*shape):
 
 
 @given(
-    st.sampled_from([(4, 4), (8, 512), (32, 32), (64, 64), (128, 32), (1024, 4), (4, 1024)]),
+    st.sampled_from([(4, 4), (8, 512), (32, 32), (64, 64), (128, 32), (1024, 4), (4, 1024)]).filter(
+        can_encode
+    ),
     st.integers(1, 70),
     st.integers(1, 200),
     st.sampled_from(["int8", "int16"]),
@@ -59,6 +85,8 @@ def test_blocks_of_any_shape_fill_just_their_region(block, height, width, dtype,
 
 @pytest.mark.parametrize(("shape", "block"), [((5, 1024), (1024, 4)), ((200, 200), (4, 4))])
 def test_the_widest_blocks_and_enough_blocks_to_share_warps(shape, block):
+    if not can_encode(block):
+        pytest.skip("this imagecodecs cannot set block_size")
     samples, payload, jobs = coded(shape, block)
     target = junk(*shape)
     htj2k.cleanup(ng.to_device(payload), jobs, [target]).finish()
@@ -163,7 +191,7 @@ def test_the_first_bad_block_is_named_and_the_rest_decoded(field, value, reason)
     samples, payload, jobs = coded((64, 64), (32, 32))
     jobs[field][[1, 3]] = value
     if field == "offset":
-        jobs["length"][[1, 3]] = 2  # The SOC marker.
+        jobs["length"][[1, 3]] = 2
     target = junk(64, 64)
     handle = htj2k.cleanup(ng.to_device(payload), jobs, [target])
     for _ in range(2):

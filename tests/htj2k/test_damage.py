@@ -18,6 +18,7 @@ from tests.htj2k.end_to_end import (
     assert_pixels,
     encode,
     fetch,
+    if_supported,
     limited,
     on_both,
     picture,
@@ -32,9 +33,9 @@ PIXELS = picture((37, 45, 3))
 
 def originals():
     """Ours, and the small outside files, which add layers, refinement, containers and the rest."""
-    yield encode(PIXELS, tile=(24, 20), block_size=(16, 8), resolutions=3)
-    yield encode(PIXELS, level=0.01, reversible=False, prog_order="CPRL")
-    yield encode(picture((20, 140), "int16"), block_size=(128, 8), resolutions=2)
+    yield encode(PIXELS, tile=(24, 20), resolutions=3, **if_supported(block_size=(16, 8)))
+    yield encode(PIXELS, level=0.01, reversible=False, **if_supported(prog_order="CPRL"))
+    yield encode(picture((20, 140), "int16"), resolutions=2, **if_supported(block_size=(128, 8)))
     for entry in MANIFEST:
         if entry["expect"] != "refuse" and sample_count(entry) <= 17_000:
             yield (DATA / entry["file"]).read_bytes()
@@ -120,7 +121,10 @@ print(test_damage.fuzz("cpu", 200, 1 << 20).total())
 
 
 def test_both_devices_find_the_same_damage():
-    random, stream = np.random.default_rng(SEED), encode(PIXELS, block_size=(16, 16))
+    random, stream = (
+        np.random.default_rng(SEED),
+        encode(PIXELS, **if_supported(block_size=(16, 16))),
+    )
     batch = []
     for at in random.integers(200, len(stream) - 2, 40 * ROUNDS).tolist():
         batch.append(stream[:at] + random.bytes(2) + stream[at + 2 :])
@@ -144,7 +148,7 @@ def test_the_end_of_a_stream_may_be_untidy(device):
 
 @on_both
 def test_a_short_file_still_gives_the_reduced_picture(device):
-    stream = encode(picture((128, 128)), prog_order="RPCL")
+    stream = encode(picture((128, 128)), **if_supported(prog_order="RPCL"))
     short = stream[: len(stream) // 2]
     expected = fetch(htj2k.decode(stream, reduce=1, device=device))
     assert_pixels(htj2k.decode(short, reduce=1, device=device), expected)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numbagpu import htj2k
-from tests.htj2k.end_to_end import assert_pixels, encode, fetch, on_both, picture
+from tests.htj2k.end_to_end import assert_pixels, encode, fetch, if_supported, on_both, picture
 
 imagecodecs = pytest.importorskip("imagecodecs")
 
@@ -30,6 +30,7 @@ def cases(draw, lossy=False, longest=90):
     height, width = draw(st.integers(1, longest)), draw(st.integers(1, longest))
     shape = (height, width, *draw(st.sampled_from([(), (), (2,), (3,), (4,)])))
     bits, signed = draw(st.integers(8 if lossy else 1, 16)), draw(st.booleans())
+    bits = if_supported(bitspersample=bits).get("bitspersample", 8 if bits <= 8 else 16)
     dtype = f"{'i' if signed else 'u'}{1 if bits <= 8 else 2}"
     pixels = picture(shape, dtype, draw(seeds), bits)
     options = {
@@ -43,6 +44,7 @@ def cases(draw, lossy=False, longest=90):
     }
     if lossy:
         options |= {"level": draw(st.sampled_from([0.002, 0.01, 0.05])), "reversible": False}
+    options = if_supported(**options)
     case = Case(pixels, options)
     if not htj2k.info(case.encoded()).levels:
         # With no wavelet, the encoder has no room for the magnitude of the lowest value.
@@ -82,7 +84,7 @@ def test_lossless_streams_come_back_exactly(device, case):
 @on_both
 @given(case=cases(lossy=True))
 def test_lossy_streams_agree_with_openjph(device, case):
-    stream, bits = case.encoded(), case.options["bitspersample"]
+    stream, bits = case.encoded(), case.options.get("bitspersample", 8 * case.pixels.itemsize)
     assert_near_openjph(htj2k.decode(stream, device=device), stream, 1, bits)
 
 
@@ -139,6 +141,6 @@ def test_flat_pictures(device, value):
 def test_tile_parts(device):
     pixels = picture((70, 90, 3))
     divisions = imagecodecs.HTJ2K.TILEPART.RESOLUTIONS | imagecodecs.HTJ2K.TILEPART.COMPONENTS
-    stream = encode(pixels, tile=(48, 40), tilepart=divisions, prog_order="LRCP")
+    stream = encode(pixels, tile=(48, 40), tilepart=divisions, **if_supported(prog_order="LRCP"))
     assert stream.count(b"\xff\x90\x00\x0a") > 4
     assert_pixels(htj2k.decode(stream, device=device), pixels)
