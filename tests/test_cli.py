@@ -333,7 +333,10 @@ def test_unwritable_outputs(photo, failure):
 # Missing parts
 
 
-@pytest.mark.parametrize(("module", "package"), [("PIL", "pillow"), ("skimage", "scikit-image")])
+@pytest.mark.parametrize(
+    ("module", "package"),
+    [("PIL", "pillow"), ("skimage", "scikit-image"), ("imagecodecs", "imagecodecs")],
+)
 def test_a_missing_package_is_named(module, package, failure, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install {package}" in failure("demo")

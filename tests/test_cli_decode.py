@@ -212,3 +212,11 @@ def test_a_failed_write_keeps_the_old_file(run, monkeypatch):
 def test_the_output_must_be_a_folder(run):
     Path("out").touch()
     assert "cannot write to out: it is not a folder" in run("a.j2c", status=1).err
+
+
+def test_missing_packages_are_named(monkeypatch, capsys):
+    make("a.j2c")
+    for module in ("tifffile", "tqdm"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert main(["decode", "a.j2c", "-o", "out"]) == 1
+    assert "pip install tifffile tqdm" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numbagpu
 from numbagpu.cli import demo, info
-from numbagpu.cli.errors import CommandError
+from numbagpu.cli.errors import CommandError, require
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -98,7 +98,8 @@ def _add_demo_options(options: argparse.ArgumentParser) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "decode":
-        from numbagpu.cli import decode  # Its writers take a while to import.
+        require("decode", imagecodecs="imagecodecs", tifffile="tifffile", tqdm="tqdm")
+        from numbagpu.cli import decode
 
         decode.run(
             arguments.files,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu.cli import info, pipeline
-from numbagpu.cli.errors import CommandError
+from numbagpu.cli.errors import CommandError, require
 
 DEFAULT_OUTPUT = Path("demo.png")
 
@@ -21,10 +20,7 @@ TOLERANCE = 1e-4
 
 
 def run(source: Path | None, output: Path | None, *, force: bool) -> None:
-    if find_spec("PIL") is None:
-        raise CommandError(
-            "the demo needs Pillow; install it with: pip install pillow scikit-image"
-        )
+    require("demo", PIL="pillow", imagecodecs="imagecodecs")
     from numbagpu.cli import pictures
 
     encoded, known = pictures.load(source)
