@@ -150,6 +150,13 @@ class View(NamedTuple):
             reach += (extent - 1) * abs(stride)
         return False
 
+    def check_as_out(self) -> None:
+        if self.may_overlap_itself():
+            raise ValueError(
+                f"out, with shape {self.shape} and strides {self.strides}, may overlap itself; "
+                "pass an array that is not broadcast"
+            )
+
     def order(self) -> Ints:
         """The axes from slowest to fastest. Unit and broadcast axes keep their places."""
         axes = list(range(len(self.shape)))

@@ -17,14 +17,11 @@ from numbagpu.htj2k.blocks.status import explain
 from numbagpu.htj2k.blocks.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
+from numbagpu.htj2k.parts import aligned
 from numbagpu.runtime.call import check_device, check_out, queueing
 from numbagpu.runtime.foreign import adopt, adopt_input
 from numbagpu.runtime.lanes import Fence, Lane
 from numbagpu.runtime.streams import choose_lane
-
-__all__ = ["JOB_DTYPE", "CleanupStatistics", "Dispatch", "cleanup", "finish_all"]
-
-_ALIGNMENT = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,7 +135,7 @@ def _plane(index: int, target: Any, lane: Lane) -> Plane:
 
 def _queue(work: BlockWork, lane: Lane, payload: int, statuses: int) -> int:
     device = lane.device
-    sizes = (-(-table.nbytes // _ALIGNMENT) * _ALIGNMENT for table in work.uploads)
+    sizes = (aligned(table.nbytes) for table in work.uploads)
     *offsets, end = itertools.accumulate(sizes, initial=0)
     staged = device.pinned.allocate(end)
     for offset, table in zip(offsets, work.uploads, strict=True):

@@ -149,10 +149,6 @@ class Stacked:
 def check_out(view: View, writeable: bool) -> None:
     if not writeable:
         raise ValueError("out is read-only; pass a writeable array, or leave out unset")
-    if view.may_overlap_itself():
-        raise ValueError(
-            f"out, with shape {view.shape} and strides {view.strides}, may overlap itself; "
-            "pass an array that is not broadcast"
-        )
+    view.check_as_out()
     if view.size and not view.is_aligned():
         raise ValueError(f"out's address and strides are not multiples of {view.dtype.itemsize}")

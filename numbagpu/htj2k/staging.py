@@ -16,7 +16,7 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.pinned import size_class
 
-MARGIN = 16  # Kernels read whole words, so this much must be readable around a codestream.
+MARGIN = 16  # Spare bytes at each end, so that no payload is empty.
 
 _COPY_LANE = "htj2k copy lane"
 _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that a new twin takes.

@@ -148,11 +148,7 @@ def check_out(out: Layout) -> None:
             "out is read-only (as are JAX arrays, and tensors that require gradients); "
             "pass a writeable array, or leave out unset"
         )
-    if out.view.may_overlap_itself():
-        raise ValueError(
-            f"out, with shape {out.view.shape} and strides {out.view.strides}, may overlap itself; "
-            "pass an array that is not broadcast"
-        )
+    out.view.check_as_out()
 
 
 def _queue(

@@ -31,7 +31,8 @@ _loading = threading.RLock()
 class Kernel(NamedTuple):
     """``make(*specialization)`` returns the kernel's Python function.
 
-    The specialization is plain data with a faithful ``repr``, which names it on disk.
+    The specialization is plain data with a faithful ``repr``, which names it on disk. It also
+    names the loaded kernel, so it includes the length of any table, though ``make`` may ignore it.
     """
 
     make: Callable[..., Callable[..., None]]

@@ -10,10 +10,11 @@ from numba import float32, int32, int64, uint8, uint16, uint32
 from numbagpu.compat.language import cuda, device_function
 from numbagpu.device.access import item_bytes, loader, storer
 from numbagpu.device.indexing import block_index, thread_index
+from numbagpu.device.warps import WARP
 from numbagpu.htj2k.reconstruction.arithmetic import clamp, to_colours, to_integer
 from numbagpu.htj2k.reconstruction.casts import FLOAT16, item_size, real_bits
 from numbagpu.htj2k.reconstruction.store_jobs import find_tile, read_job, store_pixel
-from numbagpu.htj2k.reconstruction.tiling import WARP, Tiling
+from numbagpu.htj2k.reconstruction.tiling import Tiling
 
 WARPS = 4
 _TILE_WIDTH = 4 * WARP

@@ -12,7 +12,6 @@ from numba import int64, uint32
 from numbagpu.device.portable import portable
 
 TILE_FIELDS = [("first_tile", "i8"), ("width", "i4"), ("height", "i4"), ("across", "i4")]
-WARP = 32
 
 
 class Tiling(NamedTuple):

@@ -10,9 +10,10 @@ from numba import float32, int32, int64, uint64
 from numbagpu.compat.host import host_function
 from numbagpu.device.indexing import block_index, thread_index
 from numbagpu.device.portable import items_at, portable
+from numbagpu.device.warps import WARP
 from numbagpu.htj2k.reconstruction.arithmetic import clamp, inverse_ict, nearest
 from numbagpu.htj2k.reconstruction.casts import put
-from numbagpu.htj2k.reconstruction.tiling import WARP, Tiling
+from numbagpu.htj2k.reconstruction.tiling import Tiling
 from numbagpu.htj2k.reconstruction.viewer_jobs import find_tile, read_job
 
 WARPS = 4

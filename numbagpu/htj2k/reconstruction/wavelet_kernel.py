@@ -16,8 +16,9 @@ from numbagpu.compat.language import cuda, device_function
 from numbagpu.device.access import loader, storer
 from numbagpu.device.indexing import block_index, thread_index
 from numbagpu.device.instructions import opaque
+from numbagpu.device.warps import WARP, WHOLE_WARP
 from numbagpu.htj2k.reconstruction.arithmetic import WAVELETS, Wavelet, mirror
-from numbagpu.htj2k.reconstruction.tiling import WARP, Tiling
+from numbagpu.htj2k.reconstruction.tiling import Tiling
 from numbagpu.htj2k.reconstruction.wavelet_jobs import WAVELET_JOB, find_tile, read_job
 
 WARPS = 4
@@ -27,7 +28,6 @@ TILING = Tiling(_TILE_WIDTH, least_height=4, most_height=64, wanted=4096)
 
 _SLOTS = 2  # Pairs of lines in registers: one is filtered while the others are on their way.
 _BUFFERED = 8 * _SLOTS
-_ALL_LANES = 0xFFFFFFFF
 _JOB_BYTES = WAVELET_JOB.itemsize
 _ZERO_OFFSET = WAVELET_JOB.fields["zero"][1]  # type: ignore[index]
 _load_word, _store_group = loader(1), storer(4)
@@ -65,10 +65,10 @@ def _filters(wavelet: Wavelet) -> tuple[Any, Any]:
             at = 4 * odd
             a, b, c, d = lines[at], lines[at + 1], lines[at + 2], lines[at + 3]
             for half in range(steps // 2):
-                a = lift(2 * half, a, cuda.shfl_up_sync(_ALL_LANES, d, 1), b)
+                a = lift(2 * half, a, cuda.shfl_up_sync(WHOLE_WARP, d, 1), b)
                 c = lift(2 * half, c, b, d)
                 b = lift(2 * half + 1, b, a, c)
-                d = lift(2 * half + 1, d, c, cuda.shfl_down_sync(_ALL_LANES, a, 1))
+                d = lift(2 * half + 1, d, c, cuda.shfl_down_sync(WHOLE_WARP, a, 1))
             lines[at], lines[at + 1], lines[at + 2], lines[at + 3] = a, b, c, d
 
     @device_function
@@ -88,7 +88,7 @@ def _filters(wavelet: Wavelet) -> tuple[Any, Any]:
 def _align(lines: Any, shifted: bool) -> None:
     """Lanes start at even positions, but an aligned store starts where the window does."""
     for odd in range(2):
-        incoming = cuda.shfl_down_sync(_ALL_LANES, lines[4 * odd], 1)
+        incoming = cuda.shfl_down_sync(WHOLE_WARP, lines[4 * odd], 1)
         for k in range(3):
             lines[4 * odd + k] = lines[4 * odd + k + 1] if shifted else lines[4 * odd + k]
         lines[4 * odd + 3] = incoming if shifted else lines[4 * odd + 3]

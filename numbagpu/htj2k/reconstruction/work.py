@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.device.warps import WARP
 from numbagpu.htj2k.reconstruction import (
     store_host,
     store_jobs,
@@ -18,7 +19,7 @@ from numbagpu.htj2k.reconstruction import (
     wavelet_kernel,
 )
 from numbagpu.htj2k.reconstruction.outputs import Outputs
-from numbagpu.htj2k.reconstruction.tiling import HOST_TILING, WARP, Tiling
+from numbagpu.htj2k.reconstruction.tiling import HOST_TILING, Tiling
 from numbagpu.htj2k.reconstruction.viewer_jobs import Viewer
 from numbagpu.htj2k.tables import Tables
 from numbagpu.runtime.lanes import Lane
