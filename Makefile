@@ -3,9 +3,6 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 SETUP = $(PYTHON) tools/environment.py
-SANITIZER = HYPOTHESIS_PROFILE=sanitizer compute-sanitizer --error-exitcode 9
-# In one process: xdist's workers have been seen to hang as they start under the sanitizer.
-SANITIZED = "$(BIN)/python" -m pytest --gpu -m "not unsanitized" $(ARGS)
 
 .PHONY: help demo test lint sanitize wheel bench python
 
@@ -32,8 +29,7 @@ test: lint
 
 sanitize: python
 	@$(SETUP) install test "$(VENV)"
-	$(SANITIZER) --tool memcheck --report-api-errors no $(SANITIZED)
-	$(SANITIZER) --tool racecheck --kernel-name kns=numbagpu $(SANITIZED)
+	"$(BIN)/python" -m tests.sanitizer $(ARGS)
 
 wheel: python
 	@$(SETUP) install test "$(VENV)"
