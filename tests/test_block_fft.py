@@ -192,6 +192,4 @@ def test_machine_code(name, n, is_whole, monkeypatch):
         ptx = compiler.compile_ptx(function, launch.parameter_types(), cc, kernel.bounds())
         assert ".f64" not in ptx
         assert ("prefetch.L2" in ptx) == (is_whole and n >= 8192 and cc >= (9, 0))
-        # CUDA 13.0 spills one item of a type 3 transform, which is cheaper than a block fewer.
-        allowed = 8 if name in ("dct3", "dst3") and is_whole else 0
-        assert stack_bytes(compiler.assemble(ptx, cc)) <= allowed
+        assert stack_bytes(compiler.assemble(ptx, cc)) == 0

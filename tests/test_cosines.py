@@ -125,6 +125,15 @@ def test_single_precision_holds_at_great_lengths(n, type):
     assert np.linalg.norm(error) < 6 * np.finfo("float32").eps * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("type", [2, 3])
+@pytest.mark.parametrize("n", only_these_in_ci([*POWERS, 1 << 14, 1 << 15], [32, 1024]))
+def test_one_kernel_rounds_about_as_well_as_scipy(n, type):
+    x = random_array((max(8192 // n, 1), n), "float32")
+    exact = by_scipy("dst", x, type=type)
+    found = ng.to_host(ng.fft.dst(ng.to_device(x), type))
+    assert np.linalg.norm(found - exact) < 1.3 * np.linalg.norm(scipy.fft.dst(x, type) - exact)
+
+
 @pytest.mark.parametrize("dtype", only_these_in_ci(DTYPES, ["int16", "float16", "complex128"]))
 def test_dtypes(dtype):
     check("dctn", mirror(Layout((4, 5), dtype)))

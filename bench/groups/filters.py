@@ -94,7 +94,8 @@ def _measurements() -> Iterator[Callable[[], Row]]:
     for function in "ifft", "irfft":
         for n in BLOCK_LENGTHS:
             yield functools.partial(_inverse, function, n, 1.8)
-    yield functools.partial(_cosine, 1024, 5)
+    yield functools.partial(_cosine, 1024, 2, 5)
+    yield functools.partial(_cosine, 1024, 3)
     for dtype in singles:
         for n in 32, 16384:
             yield functools.partial(_filter, n, dtype)
@@ -254,12 +255,12 @@ def _inverse(function: str, n: int, speed: float) -> Row:
     return _checked_row(f"{function}, n = {n:,}, {_name(dtype)}", calls, x.nbytes, expected, speed)
 
 
-def _cosine(n: int, speed: float) -> Row:
+def _cosine(n: int, type: int, speed: float | None = None) -> Row:
     x = peers.random((SIGNAL_BYTES // (torch.float32.itemsize * n), n), torch.float32)
     modules, views = {OURS: ng.fft, CUPY: cupyx.scipy.fft}, peers.views(x)
-    calls = {name: functools.partial(module.dct, views[name]) for name, module in modules.items()}
-    expected = scipy.fft.dct(_on_host(_outer_rows(x)))
-    return _checked_row(f"dct, type 2, n = {n:,}, float32", calls, x.nbytes, expected, speed)
+    calls = {name: functools.partial(modules[name].dct, views[name], type) for name in modules}
+    expected = scipy.fft.dct(_on_host(_outer_rows(x)), type)
+    return _checked_row(f"dct, type {type}, n = {n:,}, float32", calls, x.nbytes, expected, speed)
 
 
 def _start_first_calls(cache: str) -> subprocess.Popen[str]:

@@ -6,7 +6,6 @@ The adapter skips the cases in long double, and ``HOST_ONLY`` lists the rest tha
 
 import collections
 import os
-import re
 import zlib
 from pathlib import Path
 
@@ -19,11 +18,6 @@ HOST_ONLY = {
     "test_multiprocess": "a forked process cannot use its parent's CUDA context",
     "Test_init_nd_shape_and_axes": "tests a private function of SciPy's, and no transform",
     "test_device": "asks for frequencies on NumPy's device, the host",
-}
-# Patterns for cases that run but may fail, as they count on the order of pocketfft's roundings.
-ROUNDING = {
-    r"engine_cosines.*test_definition\[13-3-float32": "wants a sum within 1.4 ulp of FFTW's, which "
-    "is 1 ulp low; adding even the exact terms in pairs, as our FFT does, comes out 1 ulp high",
 }
 # Each loops over 511 lengths, and so over 1,500 plans. They are split to spread among workers.
 EVERY_LENGTH = ("TestFFT1D.test_identity", "TestFFT.test_identity_extensive")
@@ -61,9 +55,6 @@ def pytest_collection_modifyitems(config, items):
 def _mark(item):
     for name in HOST_ONLY.keys() & {item.parent.name, item.originalname}:
         item.add_marker(pytest.mark.skip(reason=f"host only: {HOST_ONLY[name]}"))
-    for pattern, reason in ROUNDING.items():
-        if re.search(pattern, item.nodeid):
-            item.add_marker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=False))
 
 
 def _shuffled(items):

@@ -61,9 +61,13 @@ def barrier(team: Team) -> Any:
 
 
 @functools.cache
-def transform(team: Team, inverse: bool) -> Any:
-    """``fft(items, shared, thread)``, unnormalised. ``shared`` may be in use until the call."""
-    return _through(stages.stages_of(team.n, team.held, team.dtype), inverse, barrier(team))
+def transform(team: Team, inverse: bool, shift: float = 0.0) -> Any:
+    """``fft(items, shared, thread)``, unnormalised. ``shared`` may be in use until the call.
+
+    Result ``j`` is taken at ``j + shift``, which only changes the twiddles.
+    """
+    sequence = stages.stages_of(team.n, team.held, team.dtype, shift)
+    return _through(sequence, inverse, barrier(team))
 
 
 def _through(sequence: Sequence[stages.Stage], inverse: bool, wait: Any) -> Any:
@@ -108,21 +112,21 @@ def publisher(team: Team) -> Any:
 
 
 @functools.cache
-def rotations(team: Team, period: int) -> tuple[Any, Any]:
-    """``of_thread(t)`` and ``of_item(k)``, whose product is exp(-2 pi i m / period) for the
-    thread's item ``m``."""
-    steps = np.arange(team.threads), np.arange(team.held) * team.threads
-    first, second = (table_reader(roots(step, period).astype(team.dtype)) for step in steps)
-    return first, second
+def rotations(team: Team, period: int, factor: complex = 1) -> tuple[Any, Any]:
+    """``of_thread(t)`` and ``of_item(k)``, whose product is ``factor`` exp(-2 pi i m / period) for
+    the thread's item ``m``."""
+    of_thread = roots(np.arange(team.threads), period)
+    of_item = factor * roots(np.arange(team.held) * team.threads, period)
+    return table_reader(of_thread.astype(team.dtype)), table_reader(of_item.astype(team.dtype))
 
 
 @functools.cache
-def rotation(team: Team, period: int) -> Any:
+def rotation(team: Team, period: int, factor: complex = 1) -> Any:
     """``at(k, thread)`` is that product. While a table of them all is small, it is read instead,
     which spares two roundings."""
     threads = team.threads
     if team.n <= MOST_TABULATED:
-        entry = table_reader(roots(np.arange(team.n), period).astype(team.dtype))
+        entry = table_reader((factor * roots(np.arange(team.n), period)).astype(team.dtype))
         return device_function(lambda k, thread: entry(thread + k * threads))
-    of_thread, of_item = rotations(team, period)
+    of_thread, of_item = rotations(team, period, factor)
     return device_function(lambda k, thread: complex_product(of_thread(thread), of_item(k)))

@@ -1,8 +1,6 @@
-"""Cosine and sine transforms of types 2 and 3, by Makhoul's real FFT of the same length.
+"""Cosine and sine transforms of types 2 and 3, between ``N`` samples and ``N`` terms.
 
-Its signal is the even samples and then the odd ones backwards. Bin ``m``, turned by a quarter
-sample, holds terms ``m`` and ``N - m``. A sine transform negates the odd samples and reverses the
-terms.
+A sine transform negates the odd samples and reverses the terms.
 """
 
 from __future__ import annotations
@@ -15,6 +13,7 @@ import numpy as np
 
 from numbagpu.compat.language import device_function
 from numbagpu.device.conversions import complex_product
+from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import complex_fft, real_fft, rows
 from numbagpu.fft.block.recipes import Parts, Work, without_response
 from numbagpu.fft.block.rows import scaled
@@ -30,6 +29,8 @@ def _of_terms(work: Work, access: Any) -> Any:
 
 
 def _type_2(work: Work) -> Parts:
+    """By Makhoul's real FFT of the even samples and then the odd ones backwards. Bin ``m``, turned
+    by a quarter sample, holds terms ``m`` and ``N - m``."""
     team, is_sine = work.team, work.name == "dst2"
     n, threads, half = team.n, team.threads, team.held // 2
     read = rows.reader(work.real, work.is_whole)
@@ -60,12 +61,18 @@ def _type_2(work: Work) -> Parts:
 
 
 def _type_3(work: Work) -> Parts:
+    """By one complex FFT of ``n = N / 2`` items, with no real FFT's mixing step.
+
+    Terms ``m`` and ``N - m`` are turned together, and item ``n - m`` takes the imaginary part. The
+    inverse FFT at ``j + 1/4`` is then P + iQ, and samples ``4j`` and ``4j + 1`` are P + Q and
+    P - Q. Past the end they come back mirrored, which gives the samples between.
+    """
     team, is_sine = work.team, work.name == "dst3"
     n, threads = team.n, team.threads
     read = _of_terms(work, rows.reader(work.real, work.is_whole))
     write = rows.pair_writer(team.dtype, work.is_whole)
-    rotate = complex_fft.rotation(team, 8 * n)
-    irfft, publish = real_fft.irfft(team), complex_fft.publisher(team)
+    rotate = complex_fft.rotation(team, -8 * n, 1 - 1j)
+    ifft, publish = complex_fft.transform(team, True, 0.25), complex_fft.publisher(team)
     root_two = np.dtype(work.real).type(math.sqrt(2))
 
     @device_function
@@ -73,25 +80,28 @@ def _type_3(work: Work) -> Parts:
         low = read(row, thread, k * threads)
         high = read(row, -thread if k or thread else -n, 2 * n - k * threads)
         value = complex_product(complex(low, high), rotate(k, thread))
-        items[k] = (
-            complex(value.real, -value.imag)
-            if k or thread
-            else complex(low * factors.imag, high * root_two)
-        )
+        items[k] = value if k or thread else complex(low * factors.imag, high * root_two)
+
+    @device_function
+    def trade(k: int, items: Any, shared: Any, thread: int) -> None:
+        items[k] = complex(items[k].real, shared_item(shared, n - k * threads - thread).imag)
+
+    trade_all = unrolled(team.held, trade)
 
     @device_function
     def compute(items: Any, shared: Any, thread: int, _: Any) -> None:
-        irfft(items, shared, thread)
         publish(items, shared, thread)
+        trade_all((items, shared, thread))
+        ifft(items, shared, thread)
+        publish(items, shared, thread)  # Stores straight from the items are a quarter slower.
 
     @device_function
     def store_samples(k: int, _: Any, shared: Any, thread: int, row: Any, factors: complex) -> None:
         near = (thread >> 1) + k * (threads >> 1)
-        front, back = shared_item(shared, near), shared_item(shared, n - 1 - near)
-        even, odd = (front.imag, back.real) if thread & 1 else (front.real, back.imag)
-        write(
-            row, thread, k * threads, scaled(complex(even, -odd if is_sine else odd), factors.real)
-        )
+        value = shared_item(shared, n - 1 - near if thread & 1 else near)
+        p, q = value.real, -value.imag if thread & 1 else value.imag
+        pair = complex(p + q, q - p if is_sine else p - q)
+        write(row, thread, k * threads, scaled(pair, factors.real))
 
     return Parts(load_terms, compute, store_samples)
 

@@ -2,7 +2,8 @@
 
 Thread ``t`` of ``T`` holds the items ``t + k T``, before and after the whole transform. A stage
 joins ``radix`` transforms of length ``done`` into one, by radix-2 layers in registers. Each
-butterfly takes its own whole twiddle from a table, and so costs six fused multiply-adds.
+butterfly takes its own whole twiddle from a table, and so costs six fused multiply-adds, or eight
+in a shifted transform.
 """
 
 from __future__ import annotations
@@ -22,11 +23,14 @@ _Twiddles = Callable[[int, int], Pair | None]
 
 
 class Stage(NamedTuple):
+    """With a ``shift``, bin ``j`` of the whole transform has the frequency ``j + shift``."""
+
     n: int
     held: int
     done: int
     radix: int
     dtype: str
+    shift: float = 0.0
 
     @property
     def threads(self) -> int:
@@ -47,12 +51,12 @@ class Stage(NamedTuple):
         return index + index // self.held if self.done == 1 else index
 
 
-def stages_of(n: int, held: int, dtype: str) -> list[Stage]:
+def stages_of(n: int, held: int, dtype: str, shift: float = 0.0) -> list[Stage]:
     """A smaller radix comes second, where a thread's groups share their twiddles."""
     whole, rest = divmod(n.bit_length() - 1, held.bit_length() - 1)
     stages, done = [], 1
     for radix in (held, *[1 << rest] * bool(rest), *[held] * (whole - 1)):
-        stages.append(Stage(n, held, done, radix, dtype))
+        stages.append(Stage(n, held, done, radix, dtype, shift))
         done *= radix
     return stages
 
@@ -66,43 +70,54 @@ def _negated(builder: Any, part: Any) -> Any:
     return builder.fsub(part.type(-0.0), part)
 
 
+def _plus_product(builder: Any, a: Pair, b: Pair, w: Pair) -> Pair:
+    real = _fma(builder, _negated(builder, w.imag), b.imag, _fma(builder, w.real, b.real, a.real))
+    return Pair(real, _fma(builder, w.imag, b.real, _fma(builder, w.real, b.imag, a.imag)))
+
+
 def _butterfly(builder: Any, a: Pair, b: Pair, w: Pair | None) -> tuple[Pair, Pair]:
     """(a + w b, a - w b). The second is 2a less the first."""
     if w is None:
         return Pair(*map(builder.fadd, a, b)), Pair(*map(builder.fsub, a, b))
-    real = _fma(builder, _negated(builder, w.imag), b.imag, _fma(builder, w.real, b.real, a.real))
-    imag = _fma(builder, w.imag, b.real, _fma(builder, w.real, b.imag, a.imag))
-    two = real.type(2.0)
+    first, two = _plus_product(builder, a, b, w), a.real.type(2.0)
     other = (
-        _fma(builder, two, old, _negated(builder, new))
-        for old, new in zip(a, (real, imag), strict=True)
+        _fma(builder, two, old, _negated(builder, new)) for old, new in zip(a, first, strict=True)
     )
-    return Pair(real, imag), Pair(*other)
+    return first, Pair(*other)
 
 
-def _transformed(builder: Any, items: Sequence[Pair], twiddles: _Twiddles) -> list[Pair]:
+def _careful_butterfly(builder: Any, a: Pair, b: Pair, w: Pair) -> tuple[Pair, Pair]:
+    """Two more instructions keep the first result's error out of the second. That makes up for
+    what a shifted transform loses by having no twiddle of 1."""
+    opposite = Pair(*(_negated(builder, part) for part in w))
+    return _plus_product(builder, a, b, w), _plus_product(builder, a, b, opposite)
+
+
+def _transformed(
+    builder: Any, items: Sequence[Pair], twiddles: _Twiddles, butterfly: Any
+) -> list[Pair]:
     size = len(items)
     if size == 1:
         return list(items)
-    even, odd = (_transformed(builder, items[start::2], twiddles) for start in (0, 1))
+    even, odd = (_transformed(builder, items[start::2], twiddles, butterfly) for start in (0, 1))
     pairs, quarter = [], max(size // 4, 1)
     for k, (a, b) in enumerate(zip(even, odd, strict=True)):
         turned = Pair(b.imag, _negated(builder, b.real)) if k >= quarter else b
-        pairs.append(_butterfly(builder, a, turned, twiddles(size, k % quarter)))
+        pairs.append(butterfly(builder, a, turned, twiddles(size, k % quarter)))
     return [pair[half] for half in (0, 1) for pair in pairs]
 
 
-def _constant_twiddles(part: Any) -> _Twiddles:
+def _constant_twiddles(part: Any, shift: float) -> _Twiddles:
     def twiddle(size: int, k: int) -> Pair | None:
-        root = complex(values.roots(k, size))
-        return Pair(part(root.real), part(root.imag)) if k else None
+        root = complex(values.roots(k + shift, size))
+        return Pair(part(root.real), part(root.imag)) if k + shift else None
 
     return twiddle
 
 
 def _loaded_twiddles(builder: Any, stage: Stage, place: Any) -> _Twiddles:
     """The table has 16 bytes of twiddles for each place, and then the next 16."""
-    keys, places = stage.twiddle_keys(), np.arange(stage.done)
+    keys, places = stage.twiddle_keys(), np.arange(stage.done) + stage.shift
     width = min(len(keys), 16 // np.dtype(stage.dtype).itemsize)
     rows = np.array([values.roots(places + k * stage.done, size * stage.done) for size, k in keys])
     table = rows.reshape(-1, width, stage.done).transpose(0, 2, 1).astype(stage.dtype)
@@ -121,12 +136,13 @@ def _slots(context: Any, builder: Any, kind: Any, items: Any, stage: Stage) -> l
 
 def butterflies(stage: Stage, inverse: bool) -> Any:
     """``join(items, thread)``. The inverse is the same with real and imaginary parts exchanged."""
+    butterfly = _careful_butterfly if stage.shift else _butterfly
 
     def join(_: Any, items: Any, thread: Any) -> Any:
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
             slots = _slots(context, builder, items, args[0], stage)
             slots = [Pair(slot.imag, slot.real) if inverse else slot for slot in slots]
-            twiddles = _constant_twiddles(slots[0].real.type.pointee)
+            twiddles = _constant_twiddles(slots[0].real.type.pointee, stage.shift)
             for group in range(stage.groups):
                 if stage.done > 1 and (not group or stage.done > stage.threads):
                     number = builder.add(args[1], INDEX(group * stage.threads))
@@ -135,7 +151,7 @@ def butterflies(stage: Stage, inverse: bool) -> Any:
                     )
                 own = slots[group :: stage.groups]
                 results = _transformed(
-                    builder, [Pair(*map(builder.load, slot)) for slot in own], twiddles
+                    builder, [Pair(*map(builder.load, slot)) for slot in own], twiddles, butterfly
                 )
                 for result, slot in zip(results, own, strict=True):
                     builder.store(result.real, slot.real)
