@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays import copy_threads
+from numbagpu.arrays import copy_threads, streaming
 from numbagpu.arrays.pinned_arrays import HostArray
 from numbagpu.bindings import driver
 from numbagpu.errors import Error, OutOfMemoryError
@@ -86,6 +86,7 @@ class _Transfer:
         chunks = _chunks(host, x._address, x.itemsize, self._slot_bytes)
         self._unclaimed = collections.deque(chunks)
         self._slots: list[_Slot] = []
+        self._copy = streaming.copier()
         # That handle would mean another stream in each thread.
         self._lane = lane.device.side if lane.handle == driver.PER_THREAD_STREAM else lane
         wait_for(lane)  # One thread spins for the stream's earlier work, not all of them.
@@ -127,7 +128,7 @@ class _Transfer:
     def send(self) -> None:
         for piece, address, staged, slot in self._claims():
             slot.wait()
-            np.copyto(staged, piece)
+            self._copy(staged, piece)
             driver.upload(address, slot.address, staged.nbytes, self._lane.handle)
             slot.note_copy()
 
@@ -137,7 +138,7 @@ class _Transfer:
         def deliver() -> None:
             piece, staged, slot = arriving.popleft()
             slot.wait()
-            np.copyto(piece, staged)
+            self._copy(piece, staged)
 
         for piece, address, staged, slot in self._claims():
             driver.download(slot.address, address, staged.nbytes, self._lane.handle)
