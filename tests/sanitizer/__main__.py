@@ -2,9 +2,11 @@
 
 import argparse
 import collections
+import contextlib
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -21,25 +23,41 @@ TOOLS = {
 }
 # With more connections each, the processes run out of contexts.
 VARIABLES = {"HYPOTHESIS_PROFILE": "sanitizer", "CUDA_DEVICE_MAX_CONNECTIONS": "4"}
-PYTEST = ["pytest", "--gpu", "-v", "-m", "not unsanitized", "-p", claims.__name__]
-_CLEAN = re.compile(r"^=+ (ERROR SUMMARY: 0 errors|RACECHECK SUMMARY: 0 hazards)", re.MULTILINE)
+# The timeout's thread ends a process that hangs in the driver, which a signal would not.
+PYTEST = ["pytest", "--gpu", "-v", "--timeout=1800", "--timeout-method=thread"]
+_CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|.*: 0 hazards displayed \(0 errors, 0 warnings\)")
 
 
-def start(tool, module, log):
+@contextlib.contextmanager
+def started(tool, module, log):
+    """The tool and its Python form a process group, which does not outlast the block."""
     sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "application-only"]
-    command = [*sanitizer, *TOOLS[tool][0], sys.executable, "-u", "-m", *module]
+    options = ["--error-exitcode", "9", *TOOLS[tool][0]]
+    command = [*sanitizer, *options, sys.executable, "-u", "-m", *module]
     with log.open("w") as file:
-        return subprocess.Popen(
-            command, cwd=ROOT, env=VARIABLES | os.environ, stdout=file, stderr=subprocess.STDOUT
+        process = subprocess.Popen(
+            command, cwd=ROOT, env=VARIABLES | os.environ, stdout=file, stderr=file, process_group=0
         )
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def is_clean(log):
+    summaries = re.findall(r"^=+ (\w+ SUMMARY.*)", log.read_text(errors="replace"), re.MULTILINE)
+    return bool(summaries) and all(map(_CLEAN.fullmatch, summaries))
 
 
 def run(tool, jobs, logs, arguments):
     """Prints a summary, and gives the reasons for which the run does not count as clean."""
     planted, *own = (logs / f"{tool}-{name}.log" for name in ("planted", *range(jobs)))
-    with tempfile.TemporaryDirectory() as folder:
-        control = start(tool, ["tests.sanitizer.planted", tool], planted)
-        workers = [start(tool, [*PYTEST, f"--claims={folder}", *arguments], log) for log in own]
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        pytest = [*PYTEST, "-p", claims.__name__, f"--claims={folder}", *arguments]
+        control = stack.enter_context(started(tool, ["tests.sanitizer.planted", tool], planted))
+        workers = [stack.enter_context(started(tool, pytest, log)) for log in own]
         statuses = [worker.wait() for worker in workers]
         control.wait()
         outcomes = claims.outcomes(Path(folder))
@@ -47,7 +65,7 @@ def run(tool, jobs, logs, arguments):
     print(f"{tool}:", ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no test")
     problems = [f"{end}: {name}" for name, end in outcomes.items() if end not in claims.GOOD]
     for status, log in zip(statuses, own, strict=True):
-        if status or not _CLEAN.search(log.read_text(errors="replace")):
+        if status or not is_clean(log):
             problems.append(f"not clean: see {log}")
     if not counts["passed"]:
         problems.append("no test passed, so nothing was checked")
@@ -65,13 +83,15 @@ def main(argv=None):
     if not shutil.which("compute-sanitizer"):
         parser.error("compute-sanitizer is not on the PATH. Add the CUDA toolkit's bin folder.")
     options.logs.mkdir(parents=True, exist_ok=True)
-    is_clean = True
+    status = 0
     for tool in options.tool or TOOLS:
         problems = run(tool, options.jobs, options.logs, arguments)
         print(*problems or ["clean"], sep="\n", flush=True)
-        is_clean &= not problems
-    return 0 if is_clean else 1
+        status |= bool(problems)
+    return status
 
 
 if __name__ == "__main__":
+    for number in signal.SIGINT, signal.SIGTERM, signal.SIGHUP:
+        signal.signal(number, lambda *_: sys.exit("stopped; the logs show what has run"))
     sys.exit(main())

@@ -28,14 +28,22 @@ class Claims:
             return False
         return True
 
+    @pytest.hookimpl(trylast=True)  # After conftest.py has marked them.
+    def pytest_collection_modifyitems(self, items):
+        items[:] = [item for item in items if not item.get_closest_marker("unsanitized")]
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
+        if session.config.getoption("collectonly"):
+            return None
         if session.testsfailed:
             raise session.Interrupted("errors during collection")
         # pytest keeps a fixture only if the next test needs it, so that one is claimed early.
         own = itertools.chain(filter(self.claim, session.items), [None])
         for item, following in itertools.pairwise(own):
             item.ihook.pytest_runtest_protocol(item=item, nextitem=following)
+            if session.shouldfail:
+                raise session.Failed(session.shouldfail)
         return True
 
     def pytest_runtest_logreport(self, report):

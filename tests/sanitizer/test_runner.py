@@ -1,11 +1,15 @@
 """The runner, with a stand-in for compute-sanitizer whose findings each test chooses."""
 
+import contextlib
 import os
+import subprocess
 import sys
+import time
 
+import psutil
 import pytest
 
-from tests.sanitizer.__main__ import main
+from tests.sanitizer.__main__ import ROOT, main
 
 pytestmark = pytest.mark.unsanitized
 
@@ -19,7 +23,7 @@ echo "========= $SUMMARY"
 exit $status
 """
 TESTS = """
-import os
+import os, time
 import pytest
 
 @pytest.mark.parametrize("k", range(6))
@@ -27,6 +31,9 @@ def test_good(k):
     with open(__file__ + ".ran", "a") as file:
         file.write(str(k))
 
+@pytest.mark.unsanitized
+def test_good_but_left_out(): assert False
+def test_hang(): print(os.getpid(), file=open(__file__ + '.pid', 'w'), flush=True); time.sleep(99)
 def test_skip(): pytest.skip()
 def test_wrong(): assert False
 def test_crash(): os._exit(0)
@@ -41,6 +48,7 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     monkeypatch.setenv("PYTHON", sys.executable)
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.setenv("PYTEST_PLUGINS", "pytest_timeout")
 
     def run(chosen, summary="ERROR SUMMARY: 0 errors", planted="Invalid __global__ write"):
         monkeypatch.setenv("SUMMARY", summary)
@@ -64,6 +72,11 @@ def test_processes_share_the_tests(run, tmp_path):
     ("chosen", "findings", "reason"),
     [
         ("test_good", {"summary": "ERROR SUMMARY: 10 errors"}, "not clean"),
+        (
+            "test_good",
+            {"summary": "ERROR SUMMARY: 0 errors\n= ERROR SUMMARY: 1 error"},
+            "not clean",
+        ),
         ("test_good", {"summary": "Device not supported"}, "not clean"),
         ("test_good", {"planted": "ERROR SUMMARY: 0 errors"}, "planted fault went unnoticed"),
         ("test_skip", {}, "nothing was checked"),
@@ -75,6 +88,22 @@ def test_a_run_that_proves_nothing_fails(chosen, findings, reason, run):
     status, printed = run(chosen, **findings)
     assert status == 1
     assert reason in printed
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.timeout(60)
+def test_no_worker_outlasts_a_run_that_is_stopped(tmp_path):
+    arguments = ["--jobs=1", f"--logs={tmp_path}", "-k", "test_hang", str(tmp_path)]
+    runner = subprocess.Popen([sys.executable, "-m", "tests.sanitizer", *arguments], cwd=ROOT)
+    note = tmp_path / "test_some.py.pid"
+    while not (note.exists() and note.read_text()):
+        time.sleep(0.05)
+    worker = psutil.Process(int(note.read_text()))
+    runner.terminate()
+    assert runner.wait() == 1
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while worker.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.05)
 
 
 def test_without_the_toolkit(tmp_path, monkeypatch, capsys):
