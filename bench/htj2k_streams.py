@@ -6,19 +6,19 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
 
-from bench import ROOT, checks
+import bench
+from bench import checks
 
 Pixels = NDArray[Any]
 Result = TypeVar("Result")
 
-DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA") or ROOT.parent / "shared" / "data") / "htj2k"
+DATA = bench.DATA / "htj2k"
 FRAME = (2160, 3840)
 LOSSY_STEP = 0.0165
 

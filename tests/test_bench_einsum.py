@@ -27,7 +27,8 @@ def group(monkeypatch, tmp_path):
     monkeypatch.setenv("CUPY_TF32", "0")
     (tmp_path / "contractions.json").write_text(json.dumps(CASES))
     names = (OURS, module.TUNED, TORCH, module.CONTIGUOUS, CUPY)
-    module.DATA, module.ng = tmp_path, mock.Mock(stream=contextlib.nullcontext)
+    monkeypatch.setattr(module.contractions, "PUBLISHED", tmp_path / "contractions.json")
+    module.ng = mock.Mock(stream=contextlib.nullcontext)
     module._small_times = lambda: dict.fromkeys(names, 1.0)
     module._measure = lambda _: (dict.fromkeys(names, 1.0), Row("memory", {OURS: 1}, unit="bytes"))
     module._nvmath_seconds = lambda _: 1.0
@@ -44,6 +45,15 @@ def test_a_failed_case_fails_the_group_after_the_others_are_measured(group):
         rows.extend(group.rows())
     labels = [row.label.partition(",")[0] for row in rows]
     assert labels == ["one small call", "a", "c", "memory", "memory"]
+
+
+def test_without_the_test_data_other_cases_are_timed_and_no_mean_is_given(group):
+    group.contractions.PUBLISHED.unlink()
+    labels = [row.label for row in group.rows()]
+    assert "middle mode, ikj,rk->irj" in labels
+    assert not any("mean" in label for label in labels)
+    for case in group.contractions.cases():
+        assert set(case["extents"]) == set(case["subscripts"]) - set(",->")
 
 
 def test_nvmath_may_fail_or_run_out_of_time(group):

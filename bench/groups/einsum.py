@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import statistics
 import sys
 import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cupy
 import torch
 
 import numbagpu as ng
-from bench import checks, device_time, peak_memory, peers, rounds, tables
+from bench import checks, contractions, device_time, peak_memory, peers, rounds, tables
+from bench.contractions import Case
 from bench.device_time import Call
 from bench.rows import CUPY, MIB, OURS, TORCH, Row, Target, ratio_at_most, speed_at_least
 
-Case = Mapping[str, Any]
 Times = dict[str, float]
-
-ROOT = Path(__file__).resolve().parents[2]
-DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA") or ROOT.parent / "shared" / "data")
 
 TUNED = "numbagpu, tuned"
 CONTIGUOUS = "PyTorch, contiguous"
@@ -51,10 +46,7 @@ class Problem(NamedTuple):
 
 
 def rows() -> Iterator[Row]:
-    path = DATA / "contractions.json"
-    if not path.exists():
-        raise FileNotFoundError(f"{path} is missing; set NUMBAGPU_TEST_DATA to its folder")
-    cases, started = json.loads(path.read_text()), time.perf_counter()
+    cases, started = contractions.cases(), time.perf_counter()
     torch.backends.cuda.matmul.allow_tf32 = False
     os.environ["CUPY_TF32"] = "0"
     times: dict[str, Times] = {}
@@ -170,7 +162,8 @@ def _rows(cases: Sequence[Case], times: Mapping[str, Times]) -> Iterator[Row]:
             small = _against(values, speed_at_least(2.5, TORCH), speed_at_least(10, CUPY))
             label = f"{case['name']}, {case['subscripts']}"
             yield Row(label, values, small if case is SMALL else ())
-    if all(case["name"] in times for case in cases):  # The targets are for the whole set.
+    # The targets are for the whole of the published set.
+    if contractions.PUBLISHED.exists() and all(case["name"] in times for case in cases):
         yield from _summaries({case["name"]: times[case["name"]] for case in cases})
 
 
