@@ -270,6 +270,11 @@ def test_refusals(call, kind, message):
         call()
 
 
+def test_an_eager_function_points_to_the_lazy_ones():
+    with pytest.raises(TypeError, match=r"numbagpu\.integrations\.dask"):
+        ng.fft.fft(da.ones(4))
+
+
 def test_host_chunks_behind_a_false_meta_are_refused_too():
     x = ON_HOST.map_blocks(np.copy, meta=ngd.device_meta("float64"))
     with pytest.raises(TypeError, match="to_device"):

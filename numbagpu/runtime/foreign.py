@@ -71,6 +71,11 @@ def _unchanged(x: Any) -> Any:
 
 
 def _host_error(x: Any) -> TypeError:
+    if hasattr(x, "__dask_graph__"):
+        return TypeError(
+            "expected a CUDA array, got a Dask collection; use the functions of "
+            "numbagpu.integrations.dask, or compute it first"
+        )
     return TypeError(
         f"expected a CUDA array, got {type(x).__module__}.{type(x).__name__} on the host; upload "
         "it with numbagpu.to_device, or use numbagpu.reference to compute on the host"

@@ -273,8 +273,34 @@ def test_choosing_a_series(tmp_path):
     for series_uid, expected in ((SERIES, A), ("1.9", B)):
         series = dicom.read_series(tmp_path, series_uid=series_uid, device="cpu")
         assert_pixels(series.pixels, expected[None])
-    with pytest.raises(dicom.DicomError, match="no DICOM images of the series '7'"):
+    with pytest.raises(dicom.DicomError, match="no DICOM images of the series '7'.*'1.9'"):
         dicom.read_series(tmp_path, series_uid="7")
+
+
+@pytest.mark.parametrize("other", ["1.9", SERIES[:-2]])
+def test_another_series_may_be_cut_anywhere_in_its_pixels(tmp_path, other):
+    _, path = write(tmp_path, image(A), image(B, SeriesInstanceUID=other))
+    whole = path.read_bytes()
+    for length in range(whole.index(b"\xff\x4f\xff\x51") - 16, len(whole), 97):
+        path.write_bytes(whole[:length])
+        series = dicom.read_series(tmp_path, series_uid=SERIES, device="cpu")
+        assert_pixels(series.pixels, A[None])
+
+
+@pytest.mark.parametrize("keyword", ["RescaleSlope", "RescaleIntercept"])
+def test_a_malformed_number_matters_only_where_it_is_used(keyword):
+    data = as_bytes(image(A, **{keyword: 1.25}, PixelSpacing=[1.25, 1])).replace(b"1.25", b"1,25")
+    series = dicom.read_series(data, device="cpu")
+    assert_pixels(series.pixels, A[None])
+    assert np.isnan(series.spacing[1:]).all()
+    with pytest.raises(dicom.DicomError, match=f"{keyword}.*rescale=False"):
+        dicom.read_series(data, device="cpu", rescale=True)
+
+
+def test_data_sets_without_a_preamble_are_named(tmp_path):
+    (tmp_path / "IM1").write_bytes(as_bytes(image(A))[132:])
+    with pytest.raises(dicom.DicomError, match=r"IM1 have no 'DICM'"):
+        dicom.read_series(tmp_path)
 
 
 def test_nothing_to_read(tmp_path):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from math import isfinite
+from math import isfinite, nan
 from typing import Any
 
 from pydicom.datadict import tag_for_keyword
@@ -42,7 +42,7 @@ _TAGS: dict[str, int] = {
 }
 WANTED = frozenset(_TAGS.values())
 SEQUENCES = frozenset(tag for keyword, tag in _TAGS.items() if keyword.endswith("Sequence"))
-PIXEL_DATA = _TAGS["PixelData"]
+PIXEL_DATA, SERIES_UID = _TAGS["PixelData"], _TAGS["SeriesInstanceUID"]
 
 
 class Elements(dict[int, Any]):
@@ -69,9 +69,21 @@ class Elements(dict[int, Any]):
             raise ValueError(f"{keyword} should be {wanted}, but is '{text[:100]}'")
         return values
 
-    def number(self, keyword: str, default: Any = None) -> Any:
+    def number(self, keyword: str) -> float | None:
         values = self.numbers(keyword, 1)
-        return default if values is None else values[0]
+        return None if values is None else values[0]
+
+    def number_or_nan(self, keyword: str, default: float) -> float:
+        """For one that matters only if it is used."""
+        if not (text := self.text(keyword)):
+            return default
+        values = _parse_numbers(text)
+        return values[0] if len(values) == 1 else nan
+
+    def hints(self, keyword: str, count: int) -> tuple[float, ...] | None:
+        """Numbers that are not worth refusing a file for."""
+        values = _parse_numbers(self.text(keyword))
+        return values if len(values) == count else None
 
     def hint(self, keyword: str) -> float | None:
         """A number that is seldom needed, and so is not worth refusing a file for."""

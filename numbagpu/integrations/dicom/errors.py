@@ -4,6 +4,13 @@ from __future__ import annotations
 
 from numbagpu.errors import Error
 
+_MOST_LISTED = 5
+
+
+def shortened(items: list[str]) -> str:
+    """A list for a message."""
+    return ", ".join(items[:_MOST_LISTED]) + ", and more" * (len(items) > _MOST_LISTED)
+
 
 class DicomError(Error, ValueError):
     """A file cannot be read, or does not belong with the others. The message names it."""

@@ -16,7 +16,7 @@ from pydicom.filereader import read_partial
 
 from numbagpu.htj2k.loading import is_path
 from numbagpu.htj2k.sources import read_source
-from numbagpu.integrations.dicom.elements import PIXEL_DATA, WANTED, Elements
+from numbagpu.integrations.dicom.elements import PIXEL_DATA, SERIES_UID, WANTED, Elements
 from numbagpu.integrations.dicom.errors import (
     DicomError,
     NotAnImageError,
@@ -46,6 +46,24 @@ _PARSING_ERRORS = (
 )
 
 
+class Selection:
+    """The series that is asked for, if any, and the others that were met."""
+
+    def __init__(self, series_uid: str | None) -> None:
+        self.series_uid = series_uid
+        self.others: set[str] = set()
+
+    def passes_over(self, elements: Elements, is_whole: bool) -> bool:
+        """A truncated file may have lost some or all of its UID."""
+        wanted, its_series = self.series_uid, elements.text("SeriesInstanceUID")
+        if wanted is None or wanted == its_series:
+            return False
+        if not is_whole and wanted.startswith(its_series):
+            return False
+        self.others.add(its_series)
+        return True
+
+
 def listed(sources: Any) -> list[tuple[Any, str]]:
     """Each source with its name, which for one without a path is its place in the list."""
     single = isinstance(sources, bytes | bytearray | memoryview | Dataset) or is_path(sources)
@@ -71,7 +89,7 @@ def reporting_damage(name: str) -> Iterator[None]:
         ) from error
 
 
-def read_elements(source: Any, name: str, series_uid: str | None) -> Elements | None:
+def read_elements(source: Any, name: str, selection: Selection) -> Elements | None:
     """Those of an HTJ2K image, or None if it is not of the series asked for."""
     data = _read(source, name)
     with reporting_damage(name):
@@ -79,15 +97,17 @@ def read_elements(source: Any, name: str, series_uid: str | None) -> Elements | 
         if not (syntax := meta.text("TransferSyntaxUID")):
             raise ValueError("TransferSyntaxUID is missing")
         if syntax in SYNTAXES:
-            elements = parse_data_set(data, start)
+            try:
+                elements = parse_data_set(data, start)
+            except _PARSING_ERRORS:
+                header = parse_data_set(data, start, SERIES_UID)
+                if selection.passes_over(header, is_whole=SERIES_UID in header):
+                    return None
+                raise
             has_pixels = PIXEL_DATA in elements
         else:
             elements, has_pixels = _read_other_syntax(data)
-        its_series = elements.text("SeriesInstanceUID")
-        # A truncated file may have lost some or all of the UID.
-        if series_uid not in (None, its_series) and (
-            has_pixels or not series_uid.startswith(its_series)
-        ):
+        if selection.passes_over(elements, is_whole=has_pixels):
             return None
         if not has_pixels:
             kind = _uid_name(meta.text("MediaStorageSOPClassUID"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbagpu.integrations.dicom.errors import (
     DicomError,
@@ -13,17 +13,23 @@ from numbagpu.integrations.dicom.errors import (
     NotDicomError,
     OtherSyntaxError,
 )
+from numbagpu.integrations.dicom.files import Selection
 from numbagpu.integrations.dicom.frames import Frame, frames_of
 
 _CANNOT_OPEN = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ELOOP)
 _NUMBER = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*")
 
 
-def read_folder(folder: Any, series_uid: str | None) -> tuple[list[list[Frame]], list[str]]:
-    """Each image's frames, and doubts for the user to be told.
+class Contents(NamedTuple):
+    """Each image's frames, doubts for the user to be told, and the files that are not DICOM."""
 
-    On one thread: parsing holds the GIL, and more threads only made it slower.
-    """
+    files: list[list[Frame]]
+    doubts: list[str]
+    strays: list[str]
+
+
+def read_folder(folder: Any, selection: Selection) -> Contents:
+    """On one thread: parsing holds the GIL, and more threads only make it slower."""
     with os.scandir(os.fsdecode(folder)) as entries:
         paths = sorted(entry.path for entry in entries if _may_be_a_slice(entry))
     images: dict[str, list[Frame]] = {}
@@ -31,7 +37,7 @@ def read_folder(folder: Any, series_uid: str | None) -> tuple[list[list[Frame]],
     refusal = None
     for path in paths:
         try:
-            images[path] = frames_of(path, path, series_uid)
+            images[path] = frames_of(path, path, selection)
         except NotDicomError as error:
             unknown[path] = error
         except NotAnImageError:
@@ -46,7 +52,8 @@ def read_folder(folder: Any, series_uid: str | None) -> tuple[list[list[Frame]],
         uids = sorted({f"'{frames[0].series_uid}'" for frames in images.values() if frames})
         hint = f". The HTJ2K files here are of the series {', '.join(uids)}" if uids else ""
         raise DicomError(f"{refusal}{hint}")
-    return list(images.values()), _doubts(unknown, set(map(_pattern, images)))
+    strays = [path for path, error in unknown.items() if isinstance(error, NotDicomError)]
+    return Contents(list(images.values()), _doubts(unknown, set(map(_pattern, images))), strays)
 
 
 def _may_be_a_slice(entry: os.DirEntry[str]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.integrations.dicom.elements import Elements
-from numbagpu.integrations.dicom.files import listed, read_elements, reporting_damage
+from numbagpu.integrations.dicom.files import Selection, listed, read_elements, reporting_damage
 from numbagpu.integrations.dicom.fragments import codestreams
 
 FULL_YBR = ("YBR_FULL", "YBR_FULL_422")
@@ -57,6 +57,7 @@ class Frame:
     codestream: bytes = dataclasses.field(repr=False)
     format: PixelFormat
     slope: float = 1.0
+    """Like the intercept, NaN if the file's is not a number."""
     intercept: float = 0.0
     has_modality_lut: bool = False
     series_uid: str = ""
@@ -77,11 +78,12 @@ def read_frames(sources: Any, *, series_uid: str | None = None) -> list[Frame]:
 
     It never uses the GPU. With ``series_uid``, files of any other series are left out.
     """
-    return [frame for named in listed(sources) for frame in frames_of(*named, series_uid)]
+    selection = Selection(series_uid)
+    return [frame for named in listed(sources) for frame in frames_of(*named, selection)]
 
 
-def frames_of(source: Any, name: str, series_uid: str | None) -> list[Frame]:
-    if (elements := read_elements(source, name, series_uid)) is None:
+def frames_of(source: Any, name: str, selection: Selection) -> list[Frame]:
+    if (elements := read_elements(source, name, selection)) is None:
         return []
     with reporting_damage(name):
         pixel_format = _format(elements)
@@ -149,13 +151,13 @@ def _frame(
         name,
         codestream,
         pixel_format,
-        slope=view.number("RescaleSlope", 1.0),
-        intercept=view.number("RescaleIntercept", 0.0),
+        slope=view.number_or_nan("RescaleSlope", 1.0),
+        intercept=view.number_or_nan("RescaleIntercept", 0.0),
         has_modality_lut=view.raw("ModalityLUTSequence") is not None,
         series_uid=view.text("SeriesInstanceUID"),
         position=position,
         orientation=view.numbers("ImageOrientationPatient", 6),
-        pixel_spacing=view.numbers("PixelSpacing", 2),
+        pixel_spacing=view.hints("PixelSpacing", 2),
         spacing_between_slices=view.hint("SpacingBetweenSlices"),
         thickness=view.hint("SliceThickness"),
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.integrations.dicom.errors import DicomError
+from numbagpu.integrations.dicom.errors import DicomError, shortened
 from numbagpu.integrations.dicom.frames import Frame
 
 # Headers hold rounded decimals, often with only two places in a position.
@@ -17,7 +17,6 @@ _COSINE_TOLERANCE = 1e-3
 _PIXEL_SPACING_TOLERANCE = 1e-4  # Relative.
 _SAME_PLACE_MM = 1e-4
 _ROUNDING_MM = 0.011
-_MOST_LISTED = 5
 
 
 class Stack(NamedTuple):
@@ -51,9 +50,8 @@ def _check_one_series(frames: list[Frame]) -> None:
         members[frame.series_uid].append(frame.name)
     if len(members) > 1:
         listed = [f"'{uid}' ({len(names)}, such as {names[0]})" for uid, names in members.items()]
-        more = ", and more" if len(listed) > _MOST_LISTED else ""
         raise DicomError(
-            f"the slices are of {len(members)} series: {', '.join(listed[:_MOST_LISTED])}{more}; "
+            f"the slices are of {len(members)} series: {shortened(listed)}; "
             "choose one with series_uid, or pass only its files"
         )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -132,5 +133,10 @@ def _line(frame: Frame) -> tuple[float, float]:
         raise DicomError(
             f"{frame.name} has a Modality LUT in place of a slope and an intercept; pass "
             "rescale=False, and use pydicom.pixels.apply_modality_lut"
+        )
+    if math.isnan(frame.slope + frame.intercept):
+        raise DicomError(
+            f"{frame.name} has a RescaleSlope or RescaleIntercept that is not one number; correct "
+            "the header, or pass rescale=False"
         )
     return frame.slope, frame.intercept

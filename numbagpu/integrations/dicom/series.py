@@ -12,8 +12,8 @@ import numpy as np
 
 from numbagpu.htj2k.loading import is_path
 from numbagpu.integrations.dicom.decoding import submit
-from numbagpu.integrations.dicom.errors import DicomError
-from numbagpu.integrations.dicom.files import listed
+from numbagpu.integrations.dicom.errors import DicomError, shortened
+from numbagpu.integrations.dicom.files import Selection, listed
 from numbagpu.integrations.dicom.folders import read_folder
 from numbagpu.integrations.dicom.frames import Frame, frames_of
 from numbagpu.integrations.dicom.geometry import arrange
@@ -70,14 +70,22 @@ def read_series(
 
 
 def _read_files(given: Any, series_uid: str | None) -> tuple[list[list[Frame]], list[str]]:
+    selection = Selection(series_uid)
     if is_path(given) and os.path.isdir(given):
-        files, doubts = read_folder(given, series_uid)
+        files, doubts, strays = read_folder(given, selection)
         place = f"in {os.fsdecode(given)}"
         remedy = "subfolders are not searched, so pass the one that holds the slices"
+        if strays:
+            remedy += (
+                f". Files such as {strays[0]} have no 'DICM' at byte 128; if they are bare data "
+                "sets, read them with pydicom's force=True and save them with a preamble"
+            )
     else:
-        files, doubts = [frames_of(*named, series_uid) for named in listed(given)], []
+        files, doubts = [frames_of(*named, selection) for named in listed(given)], []
         place, remedy = f"among the {len(files)} files given", "pass the series' files or folder"
     if not any(files):
         which = "" if series_uid is None else f" of the series '{series_uid}'"
+        if others := sorted(selection.others):
+            remedy = f"choose one of those there: {shortened([repr(uid) for uid in others])}"
         raise DicomError(f"there are no DICOM images{which} {place}; {remedy}")
     return [frames for frames in files if frames], doubts
