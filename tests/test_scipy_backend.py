@@ -1,11 +1,14 @@
 """scipy.fft.set_backend(numbagpu.fft). SciPy's own tests go through it in tests/upstream."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.fft
 
 import numbagpu as ng
 from tests.helpers import assert_same_form, assert_within, on_gpu, random_array, widen
+from tests.upstream import borrowing
 
 FOURIER = [
     f"{i}{kind}fft{rank}" for i in ("", "i") for kind in ("", "r", "h") for rank in ("", 2, "n")
@@ -73,3 +76,19 @@ def test_other_libraries_arrays(library, name):
     with scipy.fft.set_backend(ng.fft, only=True):
         result = getattr(scipy.fft, name)(x)
     assert_within(ng.to_host(result), getattr(scipy.fft, name)(host), 1e-4)
+
+
+@pytest.mark.parametrize("norm", [None, "ortho", "forward"])
+@pytest.mark.parametrize("name", ["irfft2", "irfftn", "hfft2", "hfftn", "fftn"])
+def test_a_last_axis_of_one_bin(name, norm):
+    check(name, random_array((3, 1), "complex64"), norm=norm)
+
+
+def test_every_test_module_of_numpys_and_scipys_is_borrowed():
+    ours = "".join(path.read_text() for path in Path(borrowing.__file__).parent.glob("test_*.py"))
+    ours = ours.replace("{ENGINE}", borrowing.ENGINE)
+    for package in np.fft, scipy.fft:
+        folder = Path(package.__file__).parent
+        for path in folder.rglob("test_*.py"):
+            name = ".".join((package.__name__, *path.relative_to(folder).with_suffix("").parts))
+            assert f'"{name}"' in ours

@@ -33,12 +33,14 @@ def dispatch(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
     return _FUNCTIONS[method.__name__](*args, **kwargs)
 
 
-def _plan(builder: Builder, request: tuple[str, Ints | None, Ints | None, Any, bool]) -> None:
-    (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
+def _plan(builder: Builder, request: tuple[str, bool, Ints | None, Ints | None, Any, bool]) -> None:
+    (x,), (name, is_nd, s, axes, norm, overwrite) = builder.inputs, request
     lengths, axes = scipy_rules.lengths_and_axes(x.shape, s, axes)
     if not axes and name not in ("fft", "ifft"):
         raise ValueError("a real transform needs at least one axis, but axes is empty")
-    s = None if s is None else lengths  # Without it, a half spectrum implies its own length.
+    # Without s, a half spectrum implies its own length. In SciPy's n-D forms one bin implies 1.
+    if s is not None or (is_nd and lengths[-1:] == (1,)):
+        s = lengths
     recipe = rules.recipe(name, x.shape, x.dtype, s, axes, norm)
     if not axes or recipe.dtype == scipy_rules.floating(recipe.dtype):
         plan_transform(builder, (name, s, axes, norm, overwrite and name in _TO_REAL))
@@ -51,11 +53,13 @@ def _plan(builder: Builder, request: tuple[str, Ints | None, Ints | None, Any, b
 
 
 def _fourier(
-    name: str, x: Any, extent: tuple[Any, Any], norm: Any, overwrite_x: Any, plan: Any
+    name: str, is_nd: bool, x: Any, extent: tuple[Any, Any], norm: Any, overwrite_x: Any, plan: Any
 ) -> Any:
     if plan is not None:
-        raise NotImplementedError("plan= is not supported; leave it out, as plans are cached")
-    return run(_plan, (name, *extent, norm, bool(overwrite_x)), (x,), None, None)
+        raise NotImplementedError(
+            "plan= is not supported; leave out the precomputed plan, as plans are cached"
+        )
+    return run(_plan, (name, is_nd, *extent, norm, bool(overwrite_x)), (x,), None, None)
 
 
 def _fourier_1d(
@@ -69,7 +73,7 @@ def _fourier_1d(
     *,
     plan: Any = None,
 ) -> Any:
-    return _fourier(name, x, scipy_rules.one_axis(n, axis), norm, overwrite_x, plan)
+    return _fourier(name, False, x, scipy_rules.one_axis(n, axis), norm, overwrite_x, plan)
 
 
 def _fourier_nd(
@@ -85,7 +89,7 @@ def _fourier_nd(
     plan: Any = None,
 ) -> Any:
     extent = scipy_rules.many_axes(s, default_axes if axes is ... else axes)
-    return _fourier(name, x, extent, norm, overwrite_x, plan)
+    return _fourier(name, True, x, extent, norm, overwrite_x, plan)
 
 
 def _cosine_1d(

@@ -74,10 +74,10 @@ def _scipy_in_public():
         yield
 
 
-def borrow(name):
+def borrow(name, engine_is_reference=False):
     """The tests and fixtures of a module, for the globals of one of ours."""
     replaced = _replaced([np.fft], _NUMPY) if name.startswith("numpy") else _scipy_in_public()
-    with replaced, warnings.catch_warnings():
+    with contextlib.nullcontext() if engine_is_reference else replaced, warnings.catch_warnings():
         warnings.simplefilter("ignore", pytest.PytestUnknownMarkWarning)
         try:
             module = importlib.import_module(name)

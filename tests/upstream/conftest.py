@@ -16,6 +16,10 @@ from tests.upstream import borrowing
 
 HOST_ONLY = {
     "test_multiprocess": "a forked process cannot use its parent's CUDA context",
+    "test_mixed_threads_processes": "a forked process cannot use its parent's CUDA context",
+    "test_invalid_workers": "about the number of host threads",
+    "test_set_get_workers": "about the number of host threads",
+    "test_set_workers_invalid": "about the number of host threads",
     "Test_init_nd_shape_and_axes": "tests a private function of SciPy's, and no transform",
     "test_device": "asks for frequencies on NumPy's device, the host",
 }
