@@ -142,6 +142,15 @@ def test_real_sizes_need_no_host_temporary(monkeypatch):
     assert peak < MIB + ng.memory.pinned_stats().reserved <= MIB + 4 * staging.CHUNK_BYTES
 
 
+@pytest.mark.parametrize("chunks", [31, 32])
+def test_plain_downloads_on_both_sides_of_the_larger_chunks(small_chunks, monkeypatch, chunks):
+    monkeypatch.setattr(staging, "CHUNK_BYTES", 100_000)
+    values = bits()((chunks * 100_000 + 3,), "uint8")
+    buffer = np.zeros(values.size + 2, "uint8")
+    ng.to_host(ng.to_device(values), out=buffer[1:-1])
+    assert_identical(buffer, np.pad(values, 1))
+
+
 def test_the_per_thread_default_stream(small_chunks):
     values, stream = bits()((5000,), "uint8"), driver.PER_THREAD_STREAM
     assert_identical(ng.to_host(ng.to_device(values, stream=stream), stream=stream), values)

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from numbagpu.arrays import streaming
 from tests.helpers import assert_same_bytes, bits
 
+pytestmark = pytest.mark.skipif(not streaming.IS_AVAILABLE, reason="only for x86-64")
+
 SMALLEST = streaming.SMALLEST_BYTES
 MARGIN = 256
 

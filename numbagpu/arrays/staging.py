@@ -27,6 +27,9 @@ THRESHOLD_BYTES = 32 << 20  # Below it, waking threads costs more than they save
 CHUNK_BYTES = 4 << 20  # Each costs some 60 us with the GIL held, whatever its size.
 SLOTS = 2
 THREADS = min(12, usable_cores())
+# Copies that pass the cache by are so quick that more threads or chunks only wait for the GIL.
+_MOST_STREAMING_THREADS = 8
+_FEWEST_DOUBLED_CHUNKS = 16
 
 _Chunk = tuple[HostArray, int]  # A piece of the host array, and its address on the device.
 
@@ -80,25 +83,24 @@ class _Slot:
 class _Transfer:
     """``x`` is C-contiguous, of the host array's shape. It is held for as long as a thread runs."""
 
-    def __init__(self, host: HostArray, x: Any, lane: Lane) -> None:
+    def __init__(self, host: HostArray, x: Any, lane: Lane, chunk_bytes: int) -> None:
         self._x, self._dtype = x, x.dtype
-        self._slot_bytes = max(CHUNK_BYTES, x.itemsize)
+        self._slot_bytes = max(chunk_bytes, x.itemsize)
         chunks = _chunks(host, x._address, x.itemsize, self._slot_bytes)
         self._unclaimed = collections.deque(chunks)
         self._slots: list[_Slot] = []
-        self._copy = streaming.copier()
         # That handle would mean another stream in each thread.
         self._lane = lane.device.side if lane.handle == driver.PER_THREAD_STREAM else lane
         wait_for(lane)  # One thread spins for the stream's earlier work, not all of them.
 
-    def run(self, work: Callable[[], None]) -> None:
+    def run(self, work: Callable[[], None], threads: int) -> None:
         def on_device() -> None:
             with self._lane.device.activated():
                 work()
 
         unclaimed = self._unclaimed
         try:
-            copy_threads.share(on_device, unclaimed.clear, min(THREADS, len(unclaimed)))
+            copy_threads.share(on_device, unclaimed.clear, min(threads, len(unclaimed)))
         except BaseException:
             with contextlib.suppress(Error):
                 driver.synchronize_stream(self._lane.handle)  # A copy may have no fence yet.
@@ -128,17 +130,17 @@ class _Transfer:
     def send(self) -> None:
         for piece, address, staged, slot in self._claims():
             slot.wait()
-            self._copy(staged, piece)
+            np.copyto(staged, piece)  # Through the cache, from which the bus reads faster.
             driver.upload(address, slot.address, staged.nbytes, self._lane.handle)
             slot.note_copy()
 
-    def receive(self) -> None:
+    def receive(self, copy: streaming.Copy) -> None:
         arriving: collections.deque[tuple[HostArray, HostArray, _Slot]] = collections.deque()
 
         def deliver() -> None:
             piece, staged, slot = arriving.popleft()
             slot.wait()
-            self._copy(piece, staged)
+            copy(piece, staged)
 
         for piece, address, staged, slot in self._claims():
             driver.download(slot.address, address, staged.nbytes, self._lane.handle)
@@ -152,11 +154,17 @@ class _Transfer:
 
 def upload(host: HostArray, target: Any, lane: Lane) -> None:
     """Within ``queueing``, to a C-contiguous array. It casts, and is complete on return."""
-    transfer = _Transfer(host, target, lane)
-    transfer.run(transfer.send)
+    transfer = _Transfer(host, target, lane, CHUNK_BYTES)
+    transfer.run(transfer.send, THREADS)
 
 
 def download(source: Any, host: HostArray, lane: Lane) -> None:
     """Within ``queueing``, from a C-contiguous array. It casts, and is complete on return."""
-    transfer = _Transfer(host, source, lane)
-    transfer.run(transfer.receive)
+    copy: streaming.Copy = np.copyto
+    threads, chunk_bytes = THREADS, CHUNK_BYTES
+    if streaming.IS_AVAILABLE and host.flags.c_contiguous and host.dtype == source.dtype:
+        copy, threads = streaming.copier(), min(threads, _MOST_STREAMING_THREADS)
+        if host.nbytes >= _FEWEST_DOUBLED_CHUNKS * 2 * chunk_bytes:
+            chunk_bytes *= 2
+    transfer = _Transfer(host, source, lane, chunk_bytes)
+    transfer.run(lambda: transfer.receive(copy), threads)

@@ -19,6 +19,9 @@ from llvmlite import ir
 from numbagpu.arrays.pinned_arrays import HostArray
 from numbagpu.compat import machine_code
 
+Copy = Callable[[HostArray, HostArray], None]
+
+IS_AVAILABLE = platform.machine().lower() in ("x86_64", "amd64")
 SMALLEST_BYTES = 64 << 10  # Below it, the dearer call outweighs the gain.
 _LINE = 64
 
@@ -58,10 +61,8 @@ def _loop() -> ir.Module:
 
 
 @functools.cache
-def copier() -> Callable[[HostArray, HostArray], None]:
+def copier() -> Copy:
     """Like ``numpy.copyto``, for arrays of one shape that share no memory. It releases the GIL."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return np.copyto
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
     stream = signature(machine_code.address_of("stream", _loop()))
 

@@ -1,6 +1,7 @@
 """Tiles, passes and twiddle tables, on cards and under loads unlike the one at hand."""
 
 import concurrent.futures
+import gc
 import itertools
 
 import numpy as np
@@ -171,6 +172,7 @@ def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
     try:
         ng.circle.evaluate(x[:2])
         ng.circle.lde(x, 1)
+        gc.collect()  # A compilation leaves cycles that hold its caller's frame, and so the table.
         misses = ng.cache.stats().misses
         ng.circle.lde(x, 1)
         ng.circle.evaluate(x[:2])

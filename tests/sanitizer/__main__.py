@@ -15,11 +15,12 @@ from pathlib import Path
 from tests.sanitizer import claims
 
 ROOT = Path(__file__).parents[2]
-# What each tool is given, and how it reports the planted fault. Tests provoke API errors, and
-# have kernels of their own that call our device functions.
+# Tests have kernels of their own, which call our device functions.
+_OUR_KERNELS = ["--kernel-name", "kns=numbagpu", "--kernel-name", "kns=tests"]
+# What each tool is given, and how it reports the planted fault. Tests provoke API errors.
 TOOLS = {
     "memcheck": (["--report-api-errors", "no"], "Invalid __global__ write"),
-    "racecheck": (["--kernel-name", "kns=numbagpu", "--kernel-name", "kns=tests"], "Race reported"),
+    "racecheck": (_OUR_KERNELS, "Race reported"),
 }
 # With more connections each, the processes run out of contexts.
 VARIABLES = {"HYPOTHESIS_PROFILE": "sanitizer", "CUDA_DEVICE_MAX_CONNECTIONS": "4"}
@@ -32,7 +33,8 @@ _CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|.*: 0 hazards displayed \(0 errors
 def started(tool, module, log):
     """The tool and its Python form a process group, which does not outlast the block."""
     sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "application-only"]
-    options = ["--error-exitcode", "9", *TOOLS[tool][0]]
+    # For host backtraces, version 2025.3 keeps Python's frames and so all their arrays for ever.
+    options = ["--error-exitcode", "9", "--show-backtrace", "device", *TOOLS[tool][0]]
     command = [*sanitizer, *options, sys.executable, "-u", "-m", *module]
     with log.open("w") as file:
         process = subprocess.Popen(
