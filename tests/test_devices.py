@@ -95,6 +95,26 @@ def test_the_library_starts_afresh_after_a_reset(script, pytestconfig):
     assert output.startswith("(8+0j)\ndevice 0 was reset")
 
 
+def test_calls_after_a_kernels_fault_say_so(script, pytestconfig):
+    fault = "thread_state().get_context_id = lambda: 700"
+    if pytestconfig.getoption("--gpu"):
+        fault = "ng.fill(Described(x, 0, (2,), (1 << 44,), x.dtype), 1); time.sleep(1)"
+    output = script(f"""
+        import os, time
+        from numbagpu.runtime.thread_state import thread_state
+        from tests.helpers import Described
+        x = ng.zeros(8, "complex64")
+        {fault}
+        for call in ng.to_host, ng.copy, ng.fft.fft, lambda x: ng.zeros(8, "int8"):
+            try:
+                call(x)
+            except ng.VendorError as error:
+                print(error.status, "Restart" in error.__notes__[0], flush=True)
+        os._exit(0)
+    """)
+    assert output == "700 True\n" * 4
+
+
 @needs_fork
 def test_every_route_is_refused_in_a_forked_child(script):
     assert script("from tests.forking import main\nmain(back_end)").splitlines() == [

@@ -18,6 +18,7 @@ _OLDEST_VERSION = 12000  # cuCtxGetId and cuStreamGetId came with CUDA 12.0.
 _INVALID_VALUE = 1
 _OUT_OF_MEMORY = 2
 _NOT_READY = 600
+_FAULT_STATUSES = (700, 710, *range(714, 720))
 _CAPTURE_STATUSES = range(900, 909)
 _STREAM_NON_BLOCKING = 1
 _EVENT_DISABLE_TIMING = 2
@@ -47,7 +48,13 @@ def error(function: str, status: int) -> Exception:
         name = "an unknown error"
     if status in _CAPTURE_STATUSES:
         return CaptureError(f"{function} is not possible during this stream capture ({name})")
-    return VendorError(function, int(status), name)
+    failure = VendorError(function, int(status), name)
+    if status in _FAULT_STATUSES:
+        failure.add_note(
+            "An earlier kernel, of any library, faulted, and this process can no longer use the "
+            "device. Restart it, and find the kernel with compute-sanitizer."
+        )
+    return failure
 
 
 def call(function: str, *args: Any) -> Any:

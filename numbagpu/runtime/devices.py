@@ -76,6 +76,8 @@ class Device:
             raise Error(f"device {self.ordinal} was reset; arrays and streams made before are gone")
         if current is None:
             driver.set_context(self.context)
+            if status := thread_state().get_context_id():  # As it does for good after a fault.
+                raise driver.error("cuCtxGetId", status)
             yield
             return
         driver.push_context(self.context)
