@@ -33,6 +33,9 @@ def pytest_configure(config):
     config.addinivalue_line(
         "markers", "unsanitized: stalls a stream, starts a process or fills the device"
     )
+    config.addinivalue_line(
+        "markers", "vendor_clusters: a vendor's kernel has clusters, so racecheck leaves it out"
+    )
     gc.set_threshold(20_000)  # Compiling makes many objects that last.
     on_gpu = config.getoption("--gpu")
     _choose_profile(os.environ.get("HYPOTHESIS_PROFILE") or ("gpu" if on_gpu else "emulated"))

@@ -54,6 +54,7 @@ def without_dask_cuda():
     cluster = functools.partial(
         pytest.importorskip("distributed").LocalCluster,
         n_workers=1,
+        threads_per_worker=1,
         processes=False,
         protocol="tcp",
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},

@@ -25,8 +25,10 @@ PRODUCTS = [
 ]
 pytestmark = pytest.mark.usefixtures("libraries_take_small_work")
 
+HALF = pytest.param("float16", marks=[pytest.mark.gpu, pytest.mark.vendor_clusters])
 
-@pytest.mark.parametrize("dtype", ["complex64", on_gpu("float16"), on_gpu("float64")])
+
+@pytest.mark.parametrize("dtype", ["complex64", HALF, on_gpu("float64")])
 @pytest.mark.parametrize("subscripts", PRODUCTS)
 def test_every_candidate(subscripts, dtype, monkeypatch):
     operands, pairs = operands_for(subscripts, EXTENTS, dtype), []
@@ -63,7 +65,7 @@ def test_the_untuned_choice(subscripts, shapes, options, route):
     assert ng.Contraction(subscripts, *zeros(*shapes), **options).routes == [route]
 
 
-@pytest.mark.parametrize("dtype", ["complex64", on_gpu("float16")])
+@pytest.mark.parametrize("dtype", ["complex64", HALF])
 @pytest.mark.parametrize("subscripts", ["akb,jk->jba", "nami,mknb->bkai", "kali,ljk->aji"])
 def test_copies_for_cublas_go_in_slabs(subscripts, dtype, monkeypatch):
     extents = {"a": 7, "b": 24, "i": 8, "j": 16, "k": 8, "l": 8, "m": 4, "n": 2}

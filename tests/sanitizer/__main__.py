@@ -11,19 +11,34 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.sanitizer import claims
 
 ROOT = Path(__file__).parents[2]
-# Tests have kernels of their own, which call our device functions.
-_OUR_KERNELS = ["--kernel-name", "kns=numbagpu", "--kernel-name", "kns=tests"]
-# What each tool is given, and how it reports the planted fault. Tests provoke API errors.
+
+
+class Tool(NamedTuple):
+    options: list[str]
+    planted_report: str
+    left_out: list[str]
+
+
 TOOLS = {
-    "memcheck": (["--report-api-errors", "no"], "Invalid __global__ write"),
-    "racecheck": (_OUR_KERNELS, "Race reported"),
+    # Tests provoke API errors.
+    "memcheck": Tool(["--report-api-errors", "no"], "Invalid __global__ write", ["unsanitized"]),
+    # Only Numba's kernels, known by their ABI tag. A launch with clusters faults if it is not one.
+    "racecheck": Tool(
+        ["--kernel-name", "regex=B[0-9]+v[0-9]+B"],
+        "Race reported",
+        ["unsanitized", "vendor_clusters"],
+    ),
 }
-# With more connections each, the processes run out of contexts.
-VARIABLES = {"HYPOTHESIS_PROFILE": "sanitizer", "CUDA_DEVICE_MAX_CONNECTIONS": "4"}
+VARIABLES = {
+    "HYPOTHESIS_PROFILE": "sanitizer",
+    "CUDA_DEVICE_MAX_CONNECTIONS": "4",  # With more each, the processes run out of contexts.
+    "DASK_NUM_WORKERS": "1",  # Under the tool, threads that load kernels and launch may deadlock.
+}
 # The timeout's thread ends a process that hangs in the driver, which a signal would not.
 PYTEST = ["pytest", "--gpu", "-v", "--timeout=1800", "--timeout-method=thread"]
 _CLEAN = re.compile(r"ERROR SUMMARY: 0 errors|.*: 0 hazards displayed \(0 errors, 0 warnings\)")
@@ -34,7 +49,7 @@ def started(tool, module, log):
     """The tool and its Python form a process group, which does not outlast the block."""
     sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "application-only"]
     # For host backtraces, version 2025.3 keeps Python's frames and so all their arrays for ever.
-    options = ["--error-exitcode", "9", "--show-backtrace", "device", *TOOLS[tool][0]]
+    options = ["--error-exitcode", "9", "--show-backtrace", "device", *TOOLS[tool].options]
     command = [*sanitizer, *options, sys.executable, "-u", "-m", *module]
     with log.open("w") as file:
         process = subprocess.Popen(
@@ -58,6 +73,7 @@ def run(tool, jobs, logs, arguments):
     planted, *own = (logs / f"{tool}-{name}.log" for name in ("planted", *range(jobs)))
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         pytest = [*PYTEST, "-p", claims.__name__, f"--claims={folder}", *arguments]
+        pytest += (f"--leave-out={marker}" for marker in TOOLS[tool].left_out)
         control = stack.enter_context(started(tool, ["tests.sanitizer.planted", tool], planted))
         workers = [stack.enter_context(started(tool, pytest, log)) for log in own]
         statuses = [worker.wait() for worker in workers]
@@ -71,7 +87,7 @@ def run(tool, jobs, logs, arguments):
             problems.append(f"not clean: see {log}")
     if not counts["passed"]:
         problems.append("no test passed, so nothing was checked")
-    if TOOLS[tool][1] not in planted.read_text(errors="replace"):
+    if TOOLS[tool].planted_report not in planted.read_text(errors="replace"):
         problems.append(f"a planted fault went unnoticed, so others would too: see {planted}")
     return problems
 

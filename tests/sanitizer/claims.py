@@ -14,8 +14,8 @@ GOOD = ("passed", "skipped")
 
 
 class Claims:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, left_out):
+        self.folder, self.left_out = folder, left_out
 
     def path(self, name):
         return self.folder / hashlib.sha256(name.encode()).hexdigest()
@@ -30,7 +30,7 @@ class Claims:
 
     @pytest.hookimpl(trylast=True)  # After conftest.py has marked them.
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if not item.get_closest_marker("unsanitized")]
+        items[:] = [item for item in items if not any(map(item.get_closest_marker, self.left_out))]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session):
@@ -60,7 +60,10 @@ def outcomes(folder):
 
 def pytest_addoption(parser):
     parser.addoption("--claims", type=Path, required=True, help="the folder that processes share")
+    parser.addoption("--leave-out", action="append", default=[], help="a marker; -m stays free")
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(Claims(config.getoption("--claims")))
+    config.pluginmanager.register(
+        Claims(config.getoption("--claims"), config.getoption("--leave-out"))
+    )
