@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numbagpu.errors import MissingLibraryError
+from numbagpu.runtime import forks
 
 DOMAIN = "numbagpu"
 
@@ -41,7 +42,7 @@ class _Thread(threading.local):
 
 
 _thread = _Thread()
-_enabling = threading.Lock()
+_enabling = forks.lock()
 _is_enabled = False
 
 

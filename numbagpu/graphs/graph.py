@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any, NoReturn, TypeVar
 
 from numbagpu import arrays  # noqa: F401 - ``keep`` makes an Array, which must be registered.
 from numbagpu.errors import CaptureError
 from numbagpu.graphs import recording
-from numbagpu.runtime import plans
+from numbagpu.runtime import forks, plans
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.foreign import adopt_any, is_on_device
@@ -30,7 +29,7 @@ class Graph:
         self._device = device = current_device()
         with device.activated():
             self._stream = recording.lease_stream(device)
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._plan: plans.Plan | None = None
         self._kept: dict[int, tuple[object, Block | None]] = {}
         self._blocks: list[contextlib.AbstractContextManager[Graph]] = []

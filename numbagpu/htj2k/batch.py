@@ -6,7 +6,6 @@ import collections
 import copy
 import dataclasses
 import os
-import threading
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +18,7 @@ from numbagpu.htj2k.loading import Load, is_path, load_one, loads_of
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.parts import Part
 from numbagpu.htj2k.placement import Placement
+from numbagpu.runtime import forks
 
 Engine = HostEngine | DeviceEngine
 
@@ -46,7 +46,7 @@ class Decoding:
         self._pending: collections.deque[Part] = collections.deque()
         self._errors: dict[int, Exception] = {}
         self._totals = (0, 0, 0, 0)
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     @property
     def statistics(self) -> BatchStatistics:

@@ -251,8 +251,9 @@ class DevicePart(Part):
         return self._fence is None or self._fence.is_done()
 
     def wait(self) -> None:
+        device = self._lane.device  # Refuses a forked child, which cannot read the statuses.
         if self._fence is not None:
-            with self._lane.device.activated():
+            with device.activated():
                 driver.synchronize_event(self._fence.event)
             self._fence = None
             for shipment in self._shipments:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
-import threading
 from typing import NamedTuple
+
+from numbagpu.runtime import forks
 
 
 class Limits(NamedTuple):
@@ -26,7 +27,7 @@ class Limits(NamedTuple):
 
 
 _current = Limits()
-_lock = threading.Lock()
+_lock = forks.lock()
 
 
 def limits() -> Limits:

@@ -8,6 +8,7 @@ of them before it calls the driver, and the parent's calls pay for no check.
 from __future__ import annotations
 
 import os
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ _STILL_READABLE = ("__class__", "ordinal")  # For ``isinstance``, and an array's
 
 _started_in: int | None = None
 _guarded: weakref.WeakSet[Any] = weakref.WeakSet()
+_locks: weakref.WeakSet[threading.Lock] = weakref.WeakSet()
 _inherited: list[object] = []  # Held, since other libraries' finalizers would call the driver.
 
 
@@ -48,6 +50,12 @@ def guard(thing: object) -> None:
     _guarded.add(thing)
 
 
+def lock() -> threading.Lock:
+    """One that a child may reach with no refusal on the way, and so finds released."""
+    _locks.add(new := threading.Lock())
+    return new
+
+
 def in_child(action: Callable[[], None]) -> None:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=action)
@@ -71,4 +79,11 @@ def _disable_guarded() -> None:
         thing.__class__ = disabled[type(thing)]
 
 
+def _release_locks() -> None:
+    for each in _locks:
+        if each.locked():
+            each.release()
+
+
 in_child(_disable_guarded)
+in_child(_release_locks)

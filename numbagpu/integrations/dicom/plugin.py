@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from typing import Any
 
 from pydicom.pixels import get_decoder
@@ -14,13 +13,14 @@ from numbagpu.htj2k.options import ordinal_of
 from numbagpu.integrations.dicom.decoding import submit
 from numbagpu.integrations.dicom.files import SYNTAXES
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat
+from numbagpu.runtime import forks
 
 LABEL = "numbagpu"
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("numbagpu",))  # pydicom looks for this name.
 
 _CODESTREAM_START = b"\xff\x4f"
 _device = "gpu"
-_lock = threading.Lock()
+_lock = forks.lock()
 
 
 def register(device: str | None = None, *, exclusive: bool = False) -> None:
