@@ -11,6 +11,7 @@ import numbagpu as ng
 from numbagpu import htj2k, profiling
 from numbagpu.runtime import forks
 from tests.forking import fork, held_by_another_thread, outcome
+from tests.htj2k.end_to_end import encode
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "fork"), reason="forks"),
@@ -38,8 +39,7 @@ def in_child(call, lock):
 
 @pytest.fixture(scope="module")
 def stream_of_sevens():
-    imagecodecs = pytest.importorskip("imagecodecs")
-    return imagecodecs.htj2k_encode(np.full((32, 32), 7, "uint8"))
+    return encode(np.full((32, 32), 7, "uint8"))
 
 
 def test_only_the_childs_copy_is_released():

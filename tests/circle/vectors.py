@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+import bench
+
 P = 2**31 - 1
-ROOT = Path(__file__).resolve().parents[2]
-DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA", ROOT.parent / "shared" / "data")) / "circle_fft"
+DATA = bench.DATA / "circle_fft"
 CASES = json.loads((DATA / "vectors.json").read_text())["cases"] if DATA.is_dir() else []
 
 needs_data = pytest.mark.skipif(not CASES, reason="needs the files in $NUMBAGPU_TEST_DATA")

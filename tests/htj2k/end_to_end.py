@@ -3,17 +3,15 @@
 import contextlib
 import inspect
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pytest
 
+import bench
 import numbagpu as ng
 from numbagpu import htj2k
 
-ROOT = Path(__file__).resolve().parents[2]
-DATA = Path(os.environ.get("NUMBAGPU_TEST_DATA", ROOT.parent / "shared" / "data")) / "htj2k"
+DATA = bench.DATA / "htj2k"
 MANIFEST = json.loads((DATA / "manifest.json").read_text()) if DATA.is_dir() else []
 
 needs_data = pytest.mark.skipif(not MANIFEST, reason="needs the files in $NUMBAGPU_TEST_DATA")
