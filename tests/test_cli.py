@@ -311,6 +311,16 @@ def test_other_files_are_replaced_only_by_force(photo, failure):
     assert "--force" in failure("demo", photo, "-o", "demo.png")
 
 
+def test_a_file_that_appears_while_the_demo_runs_is_kept(photo, failure, monkeypatch):
+    def measure(encoded, measure=demo._measure):
+        Path("demo.png").write_text("theirs")
+        return measure(encoded)
+
+    monkeypatch.setattr(demo, "_measure", measure)
+    assert "demo.png exists; name another output" in failure("demo", photo)
+    assert Path("demo.png").read_text() == "theirs"
+
+
 def test_the_input_is_never_replaced(photo, failure):
     original = Path(photo).read_bytes()
     Path("link.png").symlink_to(photo)

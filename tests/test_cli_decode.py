@@ -1,7 +1,9 @@
 """``numbagpu decode``, as a user meets it."""
 
 import errno
+import os
 import sys
+import time
 from pathlib import Path
 
 import imagecodecs
@@ -12,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import numbagpu as ng
 from numbagpu.cli import decode, formats, main
+from numbagpu.cli.folder import Folder
 
 READERS = {
     "png": lambda path: imagecodecs.png_decode(Path(path).read_bytes()),
@@ -189,6 +192,62 @@ def test_inputs_of_one_stem_collide_only_by_force(run):
     assert_holds("a.png", second)
 
 
+def follow(monkeypatch, module, name, action):
+    """Runs ``action`` after each call of a function."""
+    function = getattr(module, name)
+
+    def followed(*arguments):
+        result = function(*arguments)
+        action(*arguments)
+        return result
+
+    monkeypatch.setattr(module, name, followed)
+
+
+def test_a_collision_is_named_while_the_first_file_is_being_published(run, monkeypatch):
+    _, second = make("x/a.j2c"), make("y/a.jph", (5, 5))
+    run("x/a.j2c", "-o", "warm")
+    for move in "link", "replace":
+        follow(monkeypatch, os, move, lambda *_: time.sleep(0.4))
+    follow(monkeypatch, formats, "choose", lambda x, _: time.sleep(0.2 * (x.shape == second.shape)))
+    assert "out/a.png already holds x/a.j2c" in run("x/a.j2c", "y/a.jph", status=1).err
+
+
+@pytest.fixture(params=["hard links", "no hard links"])
+def file_system(request, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    if request.param == "no hard links":
+        monkeypatch.setattr(os, "link", refuse)
+
+
+@pytest.mark.usefixtures("file_system")
+@pytest.mark.parametrize("checks", [1, 2])
+def test_a_file_that_another_program_makes_meanwhile_is_kept(checks, run, monkeypatch):
+    def intrude(_, source, extension):
+        seen.append(source.name)
+        if source.name == "a.j2c" and seen.count("a.j2c") == checks:
+            Path("out/a.png").write_text("theirs")
+
+    seen = []
+    _, other = make("a.j2c"), make("b.j2c", seed=1)
+    follow(monkeypatch, Folder, "target", intrude)
+    assert "out/a.png exists; name another folder" in run("a.j2c", "b.j2c", status=1).err
+    assert Path("out/a.png").read_text() == "theirs"
+    assert outputs() == ["a.png", "b.png"]
+    assert_holds("b.png", other)
+
+
+@pytest.mark.usefixtures("file_system")
+def test_files_of_successive_batches_are_kept_apart(run, monkeypatch):
+    monkeypatch.setattr(decode, "BATCH_FILES", 1)
+    first, second, _ = make("a.j2c"), make("b.j2c", seed=1), make("y/a.j2c", seed=2)
+    assert "already holds a.j2c" in run("a.j2c", "b.j2c", "y/a.j2c", status=1).err
+    assert_holds("a.png", first)
+    assert_holds("b.png", second)
+
+
 def test_an_input_is_never_replaced(run):
     make("out/a.png")
     original = Path("out/a.png").read_bytes()
@@ -207,6 +266,18 @@ def test_a_failed_write_keeps_the_old_file(run, monkeypatch):
     assert "cannot write out/a.png: No space" in run("a.j2c", "--force", status=1).err
     assert outputs() == ["a.png"]
     assert_holds("a.png", pixels)
+
+
+def test_a_failed_move_without_hard_links_leaves_no_file(run, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EIO, "Input/output error")
+
+    make("a.j2c")
+    run("a.j2c", "-o", "warm")
+    for move in "link", "replace":
+        monkeypatch.setattr(os, move, refuse)
+    assert "cannot write out/a.png: Input/output error" in run("a.j2c", status=1).err
+    assert outputs() == []
 
 
 def test_the_output_must_be_a_folder(run):

@@ -132,10 +132,8 @@ def _save(
 ) -> None:
     """Compressing a PNG takes far longer than decoding it, so threads share that."""
 
-    def stage(number: int) -> Path:
-        source, pixels = images[number]
-        name = formats.choose(pixels, file_format)
-        target, staged = folder.target(source, name), folder.staging / f"{number}.{name}"
+    def stage(number: int, pixels: Any, name: str, target: Path) -> Path:
+        staged = folder.staging / f"{number}.{name}"
         try:
             formats.write(staged, pixels, name)
         except OSError as error:
@@ -144,8 +142,13 @@ def _save(
 
     writers = ThreadPoolExecutor()
     try:
-        jobs = [writers.submit(stage, number) for number in range(len(images))]
-        for (source, _), job in zip(images, jobs, strict=True):
+        jobs = []
+        for number, (source, pixels) in enumerate(images):
+            with progress.surviving(source):
+                name = formats.choose(pixels, file_format)
+                job = writers.submit(stage, number, pixels, name, folder.target(source, name))
+                jobs.append((source, job))
+        for source, job in jobs:
             with progress.surviving(source):
                 folder.publish(job.result(), source)
                 progress.bar.update()

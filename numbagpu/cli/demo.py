@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu.cli import info, pipeline, trace
-from numbagpu.cli.errors import CommandError, require
+from numbagpu.cli.errors import CommandError, require, taken
 
 DEFAULT_OUTPUT = Path("demo.png")
 
@@ -38,7 +38,7 @@ def run(source: Path | None, output: Path | None, *, force: bool) -> None:
     _check_pixels(runs, known)
     print(f"Largest difference from NumPy in float64: {_check(runs):.1e}")
     first = next(iter(runs.values()))
-    pictures.write(target, first.pixels, first.planes)
+    pictures.write(target, first.pixels, first.planes, replace)
     print(f"Saved before and after to {target}")
     print()
     trace.run(on_gpu="GPU warm" in runs)
@@ -52,7 +52,7 @@ def _check_target(target: Path, source: Path | None, replace: bool) -> None:
     if source is not None and target.samefile(source):
         raise CommandError(f"{target} is the input; name another output with -o")
     if not replace:
-        raise CommandError(f"{target} exists; name another output with -o, or pass --force")
+        raise taken(target, "output")
 
 
 def _measure(encoded: bytes) -> dict[str, pipeline.Run]:

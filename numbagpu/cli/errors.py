@@ -1,6 +1,7 @@
 """How a command fails."""
 
 from importlib.util import find_spec
+from pathlib import Path
 
 
 class CommandError(Exception):
@@ -10,6 +11,10 @@ class CommandError(Exception):
 def describe(error: BaseException) -> str:
     """The reason alone, without the number and path that an OSError adds."""
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def taken(path: Path, other: str) -> CommandError:
+    return CommandError(f"{path} exists; name another {other} with -o, or pass --force")
 
 
 def require(command: str, **packages: str) -> None:

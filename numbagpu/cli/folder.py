@@ -8,11 +8,11 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from numbagpu.cli.errors import CommandError, describe
+from numbagpu.cli.errors import CommandError, describe, taken
 
 
 class Folder:
-    """Files are written in ``staging``, by any thread, and then published by one."""
+    """Any thread may write files in ``staging``, but only one may call the methods."""
 
     def __init__(self, path: Path, staging: Path, inputs: Iterable[Path], force: bool) -> None:
         self.staging = staging
@@ -33,12 +33,14 @@ class Folder:
             return target
         if earlier := self._sources.get(identity):
             raise CommandError(f"{target} already holds {earlier}; rename one, or pass --force")
-        raise CommandError(f"{target} exists; name another folder with -o, or pass --force")
+        raise taken(target, "folder")
 
     def publish(self, staged: Path, source: Path) -> None:
         target = self.target(source, staged.suffix[1:])
         try:
-            staged.replace(target)
+            (os.replace if self._force else _move_to_free_name)(staged, target)
+        except FileExistsError as error:
+            raise taken(target, "folder") from error
         except OSError as error:
             raise CommandError(f"cannot write {target}: {describe(error)}") from error
         self._sources[_identity(target)] = source
@@ -54,6 +56,21 @@ def open_folder(path: Path, inputs: Iterable[Path], force: bool) -> Iterator[Fol
         raise CommandError(f"cannot write to {path}: {reason}") from error
     with staging:
         yield Folder(path, Path(staging.name), inputs, force)
+
+
+def _move_to_free_name(staged: Path, target: Path) -> None:
+    """A rename alone would replace a file that another program has made since we looked."""
+    try:
+        os.link(staged, target)
+    except OSError:  # The name is taken, or the file system has no hard links.
+        target.touch(exist_ok=False)
+        try:
+            os.replace(staged, target)
+        except OSError:
+            target.unlink()
+            raise
+    else:
+        staged.unlink()  # Or the next batch would write through this name.
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

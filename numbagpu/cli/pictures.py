@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from numbagpu import htj2k
 from numbagpu.cli import pipeline
-from numbagpu.cli.errors import CommandError, describe
+from numbagpu.cli.errors import CommandError, describe, taken
 
 _SIGNATURE = "numbagpu demo"
 _JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
@@ -106,7 +107,7 @@ def is_earlier_output(path: Path) -> bool:
         return False
 
 
-def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32]) -> None:
+def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32], replace: bool) -> None:
     """Saves an image to the left of its (3, H, W) result. Deep samples are stretched."""
     before = pipeline.as_rgb(pixels)
     low, high = (0, 1) if pixels.dtype == np.uint8 else (min(before.min(), 0), before.max())
@@ -117,6 +118,9 @@ def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32]) -> None
     encoded = io.BytesIO()  # An encoder that fails must not leave half a file.
     try:
         Image.fromarray(pair).save(encoded, output_format(path), pnginfo=text)
-        path.write_bytes(encoded.getvalue())
+        with open(os.path.realpath(path), "wb" if replace else "xb") as file:
+            file.write(encoded.getvalue())
+    except FileExistsError as error:
+        raise taken(path, "output") from error
     except (OSError, ValueError) as error:
         raise CommandError(f"cannot write {path}: {describe(error)}") from error
