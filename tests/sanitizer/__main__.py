@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -10,10 +11,11 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.sanitizer import claims
+from tests.sanitizer import claims, ledger
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,26 +70,46 @@ def is_clean(log):
     return bool(summaries) and all(map(_CLEAN.fullmatch, summaries))
 
 
-def run(tool, jobs, logs, arguments):
-    """Prints a summary, and gives the reasons for which the run does not count as clean."""
-    planted, *own = (logs / f"{tool}-{name}.log" for name in ("planted", *range(jobs)))
+def share(tool, arguments, job_logs, planted_log):
+    """Runs a process for each log, and gives their statuses and the tests' records."""
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         pytest = [*PYTEST, "-p", claims.__name__, f"--claims={folder}", *arguments]
         pytest += (f"--leave-out={marker}" for marker in TOOLS[tool].left_out)
-        control = stack.enter_context(started(tool, ["tests.sanitizer.planted", tool], planted))
-        workers = [stack.enter_context(started(tool, pytest, log)) for log in own]
+        control = stack.enter_context(started(tool, ["tests.sanitizer.planted", tool], planted_log))
+        workers = [
+            stack.enter_context(started(tool, [*pytest, f"--job={job}"], log))
+            for job, log in enumerate(job_logs)
+        ]
         statuses = [worker.wait() for worker in workers]
         control.wait()
-        outcomes = claims.outcomes(Path(folder))
-    counts = collections.Counter(outcomes.values())
+        return statuses, claims.records(Path(folder))
+
+
+def run(tool, options, arguments):
+    """Prints a summary, and gives the reasons for which the run does not count as clean."""
+    names = ("planted", *range(options.jobs))
+    planted, *logs = (options.logs / f"{tool}-{name}.log" for name in names)
+    checked = ledger.path(options.logs, tool)
+    if not options.resume:
+        checked.unlink(missing_ok=True)
+    statuses, records = share(tool, [f"--ledger={checked}", *arguments], logs, planted)
+    counts = collections.Counter(record.end for record in records.values())
     print(f"{tool}:", ", ".join(f"{count:,} {name}" for name, count in counts.items()) or "no test")
-    problems = [f"{end}: {name}" for name, end in outcomes.items() if end not in claims.GOOD]
-    for status, log in zip(statuses, own, strict=True):
-        if status or not is_clean(log):
+
+    expected = (*claims.GOOD, claims.LEFT)
+    problems = [f"{end}: {name}" for name, (_, end) in records.items() if end not in expected]
+    clean = [is_clean(log) for log in logs]
+    for job, log in enumerate(logs):
+        if statuses[job] or not clean[job]:
             problems.append(f"not clean: see {log}")
-    if not counts["passed"]:
+    if counts[claims.LEFT]:
+        problems.append("the time ran out; go on with --resume")
+    elif not counts["passed"] + counts[claims.EARLIER]:
         problems.append("no test passed, so nothing was checked")
-    if TOOLS[tool].planted_report not in planted.read_text(errors="replace"):
+    if TOOLS[tool].planted_report in planted.read_text(errors="replace"):
+        passed = (name for name, (job, end) in records.items() if end == "passed" and clean[job])
+        ledger.add(checked, passed)
+    else:
         problems.append(f"a planted fault went unnoticed, so others would too: see {planted}")
     return problems
 
@@ -97,13 +119,17 @@ def main(argv=None):
     parser.add_argument("--tool", choices=TOOLS, action="append", help="default: both")
     parser.add_argument("--jobs", type=int, default=min(os.cpu_count() or 1, 8), help="processes")
     parser.add_argument("--logs", type=Path, default=ROOT / "build" / "sanitizer", help="a folder")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no test after this")
+    parser.add_argument("--resume", action="store_true", help="pass over tests found clean before")
     options, arguments = parser.parse_known_args(argv)
+    arguments.insert(0, f"--deadline={time.time() + 60 * options.minutes}")
     if not shutil.which("compute-sanitizer"):
         parser.error("compute-sanitizer is not on the PATH. Add the CUDA toolkit's bin folder.")
+    options.logs = options.logs.absolute()  # The processes start in another folder.
     options.logs.mkdir(parents=True, exist_ok=True)
     status = 0
     for tool in options.tool or TOOLS:
-        problems = run(tool, options.jobs, options.logs, arguments)
+        problems = run(tool, options, arguments)
         print(*problems or ["clean"], sep="\n", flush=True)
         status |= bool(problems)
     return status

@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 
+from tests.sanitizer import ledger
 from tests.sanitizer.__main__ import ROOT, main
 
 pytestmark = pytest.mark.unsanitized
@@ -19,6 +20,7 @@ case "$*" in *planted*) echo "========= $PLANTED"; exit ;; esac
 for word; do shift; [ "$word" = --gpu ] || set -- "$@" "$word"; done
 "$@"
 status=$?
+case "$*" in *"--job=$ONLY_JOB"*) ;; *) SUMMARY="ERROR SUMMARY: 0 errors" ;; esac
 echo "========= $SUMMARY"
 exit $status
 """
@@ -34,9 +36,18 @@ def test_good(k):
 @pytest.mark.unsanitized
 def test_good_but_left_out(): assert False
 def test_hang(): print(os.getpid(), file=open(__file__ + '.pid', 'w'), flush=True); time.sleep(99)
+def test_alarm(request): request.config.option.deadline = 0
+def test_late(): pass
 def test_skip(): pytest.skip()
 def test_wrong(): assert False
 def test_crash(): os._exit(0)
+
+@pytest.mark.parametrize("k", range(4))
+def test_meet(k, request):
+    with open(f"{__file__}.job{request.config.option.job}", "a") as file:
+        print(request.node.nodeid, file=file)
+    while not all(os.path.exists(f"{__file__}.job{job}") for job in (0, 1)):
+        time.sleep(0.01)
 """
 
 
@@ -50,11 +61,11 @@ def run(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("PYTEST_PLUGINS", "pytest_timeout")
 
-    def run(chosen, summary="ERROR SUMMARY: 0 errors", planted="Invalid __global__ write"):
+    def run(chosen, *flags, summary="ERROR SUMMARY: 0 errors", planted="Invalid __global__ write"):
         monkeypatch.setenv("SUMMARY", summary)
         monkeypatch.setenv("PLANTED", planted)
         own = ["--tool", "memcheck", "--jobs", "2", "--logs", str(tmp_path / "logs")]
-        status = main([*own, "-k", chosen, f"--rootdir={tmp_path}", str(tmp_path)])
+        status = main([*own, *flags, "-k", chosen, f"--rootdir={tmp_path}", str(tmp_path)])
         return status, capsys.readouterr().out
 
     return run
@@ -88,6 +99,53 @@ def test_a_run_that_proves_nothing_fails(chosen, findings, reason, run):
     status, printed = run(chosen, **findings)
     assert status == 1
     assert reason in printed
+
+
+def test_a_run_out_of_time_goes_on_later(run, tmp_path):
+    chosen = "test_good or test_alarm or test_late"
+    status, printed = run(chosen, "--minutes=0")
+    assert status == 1
+    assert "8 left" in printed
+    assert "--resume" in printed
+    status, printed = run(chosen, "--resume", "--jobs=1")
+    assert status == 1
+    assert "7 passed" in printed
+    assert "1 left" in printed
+    status, printed = run(chosen, "--resume")
+    assert status == 0
+    assert "7 passed earlier" in printed
+    assert "1 passed" in printed
+    assert sorted((tmp_path / "test_some.py.ran").read_text()) == list("012345")
+
+
+def test_only_the_same_code_resumes_and_only_if_asked(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(ledger, "PACKAGE", tmp_path)
+    assert run("test_good")[0] == 0
+    assert run("test_good", "--resume") == (0, "memcheck: 6 passed earlier\nclean\n")
+    assert run("test_good") == (0, "memcheck: 6 passed\nclean\n")
+    (tmp_path / "kernel.py").write_text("x = 1")
+    assert run("test_good", "--resume") == (0, "memcheck: 6 passed\nclean\n")
+
+
+@pytest.mark.parametrize(
+    ("chosen", "findings"),
+    [
+        ("test_good", {"summary": "ERROR SUMMARY: 10 errors"}),
+        ("test_good", {"summary": "killed before its summary"}),
+        ("test_good", {"planted": "ERROR SUMMARY: 0 errors"}),
+        ("test_wrong", {}),
+    ],
+)
+def test_what_was_not_proved_runs_again(chosen, findings, run):
+    assert run(chosen, **findings)[0] == 1
+    assert "earlier" not in run(chosen, "--resume")[1]
+
+
+def test_one_process_that_is_not_clean_spares_the_work_of_the_others(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("ONLY_JOB", "1")
+    assert run("test_meet", summary="ERROR SUMMARY: 1 error")[0] == 1
+    kept = ledger.read(ledger.path(tmp_path / "logs", "memcheck"))
+    assert kept == set((tmp_path / "test_some.py.job0").read_text().split())
 
 
 @pytest.mark.usefixtures("run")
