@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from numbagpu import NoDeviceError
 from numbagpu.bindings import driver
 from numbagpu.compat import HAVE_NUMBA_CUDA
+from numbagpu.runtime import notices
 
 if HAVE_NUMBA_CUDA:
     from tests.emulator import hardware, install
@@ -116,6 +117,22 @@ def _small_heap():
     """Numba keeps millions of objects, which would make each test's collection take seconds."""
     gc.collect()
     gc.freeze()
+
+
+@pytest.fixture
+def prompt_release(monkeypatch):
+    """For a test that expects what it drops to be freed at once, even if it is first to compile.
+
+    Numba's type inference leaves cycles that hold its callers' frames, and so their arrays and
+    plans. Collecting after every compilation of the suite would be slow.
+    """
+    end = notices._Bursts.end
+
+    def end_and_collect(bursts):
+        end(bursts)
+        gc.collect()
+
+    monkeypatch.setattr(notices._Bursts, "end", end_and_collect)
 
 
 @pytest.fixture(autouse=True)

@@ -92,6 +92,7 @@ class TestCalls:
                 inverse(x)
         assert injection.raised == 1
 
+    @pytest.mark.usefixtures("prompt_release")
     def test_eviction_starts_the_count_again(self, emulator, x):
         for _ in range(2):
             before = emulator.calls["cufftXtSetJITCallback"]

@@ -97,6 +97,7 @@ def test_a_read_only_argument_stays_so():
         ng.graphed(lambda x: ng.fill(x, 0))(frozen)
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_invalidation_and_the_bounded_cache():
     factor = [2.0]
     f, x = ng.graphed(lambda x: ng.scale(x, factor[0])), ng.fill(ng.empty(MIB // 4, "float32"), 1)

@@ -86,6 +86,7 @@ def test_pinned_copies_are_captured_and_their_buffers_kept():
         assert (ng.to_host(sevens) == 7).all()
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_dropped_intermediates_serve_the_rest_of_the_capture_and_return_on_close():
     x = ng.fill(ng.empty(MIB, "uint8"), 1)
     before = ng.memory.stats().in_use
@@ -196,6 +197,7 @@ def test_a_failed_update_leaves_the_graph_as_it_was():
     assert x.item(0) == 2
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_updates_leak_nothing():
     x = ng.zeros(MIB, "uint8")
     graph, sizes = doubling(x), []

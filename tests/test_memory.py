@@ -131,6 +131,7 @@ def test_scratch_that_does_not_fit_leaves_out_untouched():
     np.testing.assert_array_equal(ng.to_host(x), host)
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_a_workspace_grows_in_powers_of_two_from_one_mebibyte():
     start = ng.memory.stats()
     for need, expected in [(1000, 1), (MIB, 1), (MIB + 1, 2), (5 * MIB, 8), (1000, 8)]:

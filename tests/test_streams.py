@@ -160,6 +160,7 @@ def test_a_dropped_operand_is_not_reused_under_another_streams_work(pair, stall)
 
 
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.usefixtures("prompt_release")
 def test_exported_memory_is_reused_only_after_unseen_work(new_stream, stall, blocking):
     unseen, owner = new_stream(blocking), new_stream(blocking=False)
     x, y = filled(1, owner), filled(0, unseen)
@@ -338,6 +339,7 @@ def test_an_export_from_another_threads_own_stream_is_ordered(new_stream, stall)
 
 @pytest.mark.emulated
 @pytest.mark.parametrize("foreign", [False, True])
+@pytest.mark.usefixtures("prompt_release")
 def test_a_recorded_raw_stream_holds_back_reuse(new_stream, stall, foreign):
     unseen, owner = new_stream(blocking=False), new_stream(blocking=False)
     x, ones = filled(1, owner), np.ones(N, "float32")

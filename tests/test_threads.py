@@ -76,6 +76,7 @@ def test_default_streams_serve_new_threads(stream):
     }
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_caches_may_be_emptied_under_other_threads(new_stream):
     streams = [new_stream(blocking=False) for _ in range(THREADS)]
     in_use = ng.memory.stats().in_use

@@ -1,7 +1,6 @@
 """Tiles, passes and twiddle tables, on cards and under loads unlike the one at hand."""
 
 import concurrent.futures
-import gc
 import itertools
 
 import numpy as np
@@ -146,6 +145,7 @@ def test_both_results_of_an_extension_in_one_buffer():
     )
 
 
+@pytest.mark.usefixtures("prompt_release")
 def test_twiddles_are_cached_within_the_budget():
     x = ng.to_device(residues()(1 << MEDIUM))
     expected = reference.evaluate(ng.to_host(x))
@@ -164,6 +164,7 @@ def test_twiddles_are_cached_within_the_budget():
 
 
 @pytest.mark.parametrize(("budget", "rebuilt"), [(256 << 10, 1), (512 << 10, 0)])
+@pytest.mark.usefixtures("prompt_release")
 def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
     """They take 128 and 256 KiB, and a third table of 8 bytes stands for other plans."""
     x, bounds = ng.zeros(1 << 16, "uint32"), ng.cache.stats()
@@ -172,7 +173,6 @@ def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
     try:
         ng.circle.evaluate(x[:2])
         ng.circle.lde(x, 1)
-        gc.collect()  # A compilation leaves cycles that hold its caller's frame, and so the table.
         misses = ng.cache.stats().misses
         ng.circle.lde(x, 1)
         ng.circle.evaluate(x[:2])
