@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from numbagpu.compat import ltoir
 from numbagpu.compat.language import cuda, device_function, intrinsic
+from numbagpu.runtime import notices
 from tests.emulator.faults import require
 from tests.emulator.kernels import images
 
@@ -31,6 +32,7 @@ def _pointer(_, address):
     return numba.types.voidptr(numba.int64), codegen
 
 
+@notices.compiling("callbacks for cuFFT", is_kept=False)
 def compile_function(function, signature, symbol, cc):
     callback, word = device_function(function), numba.uint64
 
