@@ -1,7 +1,9 @@
-/* The driver calls that every operation makes. The rest go through cuda-bindings. */
+/* The driver calls that every operation makes, or compiled code. The rest use cuda-bindings. */
 
 typedef enum { CUDA_SUCCESS = 0 } CUresult;
 typedef struct CUctx_st *CUcontext;
+typedef unsigned long long CUdeviceptr;
+typedef struct CUevent_st *CUevent;
 typedef struct CUfunc_st *CUfunction;
 typedef struct CUstream_st *CUstream;
 typedef struct CUgraphExec_st *CUgraphExec;
@@ -27,3 +29,8 @@ typedef struct CUlaunchConfig_st {
 CUresult cuCtxGetId(CUcontext ctx, unsigned long long *ctxId);
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **kernelParams, void **extra);
 CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream);
+
+CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr dstDevice, const void *srcHost, size_t ByteCount, CUstream hStream);
+CUresult cuMemcpyDtoHAsync_v2(void *dstHost, CUdeviceptr srcDevice, size_t ByteCount, CUstream hStream);
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream);
+CUresult cuEventSynchronize(CUevent hEvent);

@@ -1,5 +1,6 @@
 """Pageable transfers on both sides of the size at which they go through pinned chunks."""
 
+import ctypes
 import itertools
 import math
 import threading
@@ -13,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from numbagpu.arrays import copy_threads, recycling, staging
+from numbagpu.arrays import copy_threads, recycling, relay, staging
 from numbagpu.bindings import driver
 from tests.helpers import (
     ONE_OF_EACH_SIZE,
@@ -23,6 +24,7 @@ from tests.helpers import (
     assert_same_bytes,
     bits,
     mirror,
+    on_gpu,
     random_array,
 )
 from tests.runtime_helpers import MIB, fresh_runtime  # noqa: F401
@@ -36,7 +38,15 @@ both_ways = pytest.mark.parametrize("direction", ["upload", "download"])
 def small_chunks(monkeypatch):
     monkeypatch.setattr(staging, "THRESHOLD_BYTES", 1)
     monkeypatch.setattr(staging, "CHUNK_BYTES", 200)
+    monkeypatch.setattr(staging, "PLAIN_CHUNK_BYTES", 200)
     monkeypatch.setattr(staging, "THREADS", 3)
+    monkeypatch.setattr(relay, "CHUNKS_A_CALL", 3)
+
+
+@pytest.fixture(params=["plain", "converted"])
+def host_of(request):
+    """Gives a host array with some values, which takes the compiled loop or else NumPy's."""
+    return np.copy if request.param == "plain" else lambda values: np.repeat(values, 2)[::2]
 
 
 @pytest.fixture(params=["direct", "staged"])
@@ -142,13 +152,23 @@ def test_real_sizes_need_no_host_temporary(monkeypatch):
     assert peak < MIB + ng.memory.pinned_stats().reserved <= MIB + 4 * staging.CHUNK_BYTES
 
 
-@pytest.mark.parametrize("chunks", [31, 32])
-def test_plain_downloads_on_both_sides_of_the_larger_chunks(small_chunks, monkeypatch, chunks):
-    monkeypatch.setattr(staging, "CHUNK_BYTES", 100_000)
-    values = bits()((chunks * 100_000 + 3,), "uint8")
-    buffer = np.zeros(values.size + 2, "uint8")
-    ng.to_host(ng.to_device(values), out=buffer[1:-1])
-    assert_identical(buffer, np.pad(values, 1))
+def check_plain_round_trip(nbytes, offset):
+    values = bits(nbytes)((offset + nbytes,), "uint8")[offset:]
+    x, buffer = ng.zeros(nbytes + 2, "uint8"), np.zeros(offset + nbytes + 1, "uint8")
+    ng.to_host(ng.to_device(values, out=x[1:-1]), out=buffer[offset:-1])
+    assert_identical(buffer, np.pad(values, (offset, 1)))
+    assert (x.item(0), x.item(nbytes + 1)) == (0, 0)
+
+
+@given(st.integers(1, 30), st.integers(-199, 0), st.integers(0, 63), st.integers(1, 4))
+def test_plain_bytes_of_any_length(small_chunks, monkeypatch, chunks, extra, offset, threads):
+    monkeypatch.setattr(staging, "THREADS", threads)
+    check_plain_round_trip(200 * chunks + extra, offset)
+
+
+@pytest.mark.parametrize("nbytes", [32 * MIB + 1, on_gpu(900 * MIB + 77)])
+def test_plain_bytes_at_real_sizes(nbytes):
+    check_plain_round_trip(nbytes, 5)
 
 
 def test_the_per_thread_default_stream(small_chunks):
@@ -158,23 +178,44 @@ def test_the_per_thread_default_stream(small_chunks):
 
 @pytest.mark.emulated
 @both_ways
-def test_a_slot_is_not_touched_before_its_copy_ends(small_chunks, monkeypatch, direction):
-    """Here a copy runs only once the host waits for it."""
+def test_a_slot_is_not_touched_before_its_copy_ends(small_chunks, host_of, monkeypatch, direction):
+    """Here a copy runs only once the host waits for an event that follows it."""
     values = bits()((3000,), "uint8")
-    x, host = ng.to_device(values), values.copy()
+    x, host = ng.to_device(values), host_of(values)
     ng.fill(x, 0) if direction == "upload" else host.fill(0)
     queued, lock, real = [], threading.Lock(), getattr(driver, direction)
+    record_event, late = driver.record_event, []
 
-    def catch_up(_):
+    def send(*arguments):
+        queued.append(arguments)
+
+    def record(event, stream):
+        record_event(event, stream)
+        queued.append(event)
+
+    def catch_up(event=None):
         with lock:
-            while queued:
-                real(*queued.pop(0))
+            while event in queued if event else queued:
+                if isinstance(step := queued.pop(0), tuple):
+                    real(*step)
+                    late.append(step[2])
 
+    def in_c(function, count):
+        return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_uint64] * count)(
+            lambda *arguments: function(*arguments) or 0
+        )
+
+    functions = {"cuEventRecord": in_c(record, 2), "cuEventSynchronize": in_c(catch_up, 1)}
+    functions["cuMemcpyHtoDAsync_v2"] = functions["cuMemcpyDtoHAsync_v2"] = in_c(send, 4)
+    addresses = {name: ctypes.cast(f, ctypes.c_void_p).value for name, f in functions.items()}
     with monkeypatch.context() as patch:
-        patch.setattr(driver, direction, lambda *arguments: queued.append(arguments))
+        patch.setattr(driver, "address_of", addresses.get)
+        patch.setattr(driver, direction, send)
+        patch.setattr(driver, "record_event", record)
         patch.setattr(driver, "synchronize_event", catch_up)
-        patch.setattr(driver, "synchronize_stream", catch_up)
+        patch.setattr(driver, "synchronize_stream", lambda _: catch_up())
         transfer(direction, host, x)
+    assert sum(late) == values.size
     assert_identical(host, values)
     assert_identical(ng.to_host(x), values)
 
@@ -190,8 +231,8 @@ def test_many_callers(small_chunks, new_stream):
 
 
 @both_ways
-def test_the_arrays_are_let_go(small_chunks, direction):
-    host = np.zeros(5000, "uint8")
+def test_the_arrays_are_let_go(small_chunks, host_of, direction):
+    host = host_of(np.zeros(5000, "uint8"))
     alive = weakref.ref(host)
     transfer(direction, host, ng.zeros(5000, "uint8"))
     del host
@@ -201,12 +242,14 @@ def test_the_arrays_are_let_go(small_chunks, direction):
 @both_ways
 @pytest.mark.parametrize("call", ["copy", "cuEventRecord", "cuEventSynchronize"])
 @pytest.mark.parametrize("skip", [0, 7])
-def test_driver_failures(small_chunks, emulator, direction, call, skip):
+def test_driver_failures(small_chunks, host_of, emulator, direction, call, skip):
     if call == "copy":
         call = "cuMemcpyHtoDAsync" if direction == "upload" else "cuMemcpyDtoHAsync"
     x = ng.zeros(5000, "uint8")
-    with emulator.fail(call, "UNKNOWN", skip), pytest.raises(ng.VendorError):
-        transfer(direction, np.zeros(5000, "uint8"), x)
+    with emulator.fail(call, "UNKNOWN", skip), pytest.raises(ng.VendorError, match=call) as caught:
+        transfer(direction, host_of(np.zeros(5000, "uint8")), x)
+    assert "UNKNOWN" in str(caught.value)
+    del caught
     assert_still_works()
 
 
@@ -221,7 +264,27 @@ def test_an_interrupt(small_chunks, monkeypatch, direction):
     with monkeypatch.context() as patch:
         patch.setattr(np, "copyto", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            transfer(direction, np.zeros(50000, "uint8"), x)
+            transfer(direction, np.zeros(100000, "uint8")[::2], x)
+    assert_still_works()
+
+
+@both_ways
+def test_the_compiled_loop_gives_way_to_an_interrupt(small_chunks, monkeypatch, direction):
+    host, x, compiled = np.ones(50000, "uint8"), ng.zeros(50000, "uint8"), relay._compiled
+
+    def interrupted(uploads):
+        def loop(*arguments):
+            compiled(uploads)(*arguments)
+            raise KeyboardInterrupt
+
+        return loop
+
+    with monkeypatch.context() as patch:
+        patch.setattr(staging, "THREADS", 1)
+        patch.setattr(relay, "_compiled", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            transfer(direction, host, x)
+    assert np.count_nonzero(ng.to_host(x) == host) == 3 * 200
     assert_still_works()
 
 

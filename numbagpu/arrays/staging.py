@@ -2,6 +2,7 @@
 
 One core copies far more slowly than the bus. Each thread claims chunks, and has a ring of its own,
 so that it fills or empties one slot while the bus has another, and no thread waits for another.
+Plain bytes take the compiled loop of ``relay``, and whatever needs converting goes through NumPy.
 """
 
 from __future__ import annotations
@@ -14,8 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays import copy_threads, streaming
+from numbagpu.arrays import copy_threads
 from numbagpu.arrays.pinned_arrays import HostArray
+from numbagpu.arrays.relay import Relay
 from numbagpu.bindings import driver
 from numbagpu.errors import Error, OutOfMemoryError
 from numbagpu.runtime.cores import usable_cores
@@ -25,11 +27,9 @@ from numbagpu.runtime.streams import wait_for
 
 THRESHOLD_BYTES = 32 << 20  # Below it, waking threads costs more than they save.
 CHUNK_BYTES = 4 << 20  # Each costs some 60 us with the GIL held, whatever its size.
+PLAIN_CHUNK_BYTES = 2 << 20  # With smaller ones, the threads queue for the driver.
 SLOTS = 2
 THREADS = min(12, usable_cores())
-# Copies that pass the cache by are so quick that more threads or chunks only wait for the GIL.
-_MOST_STREAMING_THREADS = 8
-_FEWEST_DOUBLED_CHUNKS = 16
 
 _Chunk = tuple[HostArray, int]  # A piece of the host array, and its address on the device.
 
@@ -65,10 +65,12 @@ class _Slot:
             self.bytes = np.empty(nbytes, np.uint8)
             self.address = self.bytes.ctypes.data
 
-    def note_copy(self) -> None:
+    def note_copy(self) -> int:
+        """Gives the fence's event, which may be recorded again after a later copy."""
         self._fence = Fence(self._lane.device.spare_events, self._lane.handle)
         if self._buffer is not None:
             self._buffer.fences = (self._fence,)
+        return self._fence.event
 
     def wait(self) -> None:
         if self._fence is not None:
@@ -81,36 +83,51 @@ class _Slot:
 
 
 class _Transfer:
-    """``x`` is C-contiguous, of the host array's shape. It is held for as long as a thread runs."""
+    """The stream and the slots that one transfer's threads use."""
 
-    def __init__(self, host: HostArray, x: Any, lane: Lane, chunk_bytes: int) -> None:
-        self._x, self._dtype = x, x.dtype
-        self._slot_bytes = max(chunk_bytes, x.itemsize)
-        chunks = _chunks(host, x._address, x.itemsize, self._slot_bytes)
-        self._unclaimed = collections.deque(chunks)
+    def __init__(self, lane: Lane, slot_bytes: int) -> None:
+        self.slot_bytes = slot_bytes
         self._slots: list[_Slot] = []
         # That handle would mean another stream in each thread.
         self._lane = lane.device.side if lane.handle == driver.PER_THREAD_STREAM else lane
+        self.stream = self._lane.handle
         wait_for(lane)  # One thread spins for the stream's earlier work, not all of them.
 
-    def run(self, work: Callable[[], None], threads: int) -> None:
+    def new_slot(self) -> _Slot:
+        slot = _Slot(self._lane, self.slot_bytes)
+        self._slots.append(slot)
+        return slot
+
+    def run(self, work: Callable[[], None], stop: Callable[[], None], chunks: int) -> None:
         def on_device() -> None:
             with self._lane.device.activated():
                 work()
 
-        unclaimed = self._unclaimed
         try:
-            copy_threads.share(on_device, unclaimed.clear, min(threads, len(unclaimed)))
+            copy_threads.share(on_device, stop, min(THREADS, chunks))
         except BaseException:
             with contextlib.suppress(Error):
-                driver.synchronize_stream(self._lane.handle)  # A copy may have no fence yet.
+                driver.synchronize_stream(self.stream)  # A copy may have no fence yet.
             raise
         else:
-            driver.synchronize_stream(self._lane.handle)
+            driver.synchronize_stream(self.stream)
             for slot in self._slots:
                 slot.note_idle()
         finally:
             self._slots.clear()
+
+
+class _Conversion:
+    """``x`` is C-contiguous, of the host array's shape. It is held for as long as a thread runs."""
+
+    def __init__(self, host: HostArray, x: Any, lane: Lane) -> None:
+        self._x, self._transfer = x, _Transfer(lane, max(CHUNK_BYTES, x.itemsize))
+        chunks = _chunks(host, x._address, x.itemsize, self._transfer.slot_bytes)
+        self._unclaimed = collections.deque(chunks)
+
+    def run(self, uploads: bool) -> None:
+        work = self._send if uploads else self._receive
+        self._transfer.run(work, self._unclaimed.clear, len(self._unclaimed))
 
     def _claims(self) -> Iterator[tuple[HostArray, int, HostArray, _Slot]]:
         """This thread's chunks, each with the next slot of its ring, and that viewed as items."""
@@ -121,29 +138,28 @@ class _Transfer:
             except IndexError:
                 return
             if len(ring) < SLOTS:
-                ring.append(_Slot(self._lane, self._slot_bytes))
-                self._slots.append(ring[-1])
+                ring.append(self._transfer.new_slot())
             else:
                 ring.rotate(-1)
-            yield piece, address, np.ndarray(piece.shape, self._dtype, ring[-1].bytes), ring[-1]
+            yield piece, address, np.ndarray(piece.shape, self._x.dtype, ring[-1].bytes), ring[-1]
 
-    def send(self) -> None:
+    def _send(self) -> None:
         for piece, address, staged, slot in self._claims():
             slot.wait()
-            np.copyto(staged, piece)  # Through the cache, from which the bus reads faster.
-            driver.upload(address, slot.address, staged.nbytes, self._lane.handle)
+            np.copyto(staged, piece)
+            driver.upload(address, slot.address, staged.nbytes, self._transfer.stream)
             slot.note_copy()
 
-    def receive(self, copy: streaming.Copy) -> None:
+    def _receive(self) -> None:
         arriving: collections.deque[tuple[HostArray, HostArray, _Slot]] = collections.deque()
 
         def deliver() -> None:
             piece, staged, slot = arriving.popleft()
             slot.wait()
-            copy(piece, staged)
+            np.copyto(piece, staged)
 
         for piece, address, staged, slot in self._claims():
-            driver.download(slot.address, address, staged.nbytes, self._lane.handle)
+            driver.download(slot.address, address, staged.nbytes, self._transfer.stream)
             slot.note_copy()
             arriving.append((piece, staged, slot))
             if len(arriving) == SLOTS:
@@ -152,19 +168,30 @@ class _Transfer:
             deliver()
 
 
+def _relay(host: HostArray, x: Any, lane: Lane, uploads: bool) -> None:
+    transfer = _Transfer(lane, PLAIN_CHUNK_BYTES)
+    relay = Relay(uploads, host.ctypes.data, x._address, host.nbytes, transfer.slot_bytes)
+
+    def work() -> None:
+        if relay.has_chunks():
+            slots = transfer.new_slot(), transfer.new_slot()
+            relay.work(transfer.stream, *[(slot.address, slot.note_copy()) for slot in slots])
+
+    transfer.run(work, relay.stop, math.ceil(host.nbytes / transfer.slot_bytes))
+
+
+def _move(host: HostArray, x: Any, lane: Lane, uploads: bool) -> None:
+    if host.flags.c_contiguous and host.dtype == x.dtype:
+        _relay(host, x, lane, uploads)
+    else:
+        _Conversion(host, x, lane).run(uploads)
+
+
 def upload(host: HostArray, target: Any, lane: Lane) -> None:
     """Within ``queueing``, to a C-contiguous array. It casts, and is complete on return."""
-    transfer = _Transfer(host, target, lane, CHUNK_BYTES)
-    transfer.run(transfer.send, THREADS)
+    _move(host, target, lane, uploads=True)
 
 
 def download(source: Any, host: HostArray, lane: Lane) -> None:
     """Within ``queueing``, from a C-contiguous array. It casts, and is complete on return."""
-    copy: streaming.Copy = np.copyto
-    threads, chunk_bytes = THREADS, CHUNK_BYTES
-    if streaming.IS_AVAILABLE and host.flags.c_contiguous and host.dtype == source.dtype:
-        copy, threads = streaming.copier(), min(threads, _MOST_STREAMING_THREADS)
-        if host.nbytes >= _FEWEST_DOUBLED_CHUNKS * 2 * chunk_bytes:
-            chunk_bytes *= 2
-    transfer = _Transfer(host, source, lane, chunk_bytes)
-    transfer.run(lambda: transfer.receive(copy), threads)
+    _move(host, source, lane, uploads=False)

@@ -10,19 +10,15 @@ from __future__ import annotations
 import ctypes
 import functools
 import platform
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 
-from numbagpu.arrays.pinned_arrays import HostArray
 from numbagpu.compat import machine_code
-
-Copy = Callable[[HostArray, HostArray], None]
+from numbagpu.compat.machine_code import WORD
 
 IS_AVAILABLE = platform.machine().lower() in ("x86_64", "amd64")
-SMALLEST_BYTES = 64 << 10  # Below it, the dearer call outweighs the gain.
+PLAIN_COPY = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
 _LINE = 64
 
 
@@ -33,23 +29,30 @@ def _move_line(builder: Any, target: Any, source: Any, offset: Any, align: int =
 
 
 def _loop() -> ir.Module:
-    """For two lines or more. Ordinary stores cover the ends, and overlap the lines between."""
-    module, word = ir.Module(), ir.IntType(64)
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [word] * 3), "stream")
+    """Ordinary stores cover the ends, and overlap the lines between."""
+    module = ir.Module()
+    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [WORD] * 3), "stream")
     target, source, nbytes = function.args
-    ends, lines, done = (function.append_basic_block() for _ in range(3))
-    builder = ir.IRBuilder(ends)
-    last = builder.sub(nbytes, word(_LINE))
-    for end in word(0), last:
+    entry, short, ends, lines, done = (function.append_basic_block() for _ in range(5))
+    builder = ir.IRBuilder(entry)
+    builder.cbranch(builder.icmp_unsigned("<", nbytes, WORD(2 * _LINE)), short, ends)
+
+    builder.position_at_end(short)
+    machine_code.call(builder, WORD(PLAIN_COPY), ir.VoidType(), function.args)
+    builder.ret_void()
+
+    builder.position_at_end(ends)
+    last = builder.sub(nbytes, WORD(_LINE))
+    for end in WORD(0), last:
         _move_line(builder, target, source, end)
-    first = builder.and_(builder.neg(target), word(_LINE - 1))
+    first = builder.and_(builder.neg(target), WORD(_LINE - 1))
     builder.branch(lines)
 
     builder.position_at_end(lines)
-    offset = builder.phi(word)
+    offset = builder.phi(WORD)
     store = _move_line(builder, target, source, offset, _LINE)
     store.set_metadata("nontemporal", module.add_metadata([ir.IntType(32)(1)]))
-    following = builder.add(offset, word(_LINE))
+    following = builder.add(offset, WORD(_LINE))
     offset.add_incoming(first, ends)
     offset.add_incoming(following, lines)
     builder.cbranch(builder.icmp_unsigned("<", following, last), lines, done)
@@ -61,16 +64,6 @@ def _loop() -> ir.Module:
 
 
 @functools.cache
-def copier() -> Copy:
-    """Like ``numpy.copyto``, for arrays of one shape that share no memory. It releases the GIL."""
-    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)
-    stream = signature(machine_code.address_of("stream", _loop()))
-
-    def copy(target: HostArray, source: HostArray) -> None:
-        is_dense = target.flags.c_contiguous and source.flags.c_contiguous
-        if is_dense and target.dtype == source.dtype and target.nbytes >= SMALLEST_BYTES:
-            stream(target.ctypes.data, source.ctypes.data, target.nbytes)
-        else:
-            np.copyto(target, source)
-
-    return copy
+def address() -> int:
+    """That of a function like ``memcpy``, which is an ordinary copy on other processors."""
+    return machine_code.address_of("stream", _loop()) if IS_AVAILABLE else PLAIN_COPY

@@ -1,6 +1,6 @@
 """The CUDA driver, through cuda-bindings. Handles and addresses are plain integers.
 
-The calls that every operation makes go through cffi instead; see ``fast``.
+The calls that every operation makes, or compiled code does, go through cffi instead; see ``fast``.
 """
 
 from __future__ import annotations
@@ -37,6 +37,11 @@ def api() -> Any:
 def fast() -> Any:
     """The functions of ``cdefs/cuda.h``. They return their status unchecked."""
     return libraries.open_library("cuda")
+
+
+def address_of(function: str) -> int:
+    """Where one of those functions is, for compiled code to call."""
+    return int(libraries.declarations("cuda").cast("uintptr_t", getattr(fast(), function)))
 
 
 def error(function: str, status: int) -> Exception:

@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from llvmlite import binding, ir
+
+WORD = ir.IntType(64)
+
+
+def call(builder: Any, address: Any, result: Any, words: Sequence[Any]) -> Any:
+    """Emits a call of the C function at an address, whose arguments are pointers and sizes."""
+    signature = ir.FunctionType(result, [WORD] * len(words))
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), words)
 
 
 def address_of(name: str, module: ir.Module) -> int:

@@ -13,13 +13,14 @@ _LARGEST_BLOCK = (1024, 1024, 64)
 class Launches(Double):
     name = "cuda"
 
-    def __init__(self, contexts, streams, memory, functions, executables):
+    def __init__(self, contexts, streams, memory, driver):
         super().__init__()
         self._contexts = contexts
         self._streams = streams
         self._memory = memory
-        self._functions = functions
-        self._executables = executables
+        self._functions = driver.functions
+        self._executables = driver.executables
+        self._driver = driver
 
     def status(self, name):
         return result_of(name or "INVALID_VALUE")
@@ -54,6 +55,18 @@ class Launches(Double):
         self._streams.outside_capture(stream)
         for name, work in self._executables[executable].work:
             self._streams.submit(stream, name, work)
+
+    def cuMemcpyHtoDAsync_v2(self, target, source, nbytes, stream):
+        self._driver.cuMemcpyHtoDAsync(target, source, nbytes, stream)
+
+    def cuMemcpyDtoHAsync_v2(self, target, source, nbytes, stream):
+        self._driver.cuMemcpyDtoHAsync(target, source, nbytes, stream)
+
+    def cuEventRecord(self, event, stream):
+        self._driver.cuEventRecord(event, stream)
+
+    def cuEventSynchronize(self, event):
+        self._driver.cuEventSynchronize(event)
 
     def _arguments(self, extra, expected):
         ffi = self.ffi

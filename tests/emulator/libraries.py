@@ -51,7 +51,7 @@ def _callback(double, monitor, name, signature):
             int(ffi.cast("uintptr_t", a)) if o else a for a, o in zip(args, opaque, strict=True)
         ]
         try:
-            with monitor.call(name):
+            with monitor.call(name.removesuffix("_v2") if double.name == "cuda" else name):
                 return function(*args) or 0
         except (Refusal, Fault) as error:
             is_number = isinstance(error.status, int)

@@ -31,7 +31,7 @@ class Emulator:
         self.cufft = Cufft(contexts, streams, memory)
         self.cutensor = cutensor = Cutensor(contexts, streams, memory)
         self.cublas = Cublas(contexts, streams, memory)
-        launches = Launches(contexts, streams, memory, driver.functions, driver.executables)
+        launches = Launches(contexts, streams, memory, driver)
         doubles = (launches, self.cufft, cutensor, self.cublas)
         self._libraries = {double.name: libraries.export(double, monitor) for double in doubles}
         self._objects = {
