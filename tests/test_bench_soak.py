@@ -8,10 +8,12 @@ import shutil
 import textwrap
 import threading
 
+import numpy as np
 import pytest
 
 import numbagpu as ng
 from bench import RESULTS, cli, soak
+from bench.checks import WrongResultError
 from bench.environment import Environment
 from bench.soak import command, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
@@ -74,6 +76,18 @@ def test_one_wrong_item_is_reported_with_its_traceback(soak_with):
     failures = soak_with(lambda result: ng.fill(result[-1:], 9))
     assert failures[0].startswith("planted: double, in ")
     assert "Traceback" in failures[0] and "WrongResultError" in failures[0]
+
+
+@pytest.mark.parametrize("family", ["arrays", "transfers"])
+def test_exact_operations_may_not_be_one_bit_off(_back_end, family):
+    from bench.soak import cases, families
+
+    expected = np.ones(1000, "float32")
+    actual = expected.copy()
+    actual.view("uint32")[-1] ^= 1
+    for case in families.FAMILIES[family](cases.Samples(0, 4)):
+        with pytest.raises(WrongResultError, match=case.name):
+            case.check(actual, expected)
 
 
 def test_leaks_are_reported(soak_with):

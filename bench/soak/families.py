@@ -24,10 +24,13 @@ def arrays(sample: Samples) -> Iterator[Case]:
         xp.fill(x[:, 1::3], 7)
         return x
 
+    def transpose(xp: Any, x: Any) -> Any:
+        return xp.copy(x.T, out=xp.empty(x.T.shape, x.dtype))
+
     x = sample("float32", sample.rows, N)
     yield computed("fill", fill, x, tolerance=0)
     yield computed("scale", lambda xp, x: xp.scale(x, 2, out=x), x, tolerance=0)
-    yield computed("copy", lambda xp, x: xp.copy(x.T, out=xp.empty(x.T.shape, x.dtype)), x)
+    yield computed("copy", transpose, x, tolerance=0)
     yield computed("bit_reverse", lambda xp, x: xp.bit_reverse(x), x, tolerance=0)
 
 
