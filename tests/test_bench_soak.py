@@ -17,6 +17,9 @@ from bench.checks import WrongResultError
 from bench.environment import Environment
 from bench.soak import command, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
+from numbagpu.bindings import driver
+from numbagpu.runtime import plans
+from numbagpu.runtime.lanes import Fence
 
 pytestmark = pytest.mark.unsanitized
 
@@ -47,11 +50,24 @@ def test_a_short_soak_passes_and_exits_with_work_queued(rig_module, tmp_path, ca
 
 
 @pytest.fixture
-def soak_with(rig_module, monkeypatch):
-    """Soaks one case in this process. ``plant(result)`` may spoil every third of its results."""
-    from bench.soak import cases, disturber, run
+def rig(rig_module):
+    return pytest.importorskip(rig_module).Rig()
+
+
+@pytest.fixture
+def soak_family(rig, monkeypatch):
+    """Soaks one family in this process, and returns the outcome."""
+    from bench.soak import disturber, run
 
     monkeypatch.setattr(disturber, "_PAUSE_SECONDS", 0.005)
+    yield lambda family: run.Soak(soak.Settings(0.2, 2), rig, {"planted": family}).run()
+    gc.collect()
+
+
+@pytest.fixture
+def soak_with(soak_family):
+    """Soaks one case. ``plant(result)`` may spoil every third of its results."""
+    from bench.soak import cases
 
     def soak_with(plant):
         calls = itertools.count()
@@ -65,11 +81,9 @@ def soak_with(rig_module, monkeypatch):
         def family(sample):
             yield cases.computed("double", double, sample("float32", 4096), on_host=lambda x: 2 * x)
 
-        rig = pytest.importorskip(rig_module).Rig()
-        return run.Soak(soak.Settings(0.2, 2), rig, {"planted": family}).run().failures
+        return soak_family(family).failures
 
-    yield soak_with
-    gc.collect()
+    return soak_with
 
 
 def test_one_wrong_item_is_reported_with_its_traceback(soak_with):
@@ -100,6 +114,43 @@ def test_leaks_are_reported(soak_with):
     kept.clear()  # Later tests count the pools' bytes.
     for level in ("pool in use, bytes", "pinned pool, bytes", "Python objects"):
         assert ["a leak", level] in leaks
+
+
+def test_plans_that_retire_and_are_never_destroyed_are_a_leak(soak_with, monkeypatch):
+    def retire_a_plan(_):
+        ng.fft.Plan((1000,), "complex64").close()
+        ng.cache.clear()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(plans._Usage, "is_idle", lambda _: False)
+        failures = soak_with(retire_a_plan)
+    ng.synchronize()  # Destroys them, as later tests count plans.
+    assert any(failure.startswith("a leak: live plans") for failure in failures), failures
+
+
+def test_plans_whose_events_are_slow_are_not_a_leak(rig, monkeypatch):
+    """As on a card, where an event that was just recorded is not done, though all is idle."""
+    from bench.soak import levels
+
+    def is_done(fence):
+        return first_asked.setdefault(fence, len(waits)) < len(waits)
+
+    def wait_and_count():
+        waits.append(wait())
+
+    x = ng.zeros(1000, "complex64")
+    ng.fft.fft(x, out=x)
+    before = levels.sample(rig)["live plans"]
+    first_asked, waits, wait = {}, [], driver.synchronize_context
+    monkeypatch.setattr(driver, "synchronize_context", wait_and_count)
+    monkeypatch.setattr(Fence, "is_done", is_done)
+    ng.fft.fft(x, out=x)
+    with ng.Graph() as graph:
+        ng.fft.fft(x, out=x)
+    graph.launch()
+    graph.cycle = graph  # So that it retires only during the sample.
+    del graph
+    assert levels.sample(rig)["live plans"] == before
 
 
 def test_running_out_of_memory_without_a_cap_is_a_failure(soak_with):

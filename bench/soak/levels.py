@@ -25,6 +25,7 @@ _ALLOWANCES = {
     "Python objects": 5000,
     "threads": 2,
 }
+_MOST_REAPINGS = 8
 
 
 def sample(rig: Rig) -> dict[str, int]:
@@ -32,6 +33,7 @@ def sample(rig: Rig) -> dict[str, int]:
     for _ in range(2):  # A graph that goes releases plans and arrays in its turn.
         ng.cache.clear()
         gc.collect()
+        _reap_plans(rig)
         ng.memory.trim()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc keeps what was freed.
         trim(0)
@@ -39,13 +41,23 @@ def sample(rig: Rig) -> dict[str, int]:
     values = (
         ng.memory.stats().in_use,
         ng.memory.pinned_stats().reserved,
-        len(plans.cache.entries_where(lambda _: True)),
+        len(plans.cache.entries_where(lambda _: True)) + len(plans._retired),
         rig.used_bytes(),
         int(status["VmRSS"]) << 10,
         len(gc.get_objects()) + gc.get_freeze_count(),
         int(status["Threads"]),
     )
     return dict(zip((*_EXACT, *_ALLOWANCES), values, strict=True))
+
+
+def _reap_plans(rig: Rig) -> None:
+    """A retired plan waits for a new event, which even an idle stream takes time to reach.
+
+    The plans that a graph held retire only once it is destroyed, so one wait is not enough.
+    """
+    for _ in range(_MOST_REAPINGS):
+        if plans._retired:
+            rig.settle()  # ``ng.synchronize`` destroys those that it has waited for.
 
 
 def compare(start: dict[str, int], early: dict[str, int], late: dict[str, int]) -> list[Level]:
