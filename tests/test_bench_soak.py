@@ -19,6 +19,7 @@ from bench.soak import command, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
 from numbagpu.bindings import driver
 from numbagpu.runtime import plans
+from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.lanes import Fence
 
 pytestmark = pytest.mark.unsanitized
@@ -102,6 +103,31 @@ def test_exact_operations_may_not_be_one_bit_off(_back_end, family):
     for case in families.FAMILIES[family](cases.Samples(0, 4)):
         with pytest.raises(WrongResultError, match=case.name):
             case.check(actual, expected)
+
+
+def test_memory_is_reused_while_another_stream_has_work_on_it(soak_family):
+    from bench.soak import reuse
+
+    outcome = soak_family(reuse.cases)
+    assert outcome.events[reuse.REUSED_EARLY]
+    assert not outcome.failures
+
+
+@pytest.mark.emulated
+def test_reuse_that_does_not_wait_is_reported(soak_family, monkeypatch):
+    from bench.soak import reuse
+
+    monkeypatch.setattr(Block, "fences_for_reuse", lambda *_: ())
+    failures = soak_family(reuse.cases).failures
+    assert any("WrongResultError: dropped while another" in failure for failure in failures)
+
+
+def test_a_case_that_never_meets_its_hazard_is_reported(soak_family, monkeypatch):
+    from bench.soak import reuse, run
+
+    monkeypatch.setattr(run, "_OVERTIME_SECONDS", 0.2)
+    monkeypatch.setattr(reuse, "_is_busy", lambda _: False)
+    assert f"never happened: {reuse.REUSED_EARLY}" in soak_family(reuse.cases).failures
 
 
 def test_leaks_are_reported(soak_with):

@@ -22,7 +22,8 @@ VARIANTS = 3
 
 class Turn(NamedTuple):
     """One run of a case, within ``ng.stream(stream)``. ``delay()`` may hold that stream back,
-    and ``note(event)`` counts something for the report.
+    and ``note(event)`` counts something for the report. ``side`` is the thread's second stream,
+    which ``delay_side()`` always holds back.
     """
 
     variant: int
@@ -30,6 +31,8 @@ class Turn(NamedTuple):
     random: random.Random
     delay: Callable[[], None]
     note: Callable[[str], None]
+    side: Any
+    delay_side: Callable[[], None]
 
 
 class Queued(NamedTuple):
@@ -41,13 +44,17 @@ class Queued(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """``weight`` is how often it comes up. Floats must be within ``tolerance``, or equal if 0."""
+    """``weight`` is how often it comes up. Floats must be within ``tolerance``, or equal if 0.
+
+    The case has shown nothing until it has noted each of its ``events``.
+    """
 
     name: str
     start: Callable[[Turn], Queued]
     tolerance: float = 0
     variants: int = VARIANTS
     weight: int = 4
+    events: tuple[str, ...] = ()
 
     def check(self, actual: Host, expected: Host) -> None:
         if actual.dtype != expected.dtype:

@@ -11,7 +11,7 @@ from numba import cuda
 
 import numbagpu as ng
 from bench import checks
-from bench.soak import transfers
+from bench.soak import reuse, transfers
 from bench.soak.cases import Case, Host, Samples, computed
 from numbagpu import reference
 
@@ -172,6 +172,7 @@ def launch(sample: Samples) -> Iterator[Case]:
 
 FAMILIES: dict[str, Callable[[Samples], Iterator[Case]]] = {
     "transfers": transfers.cases,
+    "reuse": reuse.cases,
     "arrays": arrays,
     "fft": fft,
     "filters": filters,

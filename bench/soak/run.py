@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numbagpu as ng
 from bench.soak import Settings, levels
@@ -36,6 +36,11 @@ def _expect_progress(seconds: float) -> None:
     faulthandler.dump_traceback_later(seconds, exit=True, file=sys.__stderr__ or 2)
 
 
+def _new_stream(rig: Rig, number: int) -> Any:
+    """Every fourth is a raw, non-blocking handle, for which the library has other rules."""
+    return driver.create_stream() if number % 4 == 1 else rig.new_stream()
+
+
 class Soak:
     def __init__(
         self,
@@ -49,12 +54,10 @@ class Soak:
         cases = [(name, case) for name, make in families.items() for case in make(samples)]
         self._shared = shared = Shared(rig, cases, Tally(), Cap())
         rig.settle()
-        # Every fourth stream is a raw, non-blocking handle, for which the library has other rules.
-        streams = [
-            driver.create_stream() if k % 4 == 1 else rig.new_stream()
+        self._workers = [
+            Worker(shared, _new_stream(rig, k), _new_stream(rig, k + 1), seeds.getrandbits(64))
             for k in range(settings.threads)
         ]
-        self._workers = [Worker(shared, stream, seeds.getrandbits(64)) for stream in streams]
         for worker in self._workers:
             worker.peers = [other for other in self._workers if other is not worker]
         self._disturber = Disturber(shared.tally, shared.cap, seeds.getrandbits(64))
@@ -133,6 +136,7 @@ class Soak:
         tally = self._shared.tally
         events = [*self._disturber.faults, OUT_OF_MEMORY]
         events += [HANDED_OVER] if len(self._workers) > 1 else []
+        events += [event for _, case in self._shared.cases for event in case.events]
         cases = [(family, case.name) for family, case in self._shared.cases]
         unchecked = [": ".join(case) for case in cases if not tally.checked[case]]
         return unchecked + [event for event in events if not tally.events[event]]

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_UNCHECKED = 3
 _LONGEST_DELAY_SECONDS = 0.01
+_SIDE_DELAY_SECONDS = 0.02  # Outlasts a few calls, though all the threads compete for the GIL.
 
 
 class Pending(NamedTuple):
@@ -38,13 +39,13 @@ class Shared(NamedTuple):
 class Worker:
     """Some of its results go to the ``inbox`` of one of its ``peers``, unchecked."""
 
-    def __init__(self, shared: Shared, stream: Any, seed: int) -> None:
+    def __init__(self, shared: Shared, stream: Any, side: Any, seed: int) -> None:
         self._shared, self._random = shared, random.Random(seed)
         self._deck: list[tuple[str, Case]] = []
         self._unchecked = collections.deque[Pending]()
         self.inbox = collections.deque[Pending]()
         self.peers: Sequence[Worker] = ()
-        self.stream = stream
+        self.stream, self._side = stream, side
         self.steps = 0
 
     def step(self) -> None:
@@ -75,7 +76,10 @@ class Worker:
 
     def start(self, family: str, case: Case, variant: int) -> Pending | None:
         """None if it failed or ran out of memory."""
-        turn = Turn(variant, self.stream, self._random, self._delay, self._shared.tally.count)
+        note = self._shared.tally.count
+        turn = Turn(
+            variant, self.stream, self._random, self._delay, note, self._side, self._delay_side
+        )
         with self._attempt(f"{family}: {case.name}"):
             return Pending(family, case, case.start(turn))
         return None
@@ -90,6 +94,9 @@ class Worker:
     def _delay(self) -> None:
         if self._random.random() < 0.3:
             self._shared.rig.delay(self.stream, self._random.uniform(0, _LONGEST_DELAY_SECONDS))
+
+    def _delay_side(self) -> None:
+        self._shared.rig.delay(self._side, _SIDE_DELAY_SECONDS)
 
     def _download(self, result: Any, via_copy: bool) -> Host:
         """Waits out any cap, so that no result goes unchecked."""
