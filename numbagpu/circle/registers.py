@@ -24,9 +24,8 @@ from numbagpu.circle.schedule import (
     twiddle_weights,
     vector_of,
 )
-from numbagpu.compat.language import intrinsic, types
+from numbagpu.compat.language import GLOBAL, intrinsic, types
 
-_GLOBAL = 1
 _Guard = Callable[[int], contextlib.AbstractContextManager[Any]]
 
 
@@ -101,7 +100,7 @@ def _move(
 
 def _global_words(builder: Any, address: Any, index: Word) -> Any:
     return builder.gep(
-        builder.inttoptr(address, WORD.as_pointer(_GLOBAL)), [builder.zext(index, WIDE)]
+        builder.inttoptr(address, WORD.as_pointer(GLOBAL)), [builder.zext(index, WIDE)]
     )
 
 

@@ -10,7 +10,9 @@ from numba import types
 
 from numbagpu.compat import HAVE_NUMBA_CUDA
 
-__all__ = ["cuda", "device_function", "intrinsic", "types"]
+__all__ = ["GLOBAL", "cuda", "device_function", "intrinsic", "types"]
+
+GLOBAL = 1  # NVVM's address space for device memory.
 
 cuda: Any = importlib.import_module("numba.cuda") if HAVE_NUMBA_CUDA else None
 if HAVE_NUMBA_CUDA:

@@ -10,10 +10,9 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagpu.compat.language import intrinsic, types
+from numbagpu.compat.language import GLOBAL, intrinsic, types
 
 WIDEST = 16
-_GLOBAL = 1
 
 
 def item_bytes(item: Any) -> int:
@@ -22,7 +21,7 @@ def item_bytes(item: Any) -> int:
 
 def _pointer(builder: Any, address: Any, nbytes: int) -> Any:
     word = ir.IntType(8 * nbytes) if nbytes <= 4 else ir.VectorType(ir.IntType(32), nbytes // 4)
-    return builder.inttoptr(address, word.as_pointer(_GLOBAL))
+    return builder.inttoptr(address, word.as_pointer(GLOBAL))
 
 
 def _as_words(builder: Any, value: Any, nbytes: int) -> list[Any]:
@@ -129,7 +128,7 @@ def store_least(_: Any, address: Any, value: Any) -> Any:
     """Atomically lowers the unsigned 64-bit word at an address to ``value``."""
 
     def codegen(_: Any, builder: Any, __: Any, args: Any) -> None:
-        pointer = builder.inttoptr(args[0], ir.IntType(64).as_pointer(_GLOBAL))
+        pointer = builder.inttoptr(args[0], ir.IntType(64).as_pointer(GLOBAL))
         builder.atomic_rmw("umin", pointer, args[1], "monotonic")
 
     return types.void(types.int64, types.int64), codegen

@@ -17,14 +17,13 @@ import numpy as np
 from llvmlite import ir
 from numba.core.errors import TypingError
 
-from numbagpu.compat.language import cuda, device_function, intrinsic, types
+from numbagpu.compat.language import GLOBAL, cuda, device_function, intrinsic, types
 from numbagpu.device import access
 from numbagpu.layout import DType, Ints, is_c_contiguous, real_dtype
 
 HEADER_BYTES = 256
 THREADS = 256
 _WORD = ir.IntType(64)
-_GLOBAL = 1
 
 
 class Parameter(NamedTuple):
@@ -81,7 +80,7 @@ def _array(context: Any, builder: Any, kind: Any, address: Any, shape: Any, stri
     """Says that the address is global and aligned, so that a complex item takes one access."""
     item = context.get_data_type(kind.dtype)
     itemsize = context.get_abi_sizeof(item)
-    start = builder.inttoptr(builder.and_(address, _WORD(-itemsize)), item.as_pointer(_GLOBAL))
+    start = builder.inttoptr(builder.and_(address, _WORD(-itemsize)), item.as_pointer(GLOBAL))
     array = context.make_array(kind)(context, builder)
     context.populate_array(
         array,
@@ -155,7 +154,7 @@ def _header(count: int) -> Any:
     def header(_: Any, buffer: Any) -> Any:
         def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             start = builder.sub(builder.ptrtoint(args[0], _WORD), _WORD(HEADER_BYTES))
-            first = builder.inttoptr(start, _WORD.as_pointer(_GLOBAL))
+            first = builder.inttoptr(start, _WORD.as_pointer(GLOBAL))
             words = [builder.load(builder.gep(first, [_WORD(k)]), align=8) for k in range(count)]
             for word in words:  # Or each of a thread's stores would make it read them again.
                 word.set_metadata("invariant.load", builder.module.add_metadata([]))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from numbagpu.arrays.steps import add_copy, add_fill
-from numbagpu.fft import scipy_rules
+from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.cosine_axis import Scaling, add_axis
 from numbagpu.layout import DType, Ints, View
 from numbagpu.runtime.programs import Builder, Overlap
@@ -15,7 +15,6 @@ from numbagpu.runtime.programs import Builder, Overlap
 # The kind ("dct" or "dst"), whether it is inverted, type, s, axes, norm and orthogonalize.
 Request = tuple[str, bool, int, Ints | None, Ints | None, str | None, bool | None]
 
-_NORM_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 _INVERSE_TYPES = {1: 1, 2: 3, 3: 2, 4: 4}
 _UP, _DOWN = math.sqrt(2), math.sqrt(0.5)
 _ORTHOGONAL = {
@@ -30,7 +29,8 @@ _ORTHOGONAL = {
 def plan_cosines(builder: Builder, request: Request) -> None:
     (x,), (kind, inverse, type, s, axes, norm, orthogonalize) = builder.inputs, request
     lengths, axes = scipy_rules.lengths_and_axes(x.shape, s, axes)
-    _check(kind, type, lengths, norm)
+    _check(kind, type, lengths)
+    power = rules.norm_power(norm, inverse)
     extents = dict(zip(axes, lengths, strict=True))
     shape = tuple(extents.get(axis, extent) for axis, extent in enumerate(x.shape))
     dtype = scipy_rules.floating(x.dtype) if axes else x.dtype
@@ -40,7 +40,6 @@ def plan_cosines(builder: Builder, request: Request) -> None:
         return
 
     type = _INVERSE_TYPES[type] if inverse else type
-    power = 1 - _NORM_POWERS[norm] if inverse else _NORM_POWERS[norm]
     is_orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
     ends = _ORTHOGONAL.get((kind, type), Scaling()) if is_orthogonal else Scaling()
     data = _readable(builder, x._replace(shape=tuple(map(min, x.shape, shape))), dtype, result)
@@ -54,11 +53,9 @@ def plan_cosines(builder: Builder, request: Request) -> None:
     add_copy(builder, data, result)
 
 
-def _check(kind: str, type: int, lengths: Ints, norm: str | None) -> None:
+def _check(kind: str, type: int, lengths: Ints) -> None:
     if type not in _INVERSE_TYPES:
         raise ValueError(f"invalid {kind.upper()} type {type}; it must be 1, 2, 3 or 4")
-    if norm not in _NORM_POWERS:
-        raise ValueError(f'Invalid norm value {norm!r}; use "backward", "ortho" or "forward"')
     if (kind, type) == ("dct", 1) and 1 in lengths:
         raise ValueError("a DCT of type 1 needs at least 2 points; pad the axis, or leave it out")
 

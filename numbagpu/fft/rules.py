@@ -19,6 +19,13 @@ _NORM_POWERS = {None: 0.0, "backward": 0.0, "ortho": 0.5, "forward": 1.0}
 Lengths = tuple[int | None, ...]
 
 
+def norm_power(norm: str | None, inverse: bool) -> float:
+    """The power of the length by which a transform divides."""
+    if norm not in _NORM_POWERS:
+        raise ValueError(f'Invalid norm value {norm!r}; should be "backward", "ortho" or "forward"')
+    return 1 - _NORM_POWERS[norm] if inverse else _NORM_POWERS[norm]
+
+
 class Stage(NamedTuple):
     """A 1-D transform of logical length ``n``."""
 
@@ -93,11 +100,9 @@ def recipe(
         stages.append(Stage(kind, axis, checked_length(n)))
         extents[axis] = stages[-1].output_length
 
-    if norm not in _NORM_POWERS:
-        raise ValueError(f'Invalid norm value {norm}; should be "backward", "ortho" or "forward"')
+    power = norm_power(norm, inverse=name.startswith("i"))
     if last == R2C and dtype.kind == "c":
         raise TypeError(f"{name} needs real input, not {dtype}; use fft, or pass the array's .real")
-    power = 1 - _NORM_POWERS[norm] if name.startswith("i") else _NORM_POWERS[norm]
     factor = math.prod(stage.n for stage in stages) ** -power
     work = np.result_type(dtype, 1j)
     if last == C2R:  # Alone, it keeps float16.

@@ -9,10 +9,9 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from numbagpu.compat.language import intrinsic, types
+from numbagpu.compat.language import GLOBAL, intrinsic, types
 
 INDEX = ir.IntType(32)
-_GLOBAL = 1
 
 
 class Pair(NamedTuple):
@@ -74,10 +73,10 @@ def table(builder: Any, values: NDArray[Any]) -> Any:
     if variable is None:
         parts = np.ascontiguousarray(values).view(values.real.dtype).ravel().tolist()
         kind = ir.ArrayType(part, len(parts))
-        variable = ir.GlobalVariable(builder.module, kind, name, addrspace=_GLOBAL)
+        variable = ir.GlobalVariable(builder.module, kind, name, addrspace=GLOBAL)
         variable.initializer, variable.global_constant = kind(parts), True
         variable.linkage, variable.align = "internal", 16
-    return builder.bitcast(variable, part.as_pointer(_GLOBAL))
+    return builder.bitcast(variable, part.as_pointer(GLOBAL))
 
 
 def _as_complex(context: Any, builder: Any, kind: Any, value: Pair) -> Any:

@@ -11,7 +11,7 @@ from numbagpu.device.portable import as_int32, items_at, portable
 from numbagpu.htj2k.reconstruction.arithmetic import half_bits
 from numbagpu.htj2k.reconstruction.outputs import DTYPES
 
-INT32, FLOAT16, FLOAT32, FLOAT64 = (DTYPES.index(np.dtype(n)) for n in ("i4", "f2", "f4", "f8"))
+INT32, FLOAT16, FLOAT64 = (DTYPES.index(np.dtype(n)) for n in ("i4", "f2", "f8"))
 
 # Where a channel's samples go, and the range that they are clamped to on the way.
 TARGET_FIELDS = [
