@@ -1,6 +1,7 @@
 """Array's attributes, views and small methods, against NumPy's."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -349,6 +350,28 @@ class TestMethods:
         with pytest.warns(ComplexWarning):
             result = ng.to_device(host).astype("float32")
         assert_identical(ng.to_host(result), host.real)
+
+    @pytest.mark.parametrize("casting", ["no", "equiv", "safe", "same_kind", "unsafe"])
+    @pytest.mark.parametrize("dtype", ["int8", "int32", "int64", "uint32", "float32", "float64"])
+    def test_astype_refuses_the_casts_that_numpy_does(self, dtype, casting):
+        host = np.arange(6, dtype="int32")
+        x = ng.to_device(host)
+        if np.can_cast(host.dtype, dtype, casting):
+            assert_identical(ng.to_host(x.astype(dtype, "K", casting)), host.astype(dtype))
+        else:
+            with pytest.raises(TypeError, match=casting):
+                x.astype(dtype, casting=casting)
+
+    def test_a_comparison_of_items_is_refused_not_answered_by_identity(self):
+        x = ng.to_device(np.zeros(3))
+        for other in 0, 0.0, np.float32(0), np.False_, [0, 0, 0], x, x[:], np.zeros(3):
+            for compare in operator.eq, operator.ne:
+                for pair in (x, other), (other, x):
+                    with pytest.raises(TypeError, match="to_host"):
+                        compare(*pair)
+        assert x not in (None, "x")
+        assert x in [x]
+        assert {x: 1, x[:]: 2}[x] == 1
 
     def test_astype_to_an_unsupported_dtype(self, cube):
         with pytest.raises(TypeError):

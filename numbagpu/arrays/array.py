@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -198,8 +199,19 @@ class Array(Operand, NumbaArray):
         return self.astype(self.dtype, order, stream=stream)
 
     def astype(
-        self, dtype: Any, order: str = "K", *, copy: bool = True, stream: Any = None
+        self,
+        dtype: Any,
+        order: str = "K",
+        casting: Any = "unsafe",
+        *,
+        copy: bool = True,
+        stream: Any = None,
     ) -> Array:
+        if casting != "unsafe" and not np.can_cast(self.dtype, as_dtype(dtype), casting):
+            raise TypeError(
+                f"cannot cast {self.dtype} to {as_dtype(dtype)} under the rule {casting!r}; "
+                "pass a looser casting"
+            )
         order = self._resolved(order, "CFAK")
         if not copy and as_dtype(dtype) == self.dtype and (order == "K" or self.flags[order]):
             return self
@@ -250,6 +262,17 @@ class Array(Operand, NumbaArray):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError("an Array is not copied to the host implicitly; use numbagpu.to_host")
+
+    def __eq__(self, other: object) -> bool:
+        """Python's default would answer by identity, where NumPy's users expect each item's."""
+        if isinstance(other, numbers.Number | np.bool_ | list | tuple | NumbaArray):
+            raise TypeError(
+                "an Array has no == or !=; compare on the host after numbagpu.to_host, hand it to "
+                "CuPy or PyTorch, or use `is` for identity"
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     # Exchange
 
