@@ -36,7 +36,7 @@ def to_host(x: Any, *, out: Any = None, stream: Any = None) -> Any:
     elif out.size:
         host, address = np.asarray(out), out.ctypes.data
         pinning = pinning_of(host, address)
-        if pinning is not Pinning.WHOLE or not pinned_copies.download(x, host, lane):
+        if pinning is not Pinning.WHOLE or not pinned_copies.download(x, host, address, lane):
             _download(x, host, address, lane, pinning is Pinning.PART)
         elif stream is None and enclosing.get() is None and lane is lane.device.legacy:
             with lane.device.activated():

@@ -77,12 +77,13 @@ def _loan_of(host: Any) -> _Loan | None:
 
 def pinning_of(host: HostArray, address: int) -> Pinning:
     """Whoever pinned it. ``address`` is that of its first item, which must exist."""
+    if _loan_of(host) is not None:
+        return Pinning.WHOLE
     if driver.pointer_ordinal(address) is None:
         return Pinning.NONE
-    if _loan_of(host) is None:
-        low, high = span(host.shape, host.strides, host.itemsize)
-        if any(driver.pointer_ordinal(address + end) is None for end in (low, high - 1) if end):
-            return Pinning.PART
+    low, high = span(host.shape, host.strides, host.itemsize)
+    if any(driver.pointer_ordinal(address + end) is None for end in (low, high - 1) if end):
+        return Pinning.PART
     return Pinning.WHOLE
 
 

@@ -61,6 +61,11 @@ def is_dense(x: Any) -> bool:
     return bool(x._layout.contiguity()[0])
 
 
+def _is_one_copy(host: HostArray, x: Any) -> bool:
+    """The usual case is told apart first, since the bus is idle until the copy is queued."""
+    return bool(host.flags.c_contiguous and host.dtype == x.dtype and is_dense(x))
+
+
 def _ascending(host: HostArray, x: Any) -> tuple[HostArray, Any]:
     if min(host.strides, default=0) < 0:
         flips = tuple(slice(None, None, -1 if stride < 0 else 1) for stride in host.strides)
@@ -77,8 +82,12 @@ def _byte_swapped(x: Any, lane: Lane) -> Any:
     return swapped._viewed(View(x.shape, dense_strides(x.shape, x.itemsize), x.dtype))
 
 
-def upload(host: HostArray, target: Any, lane: Lane) -> bool:
+def upload(host: HostArray, address: int, target: Any, lane: Lane) -> bool:
     """Says whether it queued the copy. It declines items that are thinly and finely scattered."""
+    if _is_one_copy(host, target):
+        with copying(host, lane, writes=(target,)):
+            driver.upload(target._address, address, host.nbytes, lane.handle)
+        return True
     host, target = _ascending(host, target)
     runs, strides = _Runs.of(host), dense_strides(host.shape, host.itemsize)
     if runs.number > 1:
@@ -95,16 +104,20 @@ def upload(host: HostArray, target: Any, lane: Lane) -> bool:
     )
     landing = target if is_direct else empty(runs.number * runs.nbytes, np.uint8, stream=lane)
     with copying(host, lane, writes=(landing,)):
-        for index, address in enumerate(runs.addresses()):
-            driver.upload(landing._address + index * runs.nbytes, address, runs.nbytes, lane.handle)
+        for index, run in enumerate(runs.addresses()):
+            driver.upload(landing._address + index * runs.nbytes, run, runs.nbytes, lane.handle)
     if not is_direct:
         items = landing._viewed(View(host.shape, strides, as_dtype(host.dtype.newbyteorder("="))))
         copy(items if host.dtype.isnative else _byte_swapped(items, lane), out=target, stream=lane)
     return True
 
 
-def download(source: Any, host: HostArray, lane: Lane) -> bool:
+def download(source: Any, host: HostArray, address: int, lane: Lane) -> bool:
     """Says whether it queued the copy. Gaps in ``host`` must stay intact, so each run is a copy."""
+    if _is_one_copy(host, source):
+        with copying(host, lane, reads=(source,)):
+            driver.download(address, source._address, host.nbytes, lane.handle)
+        return True
     host, source = _ascending(host, source)
     runs, dtype = _Runs.of(host), DTYPES.get(host.dtype.newbyteorder("="))
     if runs.number > MOST_RUNS or dtype is None:
@@ -114,7 +127,6 @@ def download(source: Any, host: HostArray, lane: Lane) -> bool:
     if not host.dtype.isnative:
         source = _byte_swapped(source, lane)
     with copying(host, lane, reads=(source,)):
-        for index, address in enumerate(runs.addresses()):
-            start = source._address + index * runs.nbytes
-            driver.download(address, start, runs.nbytes, lane.handle)
+        for index, run in enumerate(runs.addresses()):
+            driver.download(run, source._address + index * runs.nbytes, runs.nbytes, lane.handle)
     return True

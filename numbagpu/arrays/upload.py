@@ -69,7 +69,7 @@ def _checked_out(out: Any, shape: Ints, dtype: DType) -> Any:
 def _upload(host: HostArray, target: Any, lane: Lane) -> None:
     address = host.ctypes.data
     pinning = pinning_of(host, address)
-    if pinning is Pinning.WHOLE and pinned_copies.upload(host, target, lane):
+    if pinning is Pinning.WHOLE and pinned_copies.upload(host, address, target, lane):
         return
     lane.refuse_capture("an upload from pageable memory", "put the data in numbagpu.pinned_empty")
     dtype = target.dtype
