@@ -9,7 +9,7 @@ import functools
 import importlib
 import inspect
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numbagpu.errors import MissingLibraryError
@@ -36,6 +36,8 @@ _METHODS = {
     "numbagpu.htj2k:Dispatch": ("finish",),
 }
 
+_Call = tuple[Any, str, str]  # Its module or class, its attribute there, and its range's name.
+
 
 class _Thread(threading.local):
     is_in_call = False
@@ -43,7 +45,8 @@ class _Thread(threading.local):
 
 _thread = _Thread()
 _enabling = forks.lock()
-_is_enabled = False
+_nvtx: Any = None  # The package, once ranges are enabled.
+_waiting: list[_Call] = []
 
 
 def enable_nvtx() -> None:
@@ -52,7 +55,7 @@ def enable_nvtx() -> None:
     A function that was already imported by name stays as it was. Setting ``NUMBAGPU_NVTX=1``
     enables the ranges as numbagpu is imported, and so covers those too.
     """
-    global _is_enabled
+    global _nvtx
     try:
         import nvtx
     except ImportError as error:
@@ -61,18 +64,29 @@ def enable_nvtx() -> None:
             "could not be imported; install it with: pip install nvtx"
         ) from error
     with _enabling:
-        if _is_enabled:
-            return
-        for owner, attribute, name in list(_calls()):
-            wrapper = _in_range(getattr(owner, attribute), name, nvtx)
-            if inspect.ismodule(owner):  # Pickle must find this very object under its name.
-                wrapper.__module__, wrapper.__qualname__ = owner.__name__, attribute
-            setattr(owner, attribute, wrapper)
-        _is_enabled = True
+        if _nvtx is None:
+            _wrap([*_calls(), *_waiting], nvtx)
+            _nvtx = nvtx
 
 
-def _calls() -> Iterator[tuple[Any, str, str]]:
-    """Each call's module or class, its attribute there, and its range's name."""
+def cover(calls: Iterable[_Call]) -> None:
+    """Adds the calls of an integration, which only its user may import."""
+    with _enabling:
+        if _nvtx is None:
+            _waiting.extend(calls)
+        else:
+            _wrap(calls, _nvtx)
+
+
+def _wrap(calls: Iterable[_Call], nvtx: Any) -> None:
+    for owner, attribute, name in calls:
+        wrapper = _in_range(getattr(owner, attribute), name, nvtx)
+        if inspect.ismodule(owner):  # Pickle must find this very object under its name.
+            wrapper.__module__, wrapper.__qualname__ = owner.__name__, attribute
+        setattr(owner, attribute, wrapper)
+
+
+def _calls() -> Iterator[_Call]:
     for module in map(importlib.import_module, _MODULES):
         for attribute in module.__all__:
             name = f"{module.__name__}.{attribute}".removeprefix("numbagpu.")

@@ -42,17 +42,43 @@ RANGES = [
 ]
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
-def test_a_profiler_sees_one_range_for_each_call(tmp_path, monkeypatch, pytestconfig, _back_end):
+@pytest.fixture
+def profiler(tmp_path, monkeypatch):
+    """Makes new processes print their ranges."""
+    if sys.platform != "linux" or not shutil.which("cc"):
+        pytest.skip("needs Linux and cc")
     pytest.importorskip("nvtx")
-    source, profiler = Path(__file__).with_name("nvtx_printer.c"), tmp_path / "profiler.so"
-    subprocess.run(["cc", "-w", "-shared", "-fPIC", source, "-o", profiler], check=True)
-    monkeypatch.setenv("NVTX_INJECTION64_PATH", str(profiler))
+    source, library = Path(__file__).with_name("nvtx_printer.c"), tmp_path / "profiler.so"
+    subprocess.run(["cc", "-w", "-shared", "-fPIC", source, "-o", library], check=True)
+    monkeypatch.setenv("NVTX_INJECTION64_PATH", str(library))
+
+
+def assert_ranges(script, names):
+    lines = run(script).splitlines()
+    ours = [line for line in lines if line.split()[1] == "numbagpu"]  # NVIDIA's have ranges too.
+    assert ours == [line for name in names for line in (f"push numbagpu {name}", "pop numbagpu")]
+
+
+def test_a_profiler_sees_one_range_for_each_call(profiler, monkeypatch, pytestconfig, _back_end):
     monkeypatch.setenv("NUMBAGPU_NVTX", "1")
     emulator = "from tests.emulator import install; install()"
-    lines = run(CALLS if pytestconfig.getoption("--gpu") else emulator + CALLS).splitlines()
-    ours = [line for line in lines if line.split()[1] == "numbagpu"]  # NVIDIA's have ranges too.
-    assert ours == [line for name in RANGES for line in (f"push numbagpu {name}", "pop numbagpu")]
+    assert_ranges(CALLS if pytestconfig.getoption("--gpu") else emulator + CALLS, RANGES)
+
+
+@pytest.mark.parametrize("variable", ["0", "1"], ids=["enabled later", "enabled first"])
+def test_dicom_has_ranges_whenever_it_is_imported(profiler, monkeypatch, variable):
+    pytest.importorskip("pydicom")
+    monkeypatch.setenv("NUMBAGPU_NVTX", variable)
+    script = """
+import io, pytest, numbagpu
+from numbagpu.integrations import dicom
+
+numbagpu.enable_nvtx()
+for call in dicom.read_series, dicom.submit:
+    pytest.raises(ValueError, call, [])
+pytest.raises(dicom.DicomError, dicom.read_frames, io.BytesIO(b"no image"))
+"""
+    assert_ranges(script, ["dicom.read_series", "dicom.submit", "dicom.read_frames"])
 
 
 def test_unasked_the_functions_are_bare_and_asking_needs_nvtx(monkeypatch):

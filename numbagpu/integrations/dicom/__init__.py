@@ -3,6 +3,8 @@
 Importing this registers the plug-in. It does not touch the GPU.
 """
 
+import sys
+
 try:
     import pydicom.pixels  # noqa: F401  New in pydicom 3.
 except ImportError as error:
@@ -12,6 +14,7 @@ except ImportError as error:
         name="pydicom",
     ) from error
 
+from numbagpu import profiling
 from numbagpu.integrations.dicom.decoding import Decoding, submit
 from numbagpu.integrations.dicom.errors import DicomError, NotAnImageError
 from numbagpu.integrations.dicom.frames import Frame, PixelFormat, read_frames
@@ -32,3 +35,7 @@ __all__ = [
 ]
 
 register()
+profiling.cover(
+    (sys.modules[__name__], name, f"dicom.{name}")
+    for name in ("read_frames", "read_series", "submit")
+)
