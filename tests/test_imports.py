@@ -207,6 +207,21 @@ def test_imports_point_down():
     assert upward == []
 
 
+def test_the_package_needs_nothing_else_of_the_checkout():
+    beside = {"bench", "tests", "tools"}
+    assert [where for _, target, where in imports_by_part() if target in beside] == []
+
+
+def test_bindings_and_compat_take_only_the_runtimes_helpers():
+    """They share its layer, but lie under its calls, streams and memory."""
+    found = {
+        where.partition(" imports ")[2].split(".")[2]
+        for source, target, where in imports_by_part()
+        if source in ("bindings", "compat") and target == "runtime"
+    }
+    assert found == {"disk_cache", "notices"}
+
+
 def test_families_do_not_import_each_other():
     sideways = [
         where

@@ -4,6 +4,8 @@ These go straight to the bindings, so that no copy made by a planner can hide th
 breaks a vendor's rules, so none can spoil the context.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -11,6 +13,7 @@ import numbagpu as ng
 from numbagpu.bindings import cufft, cutensor, driver, graphs, libraries
 from numbagpu.bindings.cufft import Side, Transform
 from numbagpu.errors import VendorError
+from numbagpu.tensor import dtypes, routes
 from tests.helpers import address, assert_identical, assert_transform, random_array
 
 pytestmark = pytest.mark.gpu
@@ -45,7 +48,9 @@ def transform(plan, x, out, work=None):
 
 
 def packed(kind, n, batch):
-    return Transform(kind, (n,), batch, Side((n,), 1, n), Side((n,), 1, n))
+    whole, half = Side((n,), 1, n), Side((n // 2 + 1,), 1, n // 2 + 1)
+    source, target = (half if kind in kinds else whole for kinds in ("C2R Z2D", "R2C D2Z"))
+    return Transform(kind, (n,), batch, source, target)
 
 
 class TestCufft:
@@ -100,11 +105,12 @@ class TestCufft:
         assert_transform(result[..., 0], "rfftn", host[..., 0], axes=range(1, len(lengths) + 1))
         assert_identical(ng.to_host(x), host)
 
-    @pytest.mark.parametrize("n", [131, 100_003])
-    def test_a_batch_of_2_to_the_30_items_may_have_any_length(self, own, n):
+    @pytest.mark.parametrize("kind", ["C2C", "R2C", "C2R", "Z2Z", "D2Z", "Z2D"])
+    @pytest.mark.parametrize("n", [131, 262, 100_003])
+    def test_a_batch_of_2_to_the_30_items_may_have_any_length(self, own, kind, n):
         """Planning allocates no work area, so this takes next to no memory."""
-        plan = own(cufft.NativePlan(packed("C2C", n, 2**30 // n)))
-        assert plan.workspace_bytes <= 8 * 8 * 2**30
+        plan = own(cufft.NativePlan(packed(kind, n, 2**30 // n)))
+        assert plan.workspace_bytes <= 8 * (16 if "Z" in kind else 8) * 2**30
 
     @pytest.mark.parametrize(
         ("kind", "n"), [("fft", 2**17), ("rfft", 1000), ("irfft", 1000), ("irfft", 2**17)]
@@ -131,18 +137,20 @@ def handle(_back_end):
 class Product:
     """``out = alpha * a @ b + beta * out``, with each matrix ``shift`` items past alignment."""
 
-    def __init__(self, handle, dtype, m, k, n, shift=0, algorithm="DEFAULT"):
-        a, b = random_array((m, k), dtype), random_array((k, n), dtype, 1)
-        self.expected = a.astype("complex128") @ b
-        self.scalars = np.array([1, 0], "float32" if dtype == "float16" else dtype)
+    def __init__(self, handle, dtype, m, k, n, shift=0, compute=None, **choices):
+        drawn = "float32" if "float16" in dtype else dtype
+        a, b = (random_array(*each).astype(dtype) for each in [((m, k), drawn), ((k, n), drawn, 1)])
+        self.expected = a.astype("complex128") @ b.astype("complex128")
+        self.scalars = np.array([1, 0], drawn)
+        self.tolerance = 1e-2 if dtype == "bfloat16" else 2e-3
         self.arrays, tensors = [], []
         for host, modes in (a, (1, 0)), (b, (2, 1)), (np.full((m, n), np.nan, dtype), (2, 0)):
             place = ng.empty(host.size + shift, dtype)[shift:].reshape(host.shape)
             self.arrays.append(ng.to_device(host, out=place))
             alignment = host.itemsize if shift else 256
             tensors.append(cutensor.Tensor(modes, host.shape[::-1], (1, host.shape[1]), alignment))
-        compute = "64F" if dtype in ("float64", "complex128") else "32F"
-        description = cutensor.Contraction(dtype, compute, *tensors, algorithm)
+        compute = compute or dtypes.compute_type(np.dtype(dtype), None)
+        description = cutensor.Contraction(dtype, compute, *tensors, **choices)
         self.plan = cutensor.NativePlan(handle, description)
         self.work = junk(self.plan.workspace_bytes + 1)
 
@@ -153,25 +161,33 @@ class Product:
 
     def check(self):
         ng.synchronize()
-        error = np.abs(ng.to_host(self.arrays[2]) - self.expected).max()
-        assert error <= 2e-3 * np.abs(self.expected).max()
+        error = np.abs(ng.to_host(self.arrays[2]).astype("complex128") - self.expected).max()
+        assert error <= self.tolerance * np.abs(self.expected).max()
 
 
 class TestCutensor:
-    @pytest.mark.parametrize("dtype", ["float16", "float32", "complex64", "complex128"])
+    @pytest.mark.parametrize(
+        ("dtype", "compute"),
+        [
+            *itertools.product(["float16", "bfloat16", "float64", "complex128"], [None]),
+            *itertools.product(["float32", "complex64"], [None, "TF32", "3XTF32"]),
+        ],
+    )
     @pytest.mark.parametrize("shape", [(96, 40, 72), (8, 50_000, 8)], ids=["plain", "long sum"])
-    @pytest.mark.parametrize("algorithm", ["DEFAULT", "GETT", "TGETT", "TTGT"])
-    def test_beta_zero_does_not_read_out(self, handle, own, dtype, shape, algorithm):
-        """Tuning may choose any algorithm, and a long sum may be split among blocks."""
-        try:
-            product = Product(handle, dtype, *shape, algorithm=algorithm)
-        except VendorError as error:
-            if algorithm == "DEFAULT":
-                raise
-            pytest.skip(f"cuTENSOR has no such kernel: {error.name}")
-        own(product.plan)
-        product.queue()
-        product.check()
+    def test_beta_zero_does_not_read_out(self, handle, own, dtype, compute, shape):
+        """With all that tuning may choose. A long sum may be split among blocks."""
+        choices = [{}, {"spares_workspace": True}]
+        choices += ({"algorithm": x.algorithm, "rank": x.rank} for x in routes.CUTENSOR_VARIANTS)
+        for choice in choices:
+            try:
+                product = Product(handle, dtype, *shape, compute=compute, **choice)
+            except VendorError:
+                if "algorithm" not in choice:
+                    raise
+                continue  # cuTENSOR has no such kernel.
+            own(product.plan)
+            product.queue()
+            product.check()
 
     @pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "complex64"])
     def test_the_alignment_of_one_item_is_enough(self, handle, own, dtype):

@@ -40,6 +40,9 @@ class Route(NamedTuple):
 
 
 KERNEL, CUBLAS, CUTENSOR = Route("kernel"), Route("cuBLAS"), Route("cuTENSOR")
+_RANKED = [CUTENSOR._replace(algorithm="GETT", rank=rank) for rank in range(_KERNEL_RANKS)]
+_OTHERS = [CUTENSOR._replace(algorithm=name) for name in ("TGETT", "TTGT", "DEFAULT_PATIENT")]
+CUTENSOR_VARIANTS = (*_RANKED[:4], *_OTHERS[:2], *_RANKED[4:], *_OTHERS[2:])
 
 
 def needs_no_library(pair: Pair) -> bool:
@@ -82,9 +85,7 @@ def candidates(pair: Pair) -> list[Route]:
     found += [CUBLAS] if matrices.as_products(pair) else []
     found += _permuting(pair)
     found += [KERNEL] if volume(summed) <= _SHORT_SUM or not (rows and columns) else []
-    ranked = [CUTENSOR._replace(algorithm="GETT", rank=rank) for rank in range(_KERNEL_RANKS)]
-    others = [CUTENSOR._replace(algorithm=name) for name in ("TGETT", "TTGT", "DEFAULT_PATIENT")]
-    return list(dict.fromkeys([*found, *ranked[:4], *others[:2], *ranked[4:], *others[2:]]))
+    return list(dict.fromkeys([*found, *CUTENSOR_VARIANTS]))
 
 
 def _permuting(pair: Pair) -> list[Route]:
