@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import itertools
 import os
+import re
 import shutil
 import textwrap
 import threading
@@ -15,7 +16,7 @@ import numbagpu as ng
 from bench import RESULTS, cli, soak
 from bench.checks import WrongResultError
 from bench.environment import Environment
-from bench.soak import command, report
+from bench.soak import command, damage, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
 from numbagpu.bindings import driver
 from numbagpu.runtime import plans
@@ -128,6 +129,41 @@ def test_a_case_that_never_meets_its_hazard_is_reported(soak_family, monkeypatch
     monkeypatch.setattr(run, "_OVERTIME_SECONDS", 0.2)
     monkeypatch.setattr(reuse, "_is_busy", lambda _: False)
     assert f"never happened: {reuse.REUSED_EARLY}" in soak_family(reuse.cases).failures
+
+
+@pytest.fixture
+def ruined_streams():
+    """The HTJ2K cases that must be refused, as a family."""
+    pytest.importorskip("imagecodecs")
+    from bench.soak import images
+
+    names = {fatal.name for fatal in damage.FATAL}
+    return lambda samples: (case for case in images.cases(samples) if case.name in names)
+
+
+@pytest.mark.xdist_group("htj2k")  # With the other tests that compile the decoder.
+def test_fatal_damage_is_refused_at_the_size_that_a_card_gets(_back_end):
+    imagecodecs = pytest.importorskip("imagecodecs")
+    from bench.soak.cases import Samples
+    from bench.soak.rig import Rig
+
+    height = 20 + Rig.rows
+    for picture in Samples(0, Rig.rows)("uint16", height, height + 9):
+        stream = bytes(imagecodecs.htj2k_encode(picture >> 4))
+        for fatal in damage.FATAL:
+            with pytest.raises(ng.htj2k.DecodeError, match=re.escape(fatal.reason)):
+                ng.htj2k.decode(fatal.inflict(stream), device="cpu")
+
+
+@pytest.mark.xdist_group("htj2k")
+def test_a_decoder_that_hides_damaged_blocks_is_reported(soak_family, ruined_streams, monkeypatch):
+    from numbagpu.htj2k.parts import Part
+
+    assert not soak_family(ruined_streams).failures
+    monkeypatch.setattr(Part, "damage", lambda _: {})
+    failures = soak_family(ruined_streams).failures
+    blamed = {failure.split(", in ")[0] for failure in failures if "gave Array" in failure}
+    assert blamed == {"planted: a block with no suffix", "planted: a block with a huge exponent"}
 
 
 def test_leaks_are_reported(soak_with):

@@ -10,11 +10,11 @@ import numpy as np
 
 import numbagpu as ng
 from bench.checks import WrongResultError
+from bench.soak import damage
 from bench.soak.cases import VARIANTS, Case, Host, Queued, Samples, Turn
 from numbagpu import htj2k
 
 _DAMAGED_STREAMS = 24
-_AFTER_SIZ = 64  # Damage to the picture's size would test the limits, not the decoder.
 
 
 def cases(samples: Samples) -> Iterator[Case]:
@@ -47,6 +47,7 @@ def cases(samples: Samples) -> Iterator[Case]:
     yield Case("submit", submit)
     yield _truncated(greys)
     yield _corrupted(samples.rng, greys, grey)
+    yield from (_ruined(fatal, greys, grey) for fatal in damage.FATAL)
 
 
 def _truncated(streams: list[bytes]) -> Case:
@@ -65,35 +66,60 @@ def _truncated(streams: list[bytes]) -> Case:
 
 def _corrupted(rng: np.random.Generator, streams: list[bytes], pictures: list[Host]) -> Case:
     """A fixed set, so that the warm-up meets every kernel that the damage calls for."""
-    damaged = [_damage(rng, streams[k % VARIANTS]) for k in range(_DAMAGED_STREAMS)]
+    damaged = [damage.at_random(rng, streams[k % VARIANTS]) for k in range(_DAMAGED_STREAMS)]
 
     def start(turn: Turn) -> Queued:
-        sources, place = list(streams), turn.random.randrange(len(streams) + 1)
-        sources.insert(place, damaged[turn.variant])
-        turn.delay()
-        decoding = htj2k.submit(sources, errors="return")
-        return Queued(lambda: _others(decoding.finish(), place, turn.note), pictures)
+        def count(victim: Any) -> None:
+            is_valid = isinstance(victim, ng.Array)
+            turn.note(f"HTJ2K corrupted, {'still valid' if is_valid else 'refused'}")
+
+        return Queued(_submit_among(streams, damaged[turn.variant], turn, count), pictures)
 
     return Case("corrupted", start, variants=len(damaged))
 
 
-def _damage(rng: np.random.Generator, stream: bytes) -> bytes:
-    data, span = bytearray(stream), int(rng.choice([1, 4, 256]))
-    end = int(rng.choice([200, len(data) - span]))  # Headers are few bytes but most decisions.
-    at = int(rng.integers(_AFTER_SIZ, end))
-    data[at : at + span] = (byte ^ int(rng.integers(1, 256)) for byte in data[at : at + span])
-    return bytes(data)
+def _ruined(fatal: damage.Fatal, streams: list[bytes], pictures: list[Host]) -> Case:
+    """It must be refused alone and in a batch, which report damage by different paths."""
+    damaged = [fatal.inflict(stream) for stream in streams]
+
+    def start(turn: Turn) -> Queued:
+        def require_refusal(victim: Any) -> None:
+            if not (isinstance(victim, htj2k.DecodeError) and fatal.reason in str(victim)):
+                raise WrongResultError(f"a stream with {fatal.name} gave {victim!r}")
+            turn.note("HTJ2K certainly invalid, refused")
+
+        stream = damaged[turn.variant]
+        require_refusal(_decode_alone(stream))
+        return Queued(_submit_among(streams, stream, turn, require_refusal), pictures)
+
+    return Case(fatal.name, start, weight=1)
 
 
-def _others(results: list[Any], place: int, note: Callable[[str], None]) -> list[Any]:
-    victim = results.pop(place)
-    if isinstance(victim, htj2k.DecodeError):
-        note("HTJ2K corrupted, refused")
-    elif isinstance(victim, ng.Array):
-        note("HTJ2K corrupted, still valid")
-    else:
-        raise victim
-    for result in results:
-        if isinstance(result, Exception):
-            raise result
-    return results
+def _decode_alone(stream: bytes) -> Any:
+    try:
+        return htj2k.decode(stream)
+    except htj2k.DecodeError as error:
+        return error
+
+
+def _submit_among(
+    streams: list[bytes], damaged: bytes, turn: Turn, judge: Callable[[Any], None]
+) -> Callable[[], list[Any]]:
+    """Returns what collects the sound images, and shows ``judge`` the damaged one or its error."""
+    sources, place = list(streams), turn.random.randrange(len(streams) + 1)
+    sources.insert(place, damaged)
+    turn.delay()
+    decoding = htj2k.submit(sources, errors="return")
+
+    def collect() -> list[Any]:
+        results: list[Any] = decoding.finish()
+        victim = results.pop(place)
+        if not isinstance(victim, htj2k.DecodeError | ng.Array):
+            raise victim
+        judge(victim)
+        for result in results:
+            if isinstance(result, Exception):
+                raise result
+        return results
+
+    return collect
