@@ -2,8 +2,27 @@
 
 from __future__ import annotations
 
+import struct
+import zlib
+
+from pydicom.errors import BytesLengthException, InvalidDicomError
+
 from numbagpu.errors import Error
 
+# What our parser and pydicom's raise for bytes that make no sense.
+PARSING_ERRORS = (
+    BytesLengthException,
+    EOFError,
+    InvalidDicomError,
+    LookupError,
+    NotImplementedError,
+    OSError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    struct.error,
+    zlib.error,
+)
 _MOST_LISTED = 5
 
 
@@ -20,8 +39,16 @@ class NotAnImageError(DicomError):
     """The file is not DICOM, or has no pixels. In a folder, it is passed over."""
 
 
+class PerhapsAnImageError(NotAnImageError):
+    """The file has no pixels, and its SOP class does not say whether it should."""
+
+
 class NotDicomError(NotAnImageError):
-    """The file lacks DICOM's prefix, as a slice would if it had been emptied."""
+    """The file lacks DICOM's prefix."""
+
+
+class RemnantError(NotDicomError):
+    """The file is as a slice would be if it had been emptied, zeroed or cut in its preamble."""
 
 
 class OtherSyntaxError(DicomError):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 from typing import Any, NamedTuple
 
 from numbagpu.integrations.dicom.errors import (
@@ -12,12 +11,14 @@ from numbagpu.integrations.dicom.errors import (
     NotAnImageError,
     NotDicomError,
     OtherSyntaxError,
+    PerhapsAnImageError,
+    RemnantError,
 )
 from numbagpu.integrations.dicom.files import Selection
 from numbagpu.integrations.dicom.frames import Frame, frames_of
+from numbagpu.integrations.dicom.names import SliceNames, is_hidden
 
 _CANNOT_OPEN = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ELOOP)
-_NUMBER = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*")
 
 
 class Contents(NamedTuple):
@@ -38,7 +39,7 @@ def read_folder(folder: Any, selection: Selection) -> Contents:
     for path in paths:
         try:
             images[path] = frames_of(path, path, selection)
-        except NotDicomError as error:
+        except (NotDicomError, PerhapsAnImageError) as error:
             unknown[path] = error
         except NotAnImageError:
             continue
@@ -53,7 +54,7 @@ def read_folder(folder: Any, selection: Selection) -> Contents:
         hint = f". The HTJ2K files here are of the series {', '.join(uids)}" if uids else ""
         raise DicomError(f"{refusal}{hint}")
     strays = [path for path, error in unknown.items() if isinstance(error, NotDicomError)]
-    return Contents(list(images.values()), _doubts(unknown, set(map(_pattern, images))), strays)
+    return Contents(list(images.values()), _doubts(unknown, list(images)), strays)
 
 
 def _may_be_a_slice(entry: os.DirEntry[str]) -> bool:
@@ -63,24 +64,38 @@ def _may_be_a_slice(entry: os.DirEntry[str]) -> bool:
     return entry.is_file()
 
 
-def _pattern(path: str) -> str:
-    return _NUMBER.sub("#", os.path.basename(path).lower())
-
-
-def _doubts(unknown: dict[str, Exception], patterns: set[str]) -> list[str]:
-    """A slice lost from either end leaves no gap in the positions. Only its name gives it away."""
-    doubts = []
+def _doubts(unknown: dict[str, Exception], slices: list[str]) -> list[str]:
+    """A slice lost from either end leaves no gap in the positions. Only its file gives it away."""
+    if not unknown:
+        return []
+    names, doubts = SliceNames(slices), []
     for path, error in unknown.items():
-        pattern = _pattern(path)
-        if isinstance(error, OSError):
-            problem, is_doubtful = f"{path} cannot be opened ({error.strerror})", True
-        else:
-            problem, is_doubtful = f"{path} is truncated or is not DICOM", pattern.endswith(".dcm")
-        is_doubtful &= not pattern.startswith(".")  # Such as macOS's and editors' companions.
-        if pattern in patterns or (is_doubtful and not patterns):
+        is_doubtful = _is_doubtful(path, error, names)
+        is_lost = names.match(path) or (is_doubtful and not slices)
+        # Whole objects without pixels are often numbered along with the slices.
+        if is_lost and not isinstance(error, PerhapsAnImageError):
             raise DicomError(
-                f"{problem}, but seems to be a slice; restore it, or move it out of the folder"
+                f"{path} {_problem(error)}, but seems to be a slice; "
+                "restore it, or move it out of the folder"
             ) from error
         if is_doubtful:
-            doubts.append(f"{problem}, so it was passed over; if it is a slice, restore it")
+            doubts.append(
+                f"{path} {_problem(error)}, so it was passed over; if it is a slice, restore it"
+            )
     return doubts
+
+
+def _is_doubtful(path: str, error: Exception, names: SliceNames) -> bool:
+    if is_hidden(path):
+        return False
+    if not isinstance(error, NotDicomError) or path.lower().endswith(".dcm"):
+        return True
+    return isinstance(error, RemnantError) and names.allow_extension(path)
+
+
+def _problem(error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"cannot be opened ({error.strerror})"
+    if isinstance(error, PerhapsAnImageError):
+        return "has no pixels and may be truncated"
+    return "is truncated or is not DICOM"

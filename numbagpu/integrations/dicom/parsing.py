@@ -29,9 +29,9 @@ def parse_meta(data: bytes, at: int) -> tuple[Elements, int]:
     return _elements(data, at, len(data), _LAST_OF_META)
 
 
-def parse_data_set(data: bytes, at: int, last: int = PIXEL_DATA) -> Elements:
-    """Up to the tag ``last``. The pixels are a list: the Basic Offset Table, then the fragments."""
-    return _elements(data, at, len(data), last)[0]
+def parse_data_set(data: bytes, at: int) -> Elements:
+    """Up to the pixels, which are a list: the Basic Offset Table, then the fragments."""
+    return _elements(data, at, len(data), PIXEL_DATA)[0]
 
 
 def _elements(data: bytes, at: int, end: int, last: int = _ITEM_END) -> tuple[Elements, int]:
