@@ -84,6 +84,21 @@ def test_what_needs_no_arithmetic_stays_on_the_device(change):
     assert_identical(computed(x), change(HOST))
 
 
+def test_an_index_array_fails_as_the_manual_says():
+    x = ngd.to_device(HOST, (4, 2, 8))
+    with pytest.raises(ValueError, match="Array chunk size or shape is unknown"):
+        x[[0, 2]].compute()
+    assert_identical(computed(da.stack([x[0], x[2]])), HOST[[0, 2]])
+
+
+@pytest.mark.parametrize("chunks", [0, (2, 0, 8), {1: 0}])
+@pytest.mark.parametrize("kind", [np.asarray, ng.to_device, da.from_array])
+def test_chunks_of_no_size_are_refused(kind, chunks):
+    with pytest.raises(ValueError, match="size of 0.*-1 for a whole axis"):
+        ngd.to_device(kind(HOST), chunks)
+    assert ngd.to_device(kind(HOST[:, :0]), (2, 0, 8)).chunks[1] == (0,)
+
+
 def test_a_device_array_is_split_as_it_is_now():
     x = ng.to_device(HOST)
     lazy, same = ngd.to_device(x, (4, 5, 8)), ngd.to_device(x, (4, 5, 8))

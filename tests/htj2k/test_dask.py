@@ -38,6 +38,43 @@ def test_a_stack_is_chunked_by_files(paths, device):
 
 
 @pytest.mark.parametrize(
+    ("chunks", "expected"),
+    [
+        ({0: 3}, (3, 3, 1)),
+        ({-3: (5, 2), 1: -1, 2: 32}, (5, 2)),
+        ({}, (7,)),
+        ((3, -1, None), (3, 3, 1)),
+        ([3, 24, "auto"], (3, 3, 1)),
+        (((5, 2), (24,), (32,)), (5, 2)),
+        (("2 KiB", -1, -1), (2, 2, 2, 1)),
+        ((4, 2, 1), (4, 2, 1)),
+        (np.array([5, 2]), (5, 2)),
+        (-1, (7,)),
+    ],
+)
+def test_chunks_take_dasks_forms(paths, chunks, expected):
+    stack = ngd.decode_stack(paths, chunks=chunks, device="cpu")
+    assert stack.chunks == (expected, (24,), (32,))
+    assert_pixels(stack.compute(**THREADS), IMAGES)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "message"),
+    [
+        *((each, "at least one file") for each in (0, -2, {0: 0}, (0, -1, -1), (8, -1), ())),
+        *((each, "its 7 files.*pass a number") for each in (2.5, "much", (2, 2), np.nan, {0: {}})),
+        ({1: 12}, "decoded whole.*rechunk"),
+        ((2, 12, 16), "decoded whole.*rechunk"),
+        ({3: 1}, "axis 3, but the stack has 3"),
+        ({"files": 1}, "axis 'files'"),
+    ],
+)
+def test_bad_chunks_are_explained(paths, chunks, message):
+    with pytest.raises(ValueError, match=message):
+        ngd.decode_stack(paths, chunks=chunks, device="cpu")
+
+
+@pytest.mark.parametrize(
     "options",
     [
         {"layout": "CHW", "dtype": "float32"},

@@ -11,12 +11,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import dask.array as da
-from dask.array.core import normalize_chunks
 
 from numbagpu import htj2k
 from numbagpu.htj2k.loading import is_path, load_one
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.reconstruction.outputs import DTYPES
+from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
 from numbagpu.layout import DType, Ints
 
@@ -53,7 +53,8 @@ def decode_stack(
     """The lazy ``htj2k.decode_stack`` of paths, which the workers read, or of bytes-like objects.
 
     ``chunks`` is the number of files in a chunk, a tuple of such numbers, or a size such as
-    "256 MiB". Only the first file is read now, for its header; it needs no GPU.
+    "256 MiB"; or Dask's dict or tuple by axis, if it leaves the images whole. Only the first file
+    is read now, for its header; it needs no GPU.
     """
     options = make_options(reduce, dtype, layout, "raise")
     if device != "cpu":
@@ -62,15 +63,13 @@ def decode_stack(
     regions = _listed_regions(regions, len(listed))
     form = _form_of(listed[0], 0, regions[0], options)
     stack = _Stack(options, device, form, _label(listed[0], 0))
-    shape, whole = (len(listed), *form.shape), (-1,) * len(form.shape)
-    sizes = normalize_chunks((chunks, *whole), shape, dtype=form.dtype)
-    if min(sizes[0]) < 1:
-        raise ValueError(f"each chunk needs at least one file, but chunks is {chunks}")
+    shape = (len(listed), *form.shape)
+    sizes = stack_chunks(chunks, shape, form.dtype)
     # Not a hash of the paths, by which a cluster would go on serving files that have changed.
     name = f"decode_stack-{uuid.uuid4().hex}"
     bounds = itertools.pairwise(itertools.accumulate(sizes[0], initial=0))
     graph = {
-        (name, number, *[0] * len(whole)): (
+        (name, number, *[0] * len(form.shape)): (
             functools.partial(_decode, stack, start, listed[start:stop], regions[start:stop]),
         )
         for number, (start, stop) in enumerate(bounds)

@@ -11,6 +11,7 @@ from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.base import tokenize
 
 from numbagpu.arrays import download, elementwise, upload
+from numbagpu.integrations.dask.chunks import refusing_zero
 from numbagpu.layout import as_dtype
 from numbagpu.runtime.foreign import is_on_device
 
@@ -44,12 +45,13 @@ def to_device(x: Any, chunks: Any = None) -> Any:
     ``x`` is a Dask array, whose device chunks stay as they are, or an array on this host or its
     device. ``chunks`` is as in Dask; by default a Dask array keeps its own, and others get "auto".
     """
-    if isinstance(x, da.Array):
-        x = x if chunks is None else x.rechunk(chunks)
-    elif is_on_device(x):
-        return _split(x, "auto" if chunks is None else chunks)
-    else:
-        x = da.from_array(upload.as_host_array(x), "auto" if chunks is None else chunks)
+    with refusing_zero(chunks):
+        if isinstance(x, da.Array):
+            x = x if chunks is None else x.rechunk(chunks)
+        elif is_on_device(x):
+            return _split(x, "auto" if chunks is None else chunks)
+        else:
+            x = da.from_array(upload.as_host_array(x), "auto" if chunks is None else chunks)
     dtype = as_dtype(x.dtype if x.dtype.isnative else x.dtype.newbyteorder("="))
     return x.map_blocks(_to_device, dtype=dtype, meta=device_meta(dtype, x.ndim))
 
