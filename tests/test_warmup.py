@@ -160,11 +160,29 @@ def test_a_terminal_shows_progress_and_no_notice(has_tqdm, progress, monkeypatch
         ("ffts", "no family is named ffts; choose from arrays, circle"),
         ("fft --device cpu", "only htj2k runs on the CPU"),
         ("circle --lengths 1000", "powers of two"),
+        ("fft circle --lengths 1000", "powers of two; add one, or leave out circle"),
     ],
 )
 def test_bad_choices(arguments, message, capsys):
     assert warmup(*arguments.split()) == 1
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "notes"),
+    [
+        ("--lengths 1000", ["circle skips 1000: its lengths are powers of two."]),
+        ("circle --lengths 12,64,10", ["circle skips 10, 12: its lengths are powers of two."]),
+        ("circle --lengths 64", []),
+        ("fft --lengths 1000", []),
+    ],
+)
+def test_lengths_that_are_skipped_are_named(arguments, notes, monkeypatch, capsys):
+    families = {"fft": family_of(int), "circle": workloads.FAMILIES["circle"]}
+    monkeypatch.setattr(workloads, "FAMILIES", families)
+    monkeypatch.setattr(workloads, "_extend", int)
+    assert warmup(*arguments.split()) == 0
+    assert re.findall(r".*skips.*", capsys.readouterr().out) == notes
 
 
 @pytest.mark.parametrize("option", ["--jobs=0", "--lengths=", "--lengths=64,x", "--lengths=1"])

@@ -42,14 +42,18 @@ def run(
         known = ", ".join(sorted(workloads.FAMILIES))
         raise CommandError(f"no family is named {', '.join(unknown)}; choose from {known}")
     devices, title = _choose_devices(device, needs_gpu=bool({*families} - {"htj2k"}))
-    families = families or (list(workloads.FAMILIES) if "gpu" in devices else ["htj2k"])
     lengths = lengths and sorted(set(lengths))
+    if lengths and "circle" in families and not any(map(workloads.is_column_length, lengths)):
+        raise CommandError(
+            "the circle FFT needs --lengths that are powers of two; add one, or leave out circle"
+        )
+    families = families or (list(workloads.FAMILIES) if "gpu" in devices else ["htj2k"])
     tasks = workloads.tasks(families, workloads.Choices(double, lengths, devices))
-    if not tasks:
-        raise CommandError("the circle FFT needs --lengths that are powers of two")
     _check_cache()
     jobs = min(jobs or min(usable_cores(), MOST_JOBS_BY_DEFAULT), len(tasks))
     print(f"Compiling for {title}, in {jobs} process{'es' * (jobs > 1)}.", flush=True)
+    if lengths and "circle" in families:
+        _note_skipped_columns(lengths)
 
     start = time.monotonic()
     outcomes: dict[str, list[tuple[Task, Outcome]]] = {task.family: [] for task in tasks}
@@ -78,6 +82,11 @@ def _choose_devices(wanted: str, needs_gpu: bool) -> tuple[list[str], str]:
         advice = "`numbagpu warmup --device cpu` compiles the HTJ2K decoder for the CPU"
         raise CommandError(f"{info.reason(error)}; {advice}") from error
     return (["gpu", "cpu"] if wanted == "auto" else ["gpu"]), name
+
+
+def _note_skipped_columns(lengths: Sequence[int]) -> None:
+    if skipped := [str(n) for n in lengths if not workloads.is_column_length(n)]:
+        print(f"circle skips {', '.join(skipped)}: its lengths are powers of two.", flush=True)
 
 
 def _check_cache() -> None:

@@ -155,9 +155,13 @@ def _contract(dtype: str) -> None:
     ng.einsum("ij,jk->ik", x[:32, :32], x[:32, :32])  # Small enough for our own kernel.
 
 
+def is_column_length(n: int) -> bool:
+    return n.bit_count() == 1
+
+
 def _circle(choices: Choices) -> Work:
     for n in choices.lengths or COLUMN_LENGTHS:
-        if n.bit_count() == 1:
+        if is_column_length(n):
             yield f"columns of 2^{n.bit_length() - 1}", functools.partial(_extend, n)
 
 
