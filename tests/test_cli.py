@@ -368,6 +368,18 @@ def test_the_demo_names_a_missing_library(no_cufft, failure):
     assert "pip install nvidia-cufft" in failure("demo")
 
 
+def test_the_demo_names_all_that_is_missing_at_once(no_cufft, failure, monkeypatch):
+    for module in ("PIL", "imagecodecs", "skimage"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert "pip install pillow imagecodecs scikit-image nvidia-cufft" in failure("demo")
+    assert "pip install pillow imagecodecs nvidia-cufft" in failure("demo", "photo.png")
+
+
+def test_the_demo_asks_only_for_what_it_will_use(photo, no_cufft, monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    assert main(["demo", photo]) == 0
+
+
 # Info
 
 

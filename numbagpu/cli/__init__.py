@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numbagpu
 from numbagpu.cli import demo, info, warmup, workloads
-from numbagpu.cli.errors import CommandError, require
+from numbagpu.cli.errors import CommandError
+from numbagpu.cli.requirements import missing_packages, require
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -149,7 +150,8 @@ def _jobs(text: str) -> int:
 
 def _run(arguments: argparse.Namespace) -> None:
     if arguments.command == "decode":
-        require("decode", imagecodecs="imagecodecs", tifffile="tifffile", tqdm="tqdm")
+        missing = missing_packages(imagecodecs="imagecodecs", tifffile="tifffile", tqdm="tqdm")
+        require("decode", missing)
         from numbagpu.cli import decode
 
         decode.run(

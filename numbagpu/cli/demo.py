@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu.cli import info, pipeline, trace
-from numbagpu.cli.errors import CommandError, require, taken
+from numbagpu.cli.errors import CommandError, taken
+from numbagpu.cli.requirements import missing_libraries, missing_packages, require
 
 DEFAULT_OUTPUT = Path("demo.png")
 
@@ -20,7 +21,7 @@ TOLERANCE = 1e-4
 
 
 def run(source: Path | None, output: Path | None, *, force: bool) -> None:
-    require("demo", PIL="pillow", imagecodecs="imagecodecs")
+    require("demo", _missing(needs_sample=source is None))
     from numbagpu.cli import pictures
 
     encoded, known = pictures.load(source)
@@ -42,6 +43,14 @@ def run(source: Path | None, output: Path | None, *, force: bool) -> None:
     print(f"Saved before and after to {target}")
     print()
     trace.run(on_gpu="GPU warm" in runs)
+
+
+def _missing(needs_sample: bool) -> list[str]:
+    """Numba's own error for a missing library would not say what to do."""
+    packages = missing_packages(PIL="pillow", imagecodecs="imagecodecs")
+    if needs_sample:
+        packages += missing_packages(skimage="scikit-image")
+    return packages + missing_libraries()
 
 
 def _check_target(target: Path, source: Path | None, replace: bool) -> None:

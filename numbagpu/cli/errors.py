@@ -1,6 +1,5 @@
 """How a command fails."""
 
-from importlib.util import find_spec
 from pathlib import Path
 
 
@@ -15,10 +14,3 @@ def describe(error: BaseException) -> str:
 
 def taken(path: Path, other: str) -> CommandError:
     return CommandError(f"{path} exists; name another {other} with -o, or pass --force")
-
-
-def require(command: str, **packages: str) -> None:
-    """Refuses a command whose optional modules, given with their packages, are not all there."""
-    missing = " ".join(package for module, package in packages.items() if not find_spec(module))
-    if missing:
-        raise CommandError(f"`numbagpu {command}` needs more packages: pip install {missing}")

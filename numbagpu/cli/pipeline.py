@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu import reference
-from numbagpu.bindings import libraries
 
 # A sepia tint, one row for each of red, green and blue. No row sums to more than 1.
 TINT = np.array([[0.40, 0.50, 0.10], [0.26, 0.52, 0.09], [0.19, 0.35, 0.14]], np.float32)
@@ -41,8 +40,6 @@ def gpu_backend() -> Backend:
 
     from numbagpu.cli import low_pass
 
-    for name in libraries.NAMES:  # Numba's own error for a missing one would not say what to do.
-        libraries.locate(name)
     return Backend(numbagpu, "gpu", cuda.stream(), low_pass.launch)
 
 
