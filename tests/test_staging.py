@@ -3,7 +3,9 @@
 import ctypes
 import itertools
 import math
+import signal
 import threading
+import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -286,6 +288,33 @@ def test_the_compiled_loop_gives_way_to_an_interrupt(small_chunks, monkeypatch, 
             transfer(direction, host, x)
     assert np.count_nonzero(ng.to_host(x) == host) == 3 * 200
     assert_still_works()
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
+@pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError, SystemExit])
+def test_a_signal_handlers_error_waits_for_the_helpers(error):
+    caller, began, ended = threading.get_ident(), threading.Event(), threading.Event()
+
+    def work():
+        if threading.get_ident() == caller:
+            assert began.wait(60)
+            return
+        began.set()
+        time.sleep(0.2)  # By now the caller waits for this thread.
+        signal.pthread_kill(caller, signal.SIGUSR1)
+        time.sleep(0.2)
+        ended.set()
+
+    def handler(*_):
+        raise error
+
+    previous = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with pytest.raises(error):
+            copy_threads.share(work, lambda: None, 2)
+        assert ended.is_set()
+    finally:
+        signal.signal(signal.SIGUSR1, previous)
 
 
 def test_without_pinned_memory(small_chunks, emulator):

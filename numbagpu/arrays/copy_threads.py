@@ -40,14 +40,16 @@ class _Job:
                     self._changed.notify()
 
     def close(self) -> None:
-        """An interrupt is put off until the helpers have left the caller's memory."""
+        """What a signal's handler raises is put off until the helpers leave the caller's memory."""
         while True:
             try:
                 with self._changed:
                     self._work = None
                     self._changed.wait_for(lambda: not self._helping)
                 return
-            except KeyboardInterrupt as interrupt:
+            except (MemoryError, RecursionError):  # Another try would fail too.
+                raise
+            except BaseException as interrupt:
                 self.errors.insert(0, interrupt)
 
 

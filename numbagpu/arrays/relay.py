@@ -131,17 +131,19 @@ def _compiled(uploads: bool) -> Callable[..., int]:
 
 
 class Relay:
-    """One transfer between two addresses, whose chunks any number of threads claim."""
+    """One transfer between two dense arrays, whose chunks any number of threads claim."""
 
-    def __init__(self, uploads: bool, host: int, device: int, nbytes: int, chunk_bytes: int):
-        self._loop, self._nbytes, self._cursor = _compiled(uploads), nbytes, ctypes.c_int64()
+    def __init__(self, uploads: bool, host: Any, x: Any, chunk_bytes: int) -> None:
+        self._arrays = host, x  # They last as long as any thread that has their addresses.
+        self._loop, self._nbytes, self._cursor = _compiled(uploads), host.nbytes, ctypes.c_int64()
         send = "cuMemcpyHtoDAsync_v2" if uploads else "cuMemcpyDtoHAsync_v2"
         self._names = send, "cuEventRecord", "cuEventSynchronize"
         self._shared = (
             *map(driver.address_of, self._names),
             # An upload goes through the cache, from which the bus reads faster.
             streaming.PLAIN_COPY if uploads else streaming.address(),
-            *(ctypes.addressof(self._cursor), host, device, nbytes, chunk_bytes, CHUNKS_A_CALL),
+            *(ctypes.addressof(self._cursor), host.ctypes.data, x._address),
+            *(host.nbytes, chunk_bytes, CHUNKS_A_CALL),
         )
 
     def has_chunks(self) -> bool:

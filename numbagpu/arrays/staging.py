@@ -170,7 +170,7 @@ class _Conversion:
 
 def _relay(host: HostArray, x: Any, lane: Lane, uploads: bool) -> None:
     transfer = _Transfer(lane, PLAIN_CHUNK_BYTES)
-    relay = Relay(uploads, host.ctypes.data, x._address, host.nbytes, transfer.slot_bytes)
+    relay = Relay(uploads, host, x, transfer.slot_bytes)
 
     def work() -> None:
         if relay.has_chunks():
