@@ -85,4 +85,4 @@ def test_the_plug_in_is_registered():
 def test_ranges_are_enabled():
     pytest.importorskip("nvtx")
     lock = profiling._enabling
-    assert in_child(lambda: ng.enable_nvtx() or profiling._is_enabled, lock) == "True"
+    assert in_child(lambda: ng.enable_nvtx() or bool(profiling._nvtx), lock) == "True"

@@ -135,7 +135,8 @@ class Relay:
 
     def __init__(self, uploads: bool, host: Any, x: Any, chunk_bytes: int) -> None:
         self._arrays = host, x  # They last as long as any thread that has their addresses.
-        self._loop, self._nbytes, self._cursor = _compiled(uploads), host.nbytes, ctypes.c_int64()
+        self._loop, self._cursor = _compiled(uploads), ctypes.c_int64()
+        self._nbytes: int = host.nbytes
         send = "cuMemcpyHtoDAsync_v2" if uploads else "cuMemcpyDtoHAsync_v2"
         self._names = send, "cuEventRecord", "cuEventSynchronize"
         self._shared = (

@@ -102,6 +102,13 @@ def test_every_kind_of_source(device, grey, files):
         assert_all(htj2k.decode_batch(iter(sources), device=device), [GREY[0]] * len(sources))
 
 
+def test_a_file_that_was_read_already_is_told_to_rewind(grey):
+    file = io.BytesIO(grey[0])
+    htj2k.info(file)
+    with pytest.raises(htj2k.DecodeError, match=r"seek\(0\)"):
+        htj2k.decode(file, device="cpu")
+
+
 @on_both
 def test_results_are_the_devices_arrays(device, grey):
     kind = np.ndarray if device == "cpu" else ng.Array

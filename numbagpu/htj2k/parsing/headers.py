@@ -108,7 +108,10 @@ def _read_images(
 @compiled
 def _read_grid(state: Any, image: Any) -> None:
     if state.length < 4 or number(state, 0, 4) != _FIRST_MARKERS:
-        raise Damaged("not JPEG 2000, or truncated: no codestream or JP2 signature starts here")
+        raise Damaged(
+            "not JPEG 2000, or truncated, or an open file that needs seek(0): "
+            "no codestream or JP2 signature starts here"
+        )
     state.at = 2
     if state.length < _FIRST_COMPONENT or state.length < 4 + number(state, 4, 2):
         raise Damaged("the stream is truncated in its SIZ marker")
