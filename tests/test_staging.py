@@ -233,7 +233,11 @@ def test_many_callers(small_chunks, new_stream):
 
 
 @both_ways
-def test_the_arrays_are_let_go(small_chunks, host_of, direction):
+@pytest.mark.parametrize("helpers", ["free", "busy"])
+def test_the_arrays_are_let_go(small_chunks, monkeypatch, host_of, direction, helpers):
+    unanswered = []
+    if helpers == "busy":
+        monkeypatch.setattr(copy_threads._helpers, "ask", lambda ask, _: unanswered.append(ask))
     host = host_of(np.zeros(5000, "uint8"))
     alive = weakref.ref(host)
     transfer(direction, host, ng.zeros(5000, "uint8"))

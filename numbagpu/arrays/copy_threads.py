@@ -14,18 +14,19 @@ from numbagpu.runtime import forks
 class _Job:
     """Helpers may join until it is closed, so its caller never waits for one that is elsewhere."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work: Callable[[], None] | None = work
+    def __init__(self, work: Callable[[], None], stop: Callable[[], None]) -> None:
+        # Either may hold the caller's arrays, and a request may wait in the queue after closing.
+        self._calls: tuple[Callable[[], None], ...] = work, stop
         self._context = contextvars.copy_context()  # It has NumPy's error state.
         self._changed = threading.Condition()
         self._helping = 0
         self.errors: list[BaseException] = []
 
-    def assist(self, stop: Callable[[], None]) -> None:
+    def assist(self) -> None:
         with self._changed:
-            work = self._work
-            if work is None:
+            if not self._calls:
                 return
+            work, stop = self._calls
             self._helping += 1
         try:
             self._context.copy().run(work)
@@ -33,7 +34,7 @@ class _Job:
             self.errors.append(error)
             stop()
         finally:
-            del work  # So that the caller's arrays are the caller's alone on return.
+            del work, stop  # So that the caller's arrays are the caller's alone on return.
             with self._changed:
                 self._helping -= 1
                 if not self._helping:
@@ -44,7 +45,7 @@ class _Job:
         while True:
             try:
                 with self._changed:
-                    self._work = None
+                    self._calls = ()
                     self._changed.wait_for(lambda: not self._helping)
                 return
             except (MemoryError, RecursionError):  # Another try would fail too.
@@ -84,9 +85,9 @@ def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> N
 
     Each call must claim tasks until none is left, and ``stop`` must withdraw the unclaimed ones.
     """
-    job = _Job(work)
+    job = _Job(work, stop)
     try:
-        _helpers.ask(lambda: job.assist(stop), threads - 1)
+        _helpers.ask(job.assist, threads - 1)
         work()
     finally:
         try:
