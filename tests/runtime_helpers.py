@@ -41,7 +41,8 @@ def assert_close(x, expected):
 
 def use_scratch(nbytes, stream=None):
     """Makes a call that needs exactly this much scratch: a reversal in place."""
-    x = ng.empty(nbytes, "uint8", stream=stream)
+    width = 1 if nbytes % 8 else 8  # The emulator's time goes by items.
+    x = ng.empty(nbytes // width, f"u{width}", stream=stream)
     ng.copy(x[::-1], out=x)
 
 

@@ -109,7 +109,7 @@ def on_device(*shape, dtype="complex64"):
     ("n", "items", "rows", "dtype"),
     [
         (N, 8192, 3, "complex64"),
-        (2 * N, 8192, 2, "float32"),
+        on_gpu(2 * N, 8192, 2, "float32"),
         *(on_gpu(*split, 301, "complex64") for split in SPLITS),
         on_gpu(N, 16384, 7, "float32"),
     ],

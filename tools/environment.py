@@ -90,7 +90,8 @@ def install(extras: set[str], venv: Path) -> None:
         listed = ",".join(wanted.extras)
         print(f"Installing numbagpu[{listed}] into {venv}; this can take minutes.", flush=True)
         advice = "The installation failed; pip's reason is above."
-        run(python, "-m", "pip", "install", "-q", "-e", f"{ROOT}[{listed}]", advice=advice)
+        options = ("-q", "--no-compile")  # Most of the modules are never imported.
+        run(python, "-m", "pip", "install", *options, "-e", f"{ROOT}[{listed}]", advice=advice)
         record.write_text(json.dumps(wanted._asdict()))
 
 

@@ -16,7 +16,7 @@ def target_machine():
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     target = llvm.Target.from_triple(llvm.get_process_triple())
-    return target.create_target_machine(*processor(), opt=1, jit=True)
+    return target.create_target_machine(*processor(), opt=0, jit=True)
 
 
 @functools.cache
@@ -30,10 +30,11 @@ def parse(text):
 
 
 def compile_object(text):
+    """Unoptimised, since most tests spend far longer compiling a kernel than running it."""
     machine, module = target_machine(), parse(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=0))
     passes.getModulePassManager().run(module, passes)
     return machine.emit_object(module)
 

@@ -34,7 +34,9 @@ def _listen_to_nvvm():
     compile_ir = nvvm.compile_ir
 
     def listener(modules, **options):
-        _captured.modules = [modules] if isinstance(modules, str) else list(modules)
+        if (kept := getattr(_captured, "modules", None)) is not None:
+            kept[:] = [modules] if isinstance(modules, str) else modules
+            options["opt"] = 0  # NVVM need only accept it; this PTX never runs.
         return compile_ir(modules, **options)
 
     nvvm.compile_ir = listener
@@ -43,9 +45,13 @@ def _listen_to_nvvm():
 def compile_kernel(function, arguments, cc, bounds):
     """Compiles for the device as usual, then translates what NVVM was given."""
     _listen_to_nvvm()
-    ptx = compiler.compile_ptx(function, arguments, cc, bounds)
+    modules = _captured.modules = []
+    try:
+        ptx = compiler.compile_ptx(function, arguments, cc, bounds)
+    finally:
+        del _captured.modules
     (entry,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
-    text, argument_bytes = translation.translate(vars(_captured).pop("modules"), entry)
+    text, argument_bytes = translation.translate(modules, entry)
     header = {
         "entry": entry,
         "title": f"kernel {function.__qualname__}",
