@@ -15,7 +15,7 @@ from numbagpu.runtime import notices
 if HAVE_NUMBA_CUDA:
     from tests.emulator import hardware, install
 
-_EXAMPLES = {"emulated": 15, "gpu": 100, "long": 1000, "sanitizer": 5}
+_EXAMPLES = {"emulated": 12, "gpu": 100, "long": 1000, "sanitizer": 5}
 
 
 def pytest_addoption(parser):

@@ -122,6 +122,7 @@ def test_out_of_place_and_in_place(n, items, rows, dtype, launched, monkeypatch)
     assert [kernel.cluster for kernel in launched] == [n // items] * 2
 
 
+@pytest.mark.gpu
 def test_gaps_and_unusual_responses(launched):
     x = on_device(3, N + 3)[::-1, 1 : N + 1]
     check(x, on_device(2 * N)[::-2], out=on_device(3, N + 1)[:, 1:])

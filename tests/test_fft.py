@@ -244,7 +244,7 @@ class TestArguments:
 
 
 class TestSizes:
-    @pytest.mark.parametrize("n", [7, 31, 127, 131, 262, 1009, 1024, 2310, 4099, 8192])
+    @pytest.mark.parametrize("n", [7, 31, 127, 131, 262, 1009, 1024, 2310, 4099, on_gpu(8192)])
     @pytest.mark.parametrize("double", [False, True], ids=["single", "double"])
     def test_smooth_prime_and_bluestein_lengths(self, n, double):
         for name in ("fft", "rfft", "irfft"):

@@ -92,8 +92,7 @@ def check_transforms(log_n, order, columns=3):
     [
         (MEDIUM, "storage"),
         (12, "natural"),
-        (17, "storage"),
-        *(on_gpu(n, order) for n in (1, 2, 3, 4, 5, 6, 9, 11, 13, 15, 19) for order in ORDERS),
+        *(on_gpu(n, order) for n in (1, 2, 3, 4, 5, 6, 9, 11, 13, 15, 17, 19) for order in ORDERS),
     ],
 )
 def test_the_large_tiles_of_a_busy_card(log_n, order, pretend):

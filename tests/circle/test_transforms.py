@@ -98,7 +98,7 @@ def test_every_size(log_n, order):
 
 @pytest.mark.parametrize(
     ("log_m", "order"),
-    list(sweep(2, LARGEST_COMPARED_WHOLE, spared=(*range(5, 14), 16))),
+    list(sweep(2, LARGEST_COMPARED_WHOLE, spared=range(5, 17))),
 )
 def test_doubling_to_every_size(log_m, order):
     values = bits(log_m)((3 if log_m < 20 else 1, 2 ** (log_m - 1)), "uint32")

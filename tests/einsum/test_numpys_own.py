@@ -27,7 +27,7 @@ LEFT_OUT = {
 }
 # Each dtype needs kernels of its own, so the emulator has time for only some.
 EACH_DTYPE = ("test_einsum_sums_", "test_different_paths")
-EMULATED_DTYPES = ("sums_int64", "paths-d", "paths-l", "paths-e")
+EMULATED_DTYPES = ("paths-d", "paths-l", "paths-e")
 TOO_LARGE_TO_EMULATE = ("test_einsum_broadcast",)
 
 

@@ -29,7 +29,7 @@ _SHARES = 16
 _CASES_IN_CI = 3
 _NOT_IN_CI = (  # They compile kernels for sizes that no other test there needs.
     *("test_djbfft", "test_gh_21661", "test_random_real", "test_random_complex"),
-    *("test_dct3_definition_ortho", "test_equal_to_original"),
+    *("test_dct3_definition_ortho", "test_equal_to_original", "test_identity_extensive"),
     *("test_fht_exact", "test_fht_identity", "test_fht_special_cases"),
 )
 
