@@ -321,6 +321,47 @@ def test_a_file_that_appears_while_the_demo_runs_is_kept(photo, failure, monkeyp
     assert Path("demo.png").read_text() == "theirs"
 
 
+@pytest.fixture
+def full_disk(monkeypatch):
+    """The system refuses to let the demo's output grow past a few bytes."""
+    resource = pytest.importorskip("resource")
+
+    def write(*arguments, write=pictures.write):
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (16, limits[1]))
+        try:
+            write(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+    monkeypatch.setattr(pictures, "write", write)
+
+
+def test_a_full_disk_leaves_the_old_output_and_no_part_of_a_new_one(photo, full_disk, failure):
+    Path("old.png").write_text("earlier")
+    assert "cannot write old.png" in failure("demo", photo, "-o", "old.png", "--force")
+    assert "cannot write new.png" in failure("demo", photo, "-o", "new.png")
+    assert Path("old.png").read_text() == "earlier"
+    assert sorted(os.listdir()) == ["old.png", photo]
+
+
+def test_a_replaced_output_keeps_its_permissions_and_the_link_to_it(photo):
+    Path("private.png").touch(0o600)
+    Path("link.png").symlink_to("private.png")
+    assert main(["demo", photo, "-o", "link.png", "--force"]) == 0
+    assert_shows(noise(9, 14), "private.png")
+    assert Path("link.png").is_symlink()
+    assert Path("private.png").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_pipe_is_written_to_and_stays(photo):
+    os.mkfifo("pipe.png")
+    with open(os.open("pipe.png", os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        assert main(["demo", photo, "-o", "pipe.png", "--force"]) == 0
+        assert_shows(noise(9, 14), reader)
+    assert Path("pipe.png").is_fifo()
+
+
 def test_the_input_is_never_replaced(photo, failure):
     original = Path(photo).read_bytes()
     Path("link.png").symlink_to(photo)

@@ -184,6 +184,15 @@ def test_an_existing_file_is_replaced_only_by_force(run):
     assert_holds("a.png", new)
 
 
+def test_a_replaced_file_keeps_its_permissions(run):
+    pixels = make("a.j2c")
+    Path("out").mkdir()
+    Path("out/a.png").touch(0o600)
+    run("a.j2c", "--force")
+    assert_holds("a.png", pixels)
+    assert Path("out/a.png").stat().st_mode & 0o777 == 0o600
+
+
 def test_inputs_of_one_stem_collide_only_by_force(run):
     first, second = make("x/a.j2c"), make("y/a.jph", seed=1)
     assert "y/a.jph: out/a.png already holds x/a.j2c" in run("x/a.j2c", "y/a.jph", status=1).err

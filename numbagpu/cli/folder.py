@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from numbagpu.cli import whole_files
 from numbagpu.cli.errors import CommandError, describe, taken
 
 
@@ -38,7 +38,7 @@ class Folder:
     def publish(self, staged: Path, source: Path) -> None:
         target = self.target(source, staged.suffix[1:])
         try:
-            (os.replace if self._force else _move_to_free_name)(staged, target)
+            whole_files.move(staged, target, self._force)
         except FileExistsError as error:
             raise taken(target, "folder") from error
         except OSError as error:
@@ -50,27 +50,12 @@ class Folder:
 def open_folder(path: Path, inputs: Iterable[Path], force: bool) -> Iterator[Folder]:
     try:
         path.mkdir(parents=True, exist_ok=True)
-        staging = tempfile.TemporaryDirectory(prefix=".numbagpu-", dir=path)
+        staging = whole_files.staging_in(path)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else describe(error)
         raise CommandError(f"cannot write to {path}: {reason}") from error
     with staging:
         yield Folder(path, Path(staging.name), inputs, force)
-
-
-def _move_to_free_name(staged: Path, target: Path) -> None:
-    """A rename alone would replace a file that another program has made since we looked."""
-    try:
-        os.link(staged, target)
-    except OSError:  # The name is taken, or the file system has no hard links.
-        target.touch(exist_ok=False)
-        try:
-            os.replace(staged, target)
-        except OSError:
-            target.unlink()
-            raise
-    else:
-        staged.unlink()  # Or the next batch would write through this name.
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from numbagpu import htj2k
-from numbagpu.cli import pipeline
+from numbagpu.cli import pipeline, whole_files
 from numbagpu.cli.errors import CommandError, describe, taken
 
 _SIGNATURE = "numbagpu demo"
@@ -115,11 +114,10 @@ def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32], replace
     pair = _quantize(np.hstack([before - low, after]) / (high - low or 1))
     text = PngImagePlugin.PngInfo()
     text.add_text("Software", _SIGNATURE)
-    encoded = io.BytesIO()  # An encoder that fails must not leave half a file.
+    encoded = io.BytesIO()
     try:
         Image.fromarray(pair).save(encoded, output_format(path), pnginfo=text)
-        with open(os.path.realpath(path), "wb" if replace else "xb") as file:
-            file.write(encoded.getvalue())
+        whole_files.write(path, encoded.getvalue(), replace)
     except FileExistsError as error:
         raise taken(path, "output") from error
     except (OSError, ValueError) as error:
