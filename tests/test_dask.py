@@ -273,6 +273,7 @@ UNKNOWN = ON_HOST[ON_HOST[:, 0] > 0]
         (lambda: ngd.fft.fft(X, norm="x"), ValueError, "norm"),
         (lambda: ngd.fft.dct(X, type=5), ValueError, "type"),
         (lambda: ngd.fft.spectral_filter(X, X[0]), ValueError, "8 bins"),
+        (lambda: ngd.fft.spectral_filter(X, X[:3, :5]), ValueError, "length of x's, or 1"),
         (lambda: ngd.fft.convolve(X, X[0]), ValueError, "dimensionality"),
         (lambda: ngd.circle.evaluate(X[:, :6]), ValueError, "power of two"),
         (lambda: ngd.circle.interpolate(X, order="x"), ValueError, "order"),

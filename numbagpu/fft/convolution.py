@@ -55,11 +55,7 @@ def correlate(
 
 def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -> None:
     (a, b), (mode, requested, is_correlation) = builder.inputs, request
-    if len(a.shape) != len(b.shape):
-        raise ValueError(
-            f"a has {len(a.shape)} axes and b has {len(b.shape)}, but they need the same "
-            "dimensionality; add unit axes with reshape or None"
-        )
+    rules.check_ranks(a.shape, b.shape)
     if not (a.size and b.size):
         spectra.declare_result(builder, (0,), np.dtype(np.float64))
         return

@@ -33,6 +33,14 @@ def as_axes(axes: Any) -> Ints | None:
         raise ValueError(f"axes must be an integer or a sequence of them, not {axes!r}") from None
 
 
+def check_ranks(a: Ints, b: Ints) -> None:
+    if len(a) != len(b):
+        raise ValueError(
+            f"a has {len(a)} axes and b has {len(b)}, but they need the same dimensionality; "
+            "add unit axes with reshape or None"
+        )
+
+
 def chosen_axes(axes: Ints | None, rank: int) -> Ints:
     if axes is None:
         return tuple(range(rank))

@@ -5,15 +5,12 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
-
 from numbagpu.arrays.steps import add_fill
 from numbagpu.fft import spectra
 from numbagpu.fft.block import planner as fused
+from numbagpu.fft.filter_rules import filter_dtype, filter_shapes
 from numbagpu.fft.products import is_dense
-from numbagpu.fft.rules import checked_length
-from numbagpu.layout import DType, Ints, View, real_dtype
+from numbagpu.layout import View
 from numbagpu.runtime.call import run
 from numbagpu.runtime.programs import Builder, Overlap
 
@@ -37,24 +34,13 @@ def spectral_filter(
     return run(plan_filter, request, (x, response), out, stream)
 
 
-def filter_dtype(x: DType, response: DType) -> DType:
-    """The dtype of the result, whose precision is that of all the arithmetic."""
-    spectrum = np.result_type(np.result_type(x, 1j), response)
-    return spectrum if x.kind == "c" else real_dtype(spectrum)
-
-
 def plan_filter(builder: Builder, request: tuple[int, int | None]) -> None:
-    (x, response), (axis, n) = builder.inputs, request
-    axis = normalize_axis_index(axis, len(x.shape))
-    n = checked_length(x.shape[axis] if n is None else n)
-    if len(response.shape) == 1:
-        units = len(x.shape) - 1 - axis
-        response = response._replace(
-            shape=response.shape + (1,) * units, strides=response.strides + (0,) * units
-        )
-    spectrum_shape = _spectrum_shape(x, response, axis, n)
-    axis += len(spectrum_shape) - len(x.shape)
-    shape = (*spectrum_shape[:axis], n, *spectrum_shape[axis + 1 :])
+    x, response = builder.inputs
+    shapes = filter_shapes(x.shape, x.dtype, response.shape, *request)
+    axis, n, units, shape = shapes.axis, shapes.n, shapes.units, shapes.result
+    response = response._replace(
+        shape=response.shape + (1,) * units, strides=response.strides + (0,) * units
+    )
     source = spectra.spread(x, shape, (axis,))
     dtype = filter_dtype(x.dtype, response.dtype)
     target = spectra.declare_result(builder, shape, dtype, source.order())
@@ -63,27 +49,7 @@ def plan_filter(builder: Builder, request: tuple[int, int | None]) -> None:
         return
     if source.shape[axis] > n:
         source = source.narrow(axis, 0, n)
-    add_filter(builder, source, response.broadcast_to(spectrum_shape), target, axis, n)
-
-
-def _spectrum_shape(x: View, response: View, axis: int, n: int) -> Ints:
-    """The shape of the product of the two, in which only the batch may grow."""
-    kind, bins = ("complex", n) if x.dtype.kind == "c" else ("real", n // 2 + 1)
-    own = (*x.shape[:axis], bins, *x.shape[axis + 1 :])
-    from_end = len(own) - axis
-    found = response.shape[-from_end] if from_end <= len(response.shape) else 1
-    if found not in (1, bins):
-        raise ValueError(
-            f"the response has {found} bins along the axis, but {kind} x with n = {n} has {bins}; "
-            f"make it with {'fft' if kind == 'complex' else 'rfft'}(taps, {n})"
-        )
-    try:
-        return np.broadcast_shapes(own, response.shape)
-    except ValueError:
-        raise ValueError(
-            f"a response of shape {response.shape} does not broadcast against the spectrum's "
-            f"{own}; give each of its other axes the length of x's, or 1"
-        ) from None
+    add_filter(builder, source, response.broadcast_to(shapes.spectrum), target, axis, n)
 
 
 def add_filter(

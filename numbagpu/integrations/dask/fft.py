@@ -11,11 +11,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu import fft as on_device
 from numbagpu.fft import convolution_rules, rules, scipy_rules
-from numbagpu.fft.filtering import filter_dtype
+from numbagpu.fft.filter_rules import filter_dtype, filter_shapes
 from numbagpu.integrations.dask.batches import map_batches, operand
 from numbagpu.integrations.dask.transfers import to_device
 from numbagpu.layout import Ints, as_ints, resized
@@ -169,22 +169,15 @@ def spectral_filter(
 ) -> Any:
     """``numbagpu.fft.spectral_filter``. A response for each row takes the chunks of ``x``."""
     x, response = operand(x, device), operand(response, device)
-    axis = normalize_axis_index(operator.index(axis), x.ndim) - x.ndim  # It survives broadcasting.
-    n = rules.checked_length(x.shape[axis] if n is None else operator.index(n))
-    if response.ndim == 1:
-        response = response[(slice(None), *[None] * (-1 - axis))]
-    spectrum = list(x.shape)
-    spectrum[axis] = bins = n if x.dtype.kind == "c" else n // 2 + 1
-    if response.ndim >= -axis and response.shape[axis] not in (1, bins):
-        raise ValueError(
-            f"the response has {response.shape[axis]} bins along the axis, but {x.dtype} x with "
-            f"n = {n} has {bins}; make it with {'fft' if x.dtype.kind == 'c' else 'rfft'}"
-        )
-    shape = list(np.broadcast_shapes(tuple(spectrum), response.shape))
-    shape[axis] = n
+    axis, n = operator.index(axis), None if n is None else operator.index(n)
+    shapes = filter_shapes(x.shape, x.dtype, response.shape, axis, n)
+    if shapes.units:
+        response = response[(slice(None), *[None] * shapes.units)]
     function, options = _function("spectral_filter", device), {"axis": axis, "n": n}
-    whole, dtype = {len(shape) + axis}, filter_dtype(x.dtype, response.dtype)
-    return map_batches(function, options, [x, response], whole, tuple(shape), dtype, device)
+    dtype = filter_dtype(x.dtype, response.dtype)
+    return map_batches(
+        function, options, [x, response], {shapes.axis}, shapes.result, dtype, device
+    )
 
 
 def convolve(a: Any, b: Any, mode: str = "full", axes: Any = None, *, device: str = "gpu") -> Any:
@@ -200,11 +193,7 @@ def correlate(a: Any, b: Any, mode: str = "full", axes: Any = None, *, device: s
 def _convolution(name: str, a: Any, b: Any, mode: str, axes: Any, device: str) -> Any:
     a, b = operand(a, device), operand(b, device)
     mode, axes = convolution_rules.checked_mode(mode), convolution_rules.as_axes(axes)
-    if a.ndim != b.ndim:
-        raise ValueError(
-            f"a has {a.ndim} axes and b has {b.ndim}, but they need the same dimensionality; "
-            "add unit axes with None"
-        )
+    convolution_rules.check_ranks(a.shape, b.shape)
     if not (a.size and b.size):  # As in SciPy.
         return operand(np.empty(0), device) if device == "cpu" else to_device(np.empty(0))
     chosen = convolution_rules.chosen_axes(axes, a.ndim) if a.ndim else ()
