@@ -72,12 +72,16 @@ def test_nothing_advises_installing_us_from_an_index():
 USERS_SCRIPT = """
 import numbagpu as ng
 
-x: ng.Array = ng.zeros((4, 8), "float32")
+x = ng.zeros((4, 8), "float32")
 reveal_type(x[0].shape)
 reveal_type(ng.htj2k.info("a.jph"))
 reveal_type(ng.memory.stats().in_use)
 ng.fft.rfft(x, axes=1)
 ng.einsun("ii", x)
+class Theirs: ...
+reveal_type(ng.fft.rfft(ng.to_device([1.0])))
+reveal_type(ng.scale(x, 2, out=Theirs()))
+reveal_type(ng.to_host(x))
 """
 
 
@@ -114,6 +118,9 @@ def test_the_wheel_works_in_a_clean_environment(wheel, tmp_path):
         r'7: note: Revealed type is "(builtins\.)?int"',
         r'8: error: Unexpected keyword argument "axes"',
         r'9: error: Module has no attribute "einsun"',
+        r'11: note: Revealed type is "numbagpu\.arrays\.array\.Array"',
+        r'12: note: Revealed type is "script\.Theirs"',
+        r'13: note: Revealed type is "numpy\.ndarray',
         r"Found 2 errors",
     ):
         assert re.search(expected, findings), findings

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.arrays import reversal_kernels
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.reversal_kernels import THREADS, side_bits
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.arrays.traversal import Walk
@@ -19,7 +20,7 @@ from numbagpu.runtime.launcher import Kernel, Launch
 from numbagpu.runtime.programs import Builder, Overlap
 
 
-def bit_reverse(x: Any, axis: int = -1, *, out: Any = None, stream: Any = None) -> Any:
+def bit_reverse(x: Any, axis: int = -1, *, out: Out | None = None, stream: Any = None) -> Out:
     """Moves item ``j`` along ``axis`` to the index whose bits are those of ``j`` backwards.
 
     The axis has a power-of-two length. ``out=x`` works in place, with no scratch.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays.results import NewArray
 from numbagpu.arrays.steps import add_fill
 from numbagpu.layout import DType, Ints, as_dtype, as_shape
 from numbagpu.runtime.call import run
@@ -15,17 +16,18 @@ from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.programs import Builder
 
 
-def asarray(x: Any) -> Any:
+def asarray(x: Any) -> NewArray:
     """An ``Array`` over the memory of any CUDA array. It never copies."""
-    return adopt(x)
+    array: NewArray = adopt(x)
+    return array
 
 
-def empty(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Any:
+def empty(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> NewArray:
     """An uninitialised array from the pool."""
     return run(_plan_new, (as_shape(shape), as_dtype(dtype), order, False), (), None, stream)
 
 
-def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Any:
+def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> NewArray:
     """An array of zeros from the pool."""
     return run(_plan_new, (as_shape(shape), as_dtype(dtype), order, True), (), None, stream)
 

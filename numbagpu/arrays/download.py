@@ -16,7 +16,7 @@ from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.streams import choose_lane, enclosing, wait_for
 
 
-def to_host(x: Any, *, out: Any = None, stream: Any = None) -> Any:
+def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
     """A NumPy copy of a CUDA array.
 
     ``out`` is a NumPy array of the same shape, in any layout, with a dtype of the same kind.

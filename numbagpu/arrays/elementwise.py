@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays.results import NewArray, Out
 from numbagpu.arrays.scalars import as_scalar, encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply, add_scaled_copy
 from numbagpu.layout import DType, View, as_dtype
@@ -14,7 +15,7 @@ from numbagpu.runtime.launcher import SCALAR_BYTES
 from numbagpu.runtime.programs import Builder
 
 
-def fill(x: Any, value: Any, *, stream: Any = None) -> Any:
+def fill(x: Out, value: Any, *, stream: Any = None) -> Out:
     """Sets every item to ``value``, converted as by ``ndarray.fill``, and returns ``x``."""
     if x is None:
         raise TypeError("fill needs a CUDA array, not None")
@@ -35,7 +36,7 @@ def _plan_fill(builder: Builder, _: None) -> None:
     add_fill(builder, builder.out, CALLS_SCALAR)
 
 
-def scale(x: Any, alpha: Any, *, out: Any = None, stream: Any = None) -> Any:
+def scale(x: Any, alpha: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """``numpy.multiply(x, alpha, out=out)`` for a host scalar, with NumPy 2's promotion."""
     if type(alpha) is not float:
         alpha = as_scalar(alpha, "alpha")
@@ -55,12 +56,12 @@ def _plan_scale(builder: Builder, scalar_type: type) -> None:
     add_multiply(builder, x.broadcast_to(target.shape), work, target, CALLS_SCALAR)
 
 
-def copy(x: Any, *, out: Any = None, stream: Any = None) -> Any:
+def copy(x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """A copy in C order; or ``out[...] = x``, which broadcasts, and casts as ``astype`` does."""
     return run(_plan_copy, (None, "C"), (x,), out, stream)
 
 
-def convert(x: Any, dtype: Any, order: str, stream: Any) -> Any:
+def convert(x: Any, dtype: Any, order: str, stream: Any) -> NewArray:
     """A copy with this dtype, in the order "C", "F" or "K" (that of ``x``)."""
     return run(_plan_copy, (as_dtype(dtype).name, order), (x,), None, stream)
 
@@ -88,7 +89,7 @@ def cast_warning(source: DType, target: DType) -> Warning | None:
     return None
 
 
-def conjugate(x: Any, stream: Any) -> Any:
+def conjugate(x: Any, stream: Any) -> NewArray:
     return run(_plan_conjugate, None, (x,), None, stream)
 
 

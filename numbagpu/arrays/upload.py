@@ -10,6 +10,7 @@ from numbagpu.arrays import pinned_copies, staging
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import convert, copy
 from numbagpu.arrays.pinned_arrays import HostArray, Pinning, pinning_of
+from numbagpu.arrays.results import Out
 from numbagpu.bindings import driver
 from numbagpu.layout import DType, Ints, as_dtype
 from numbagpu.runtime.call import check_device, check_out, queueing
@@ -18,7 +19,7 @@ from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.streams import choose_lane, wait_for
 
 
-def to_device(host: Any, *, out: Any = None, stream: Any = None) -> Any:
+def to_device(host: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """A device copy of anything that ``numpy.asarray`` takes, or of a CUDA array.
 
     ``out`` is a CUDA array of the same shape, in any layout, with a dtype of the same kind. Without
@@ -30,13 +31,13 @@ def to_device(host: Any, *, out: Any = None, stream: Any = None) -> Any:
     if not isinstance(host, np.ndarray) and is_on_device(host):
         source = adopt_input(host)
         if out is None:
-            return convert(source, source.dtype, "K", stream)
+            return convert(source, source.dtype, "K", stream)  # type: ignore[return-value]
         _checked_out(out, source.shape, source.dtype)
         return copy(source, out=out, stream=stream)
     array = as_host_array(host)
     dtype = as_dtype(array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="))
     if out is None:
-        target = empty(array.shape, dtype, "F" if array.flags.fnc else "C", stream=stream)
+        target: Any = empty(array.shape, dtype, "F" if array.flags.fnc else "C", stream=stream)
         lane = target._lane
     else:
         target = _checked_out(out, array.shape, dtype)

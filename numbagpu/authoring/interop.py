@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
+from numbagpu.arrays.results import NewArray
 from numbagpu.bindings import driver
 from numbagpu.runtime.call import check_device, queueing
 from numbagpu.runtime.devices import current_device
@@ -35,7 +36,7 @@ def raw_stream(stream: Any = None) -> int:
     return 0 if handle == driver.LEGACY_STREAM else handle
 
 
-def workspace(nbytes: int, *, stream: Any = None) -> Any:
+def workspace(nbytes: int, *, stream: Any = None) -> NewArray:
     """Uninitialised bytes from the pool, aligned to 256. They are yours until you drop them."""
     if operator.index(nbytes) < 0:
         raise ValueError(f"a workspace cannot have {nbytes} bytes; pass 0 or more")

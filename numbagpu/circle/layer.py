@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu import circle_rules as rules
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, dense_copy, staged
 from numbagpu.circle import words
 from numbagpu.circle.field import butterfly, inverse_butterfly, m31_reduce
@@ -22,8 +23,8 @@ _load, _store = loader(1), storer(1)
 
 
 def fft_layer(
-    values: Any, layer: int, twiddles: Any, *, inverse: bool = False, stream: Any = None
-) -> Any:
+    values: Out, layer: int, twiddles: Any, *, inverse: bool = False, stream: Any = None
+) -> Out:
     """Does one layer's butterflies in place, and returns ``values``.
 
     Layer ``l`` pairs words 2^l apart. ``evaluate`` is the layers from the last down to 0.

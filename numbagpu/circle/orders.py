@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu import circle_rules as rules
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, dense_copy
 from numbagpu.circle import words
 from numbagpu.compat.language import cuda, device_function, types
@@ -32,12 +33,12 @@ _BLOCK_WORDS = 4096  # Of short columns.
 _load_pair, _store_pair = loader(2), storer(2)
 
 
-def to_storage_order(trace: Any, *, out: Any = None, stream: Any = None) -> Any:
+def to_storage_order(trace: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """Moves a trace's rows to where the transforms want them. ``out`` may be ``trace``."""
     return run(_plan, "trace", (trace,), out, stream)
 
 
-def from_storage_order(values: Any, *, out: Any = None, stream: Any = None) -> Any:
+def from_storage_order(values: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """The inverse of ``to_storage_order``."""
     return run(_plan, "values", (values,), out, stream)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from numbagpu import circle_rules as rules
 from numbagpu.arrays.creation import empty
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.circle import sampling_kernels, words
 from numbagpu.circle.sampling_kernels import PAIRS_PER_LAUNCH, THREADS
@@ -38,8 +39,14 @@ class _Cut(NamedTuple):
 
 
 def eval_at_point(
-    coefficients: Any, x: Any, y: Any, *, out: Any = None, check: bool = False, stream: Any = None
-) -> Any:
+    coefficients: Any,
+    x: Any,
+    y: Any,
+    *,
+    out: Out | None = None,
+    check: bool = False,
+    stream: Any = None,
+) -> Out:
     """Each column's polynomial at QM31 points, which need not lie on the circle.
 
     ``x`` and ``y`` are on the host: four words each, giving shape (..., 4), or (K, 4), giving

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu import circle_rules as rules
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import dense_copy
 from numbagpu.circle import planner, words
 from numbagpu.layout import Ints, View
@@ -20,11 +21,11 @@ def evaluate(
     coefficients: Any,
     log_blowup: int = 0,
     *,
-    out: Any = None,
+    out: Out | None = None,
     order: str = "storage",
     check: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """Each column's polynomial on the domain that is 2^log_blowup times as long as the column.
 
     ``order`` is that of the values, "storage" or "natural". A word of P or more counts as its
@@ -41,8 +42,13 @@ def evaluate(
 
 
 def interpolate(
-    values: Any, *, out: Any = None, order: str = "storage", check: bool = False, stream: Any = None
-) -> Any:
+    values: Any,
+    *,
+    out: Out | None = None,
+    order: str = "storage",
+    check: bool = False,
+    stream: Any = None,
+) -> Out:
     """The coefficients of each column: the inverse of ``evaluate``, with the same options."""
     natural = _is_natural(order)
     if check:
@@ -56,12 +62,12 @@ def lde(
     values: Any,
     log_blowup: int,
     *,
-    out: Any = None,
+    out: Out | None = None,
     coefficients_out: Any = None,
     order: str = "storage",
     check: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The low-degree extension: ``evaluate(interpolate(values), log_blowup)``, in fewer passes.
 
     ``order`` is that of the values and of the result. ``coefficients_out`` also receives the

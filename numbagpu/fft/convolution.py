@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from numbagpu.arrays.results import Out
 from numbagpu.fft import convolution_rules as rules
 from numbagpu.fft import spectra
 from numbagpu.fft.block import planner as fused
@@ -27,9 +28,9 @@ def convolve(
     mode: str = "full",
     axes: int | Sequence[int] | None = None,
     *,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The linear convolution over ``axes``, by default all. The other axes broadcast.
 
     ``mode`` keeps the "full" result, its centre with the "same" shape as ``a``, or the "valid"
@@ -45,9 +46,9 @@ def correlate(
     mode: str = "full",
     axes: int | Sequence[int] | None = None,
     *,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """``convolve``, with ``b`` conjugated and reversed along ``axes``."""
     request = rules.checked_mode(mode), rules.as_axes(axes), True
     return run(plan_convolution, request, (a, b), out, stream)

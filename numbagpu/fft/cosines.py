@@ -9,6 +9,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+from numbagpu.arrays.results import Out
 from numbagpu.fft.cosine_planner import plan_cosines
 from numbagpu.fft.scipy_rules import many_axes, one_axis
 from numbagpu.layout import Ints
@@ -25,9 +26,9 @@ def _transform(
     extent: tuple[Ints | None, Ints | None],
     norm: str | None,
     orthogonalize: bool | None,
-    out: Any,
+    out: Out | None,
     stream: Any,
-) -> Any:
+) -> Out:
     orthogonalize = None if orthogonalize is None else bool(orthogonalize)
     request = (kind, inverse, operator.index(type), *extent, norm, orthogonalize)
     return run(plan_cosines, request, (x,), out, stream)
@@ -42,9 +43,9 @@ def dct(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete cosine transform of type 1 to 4, along one axis."""
     return _transform("dct", False, x, type, one_axis(n, axis), norm, orthogonalize, out, stream)
 
@@ -58,9 +59,9 @@ def idct(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``dct`` of the same type."""
     return _transform("dct", True, x, type, one_axis(n, axis), norm, orthogonalize, out, stream)
 
@@ -74,9 +75,9 @@ def dst(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete sine transform of type 1 to 4, along one axis."""
     return _transform("dst", False, x, type, one_axis(n, axis), norm, orthogonalize, out, stream)
 
@@ -90,9 +91,9 @@ def idst(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``dst`` of the same type."""
     return _transform("dst", True, x, type, one_axis(n, axis), norm, orthogonalize, out, stream)
 
@@ -106,9 +107,9 @@ def dctn(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete cosine transform of type 1 to 4, over any axes."""
     return _transform("dct", False, x, type, many_axes(s, axes), norm, orthogonalize, out, stream)
 
@@ -122,9 +123,9 @@ def idctn(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``dctn`` of the same type."""
     return _transform("dct", True, x, type, many_axes(s, axes), norm, orthogonalize, out, stream)
 
@@ -138,9 +139,9 @@ def dstn(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete sine transform of type 1 to 4, over any axes."""
     return _transform("dst", False, x, type, many_axes(s, axes), norm, orthogonalize, out, stream)
 
@@ -154,8 +155,8 @@ def idstn(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``dstn`` of the same type."""
     return _transform("dst", True, x, type, many_axes(s, axes), norm, orthogonalize, out, stream)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_fill
 from numbagpu.fft import spectra
 from numbagpu.fft.block import planner as fused
@@ -21,9 +22,9 @@ def spectral_filter(
     axis: int = -1,
     *,
     n: int | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """``ifft(fft(x, n) * response)`` along an axis of ``x``.
 
     For real ``x`` it is ``irfft(rfft(x, n) * response, n)``, so the response has ``n // 2 + 1``

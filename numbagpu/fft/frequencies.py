@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays.results import NewArray
 from numbagpu.arrays.scalars import as_scalar, encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy
 from numbagpu.compat.language import cuda, types
@@ -21,17 +22,17 @@ _THREADS = 256
 _DOUBLE = np.dtype(np.float64)
 
 
-def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Any:
+def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> NewArray:
     """The frequency of each bin of ``fft``, for ``n`` samples ``d`` apart."""
     return _frequencies(n, d, dtype, False, stream)
 
 
-def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Any:
+def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> NewArray:
     """The frequency of each bin of ``rfft``, for ``n`` samples ``d`` apart."""
     return _frequencies(n, d, dtype, True, stream)
 
 
-def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> Any:
+def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> NewArray:
     if not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"n should be a positive integer, not {n!r}")
     step = 1.0 / (n * as_scalar(d, "d"))

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import as_scalar
 from numbagpu.errors import MissingLibraryError
 from numbagpu.fft import scipy_rules, spectra
@@ -43,9 +44,9 @@ def fht(
     offset: float = 0.0,
     bias: float = 0.0,
     *,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The Hankel transform of order ``mu`` along the last axis, sampled ``dln`` apart in log r."""
     numbers = _checked(dln=dln, mu=mu, offset=offset, bias=bias)
     return run(_plan, _Transform(*numbers, inverse=False), (a,), out, stream)
@@ -58,9 +59,9 @@ def ifht(
     offset: float = 0.0,
     bias: float = 0.0,
     *,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``fht`` with the same arguments."""
     numbers = _checked(dln=dln, mu=mu, offset=offset, bias=bias)
     return run(_plan, _Transform(*numbers, inverse=True), (A,), out, stream)

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.compat.language import cuda, device_function
 from numbagpu.device.access import loader, storer
@@ -21,7 +22,7 @@ from numbagpu.runtime.programs import Builder
 _load, _store = loader(1), storer(1)
 
 
-def layer(x: Any, layer: int, *, inverse: bool = False, stream: Any = None) -> Any:
+def layer(x: Out, layer: int, *, inverse: bool = False, stream: Any = None) -> Out:
     """Does one layer's butterflies in place along the last axis, and returns ``x``.
 
     Layer ``l`` pairs items 2^l apart. ``bit_reverse`` and then the layers from 0 up are ``fft``,

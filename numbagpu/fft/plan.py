@@ -7,6 +7,7 @@ from typing import Any
 
 from numba.core.errors import NumbaError
 
+from numbagpu.arrays.results import Out
 from numbagpu.fft import functions, rules
 from numbagpu.fft.callbacks import Job, plan_fused, plan_passes
 from numbagpu.fft.linking import RefusedError
@@ -78,7 +79,7 @@ class Plan:
         transform = fusible_transform(recipe, self.shape, load is not None, store is not None)
         self.is_fused = transform is not None
 
-    def execute(self, x: Any, *, out: Any = None, stream: Any = None) -> Any:
+    def execute(self, x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
         arrays, job, held = self._arrays, self._job, self._held
         if held is None:
             raise ValueError("the plan is closed; make a new one")

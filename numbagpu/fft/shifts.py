@@ -8,6 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays.elementwise import cast_warning
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
@@ -17,15 +18,15 @@ _AXES_AT_ONCE = 4  # Each one doubles the number of blocks.
 
 
 def fftshift(
-    x: Any, axes: int | Sequence[int] | None = None, *, out: Any = None, stream: Any = None
-) -> Any:
+    x: Any, axes: int | Sequence[int] | None = None, *, out: Out | None = None, stream: Any = None
+) -> Out:
     """Moves the zero frequency to the centre of each of ``axes``; by default, of all."""
     return run(_plan, (None if axes is None else as_ints(axes), 1), (x,), out, stream)
 
 
 def ifftshift(
-    x: Any, axes: int | Sequence[int] | None = None, *, out: Any = None, stream: Any = None
-) -> Any:
+    x: Any, axes: int | Sequence[int] | None = None, *, out: Out | None = None, stream: Any = None
+) -> Out:
     """The inverse of ``fftshift``. They differ for odd lengths."""
     return run(_plan, (None if axes is None else as_ints(axes), -1), (x,), out, stream)
 

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+from numbagpu.arrays.results import Out
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths, checked_length
 from numbagpu.runtime.call import run
@@ -20,10 +21,10 @@ def _one_axis(
     n: int | None,
     axis: int,
     norm: str | None,
-    out: Any,
+    out: Out | None,
     stream: Any,
     overwrite: bool = False,
-) -> Any:
+) -> Out:
     s = None if n is None else (checked_length(operator.index(n)),)
     request = (name, s, (operator.index(axis),), norm, overwrite)
     return run(plan_transform, request, (a,), out, stream)
@@ -35,10 +36,10 @@ def _many_axes(
     s: _Ints,
     axes: _Ints,
     norm: str | None,
-    out: Any,
+    out: Out | None,
     stream: Any,
     overwrite: bool = False,
-) -> Any:
+) -> Out:
     lengths = as_lengths(s)
     if lengths is not None and axes is None:
         message = "as in NumPy 2, give `axes` whenever `s` is given"
@@ -54,10 +55,10 @@ def fft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete Fourier transform, along one axis."""
     return _one_axis("fft", a, n, axis, norm, out, stream)
 
@@ -67,10 +68,10 @@ def ifft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse transform, along one axis."""
     return _one_axis("ifft", a, n, axis, norm, out, stream)
 
@@ -80,10 +81,10 @@ def rfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The non-negative frequencies of real input, along one axis."""
     return _one_axis("rfft", a, n, axis, norm, out, stream)
 
@@ -93,11 +94,11 @@ def irfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The real signal with this half spectrum, along one axis.
 
     The input is left intact. ``overwrite_x`` gives it up as scratch, which can save a copy.
@@ -110,11 +111,11 @@ def hfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The real spectrum of a Hermitian signal, given by its first half, along one axis.
 
     The input is left intact. ``overwrite_x`` gives it up as scratch, which can save a copy.
@@ -127,10 +128,10 @@ def ihfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse of ``hfft``, along one axis."""
     return _one_axis("ihfft", a, n, axis, norm, out, stream)
 
@@ -140,10 +141,10 @@ def fft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete Fourier transform, over two axes."""
     return _many_axes("fft", a, s, axes, norm, out, stream)
 
@@ -153,10 +154,10 @@ def ifft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse transform, over two axes."""
     return _many_axes("ifft", a, s, axes, norm, out, stream)
 
@@ -166,10 +167,10 @@ def rfft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The non-negative frequencies of real input, over two axes."""
     return _many_axes("rfft", a, s, axes, norm, out, stream)
 
@@ -179,11 +180,11 @@ def irfft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The real signal with this half spectrum, over two axes.
 
     The input is left intact. ``overwrite_x`` gives it up as scratch, which can save a copy.
@@ -196,10 +197,10 @@ def fftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The discrete Fourier transform, over any axes."""
     return _many_axes("fft", a, s, axes, norm, out, stream)
 
@@ -209,10 +210,10 @@ def ifftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The inverse transform, over any axes."""
     return _many_axes("ifft", a, s, axes, norm, out, stream)
 
@@ -222,10 +223,10 @@ def rfftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The non-negative frequencies of real input, over any axes."""
     return _many_axes("rfft", a, s, axes, norm, out, stream)
 
@@ -235,11 +236,11 @@ def irfftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """The real signal with this half spectrum, over any axes.
 
     The input is left intact. ``overwrite_x`` gives it up as scratch, which can save a copy.

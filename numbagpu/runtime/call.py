@@ -26,6 +26,7 @@ from numbagpu.runtime.upgrades import Upgrade
 
 Planner = Callable[[Builder, Any], None]
 Remembered = TypeVar("Remembered")
+Result = TypeVar("Result")
 
 _MOST_PROGRAMS = 2048
 _programs: dict[tuple[Any, ...], Any] = {}
@@ -38,17 +39,17 @@ def run(
     planner: Planner,
     parameters: Any,
     inputs: Sequence[Any],
-    out: Any,
+    out: Result | None,
     stream: Any,
     scalars: Any = None,
     keep: set[plans.Plan] | None = None,
-) -> Any:
+) -> Result:
     """Queues one call and returns its result. ``keep`` collects the vendor plans that it used.
 
     Every call pays for this function, so its common case is written out in line.
     """
     ours = Operand.concrete
-    target = out if out is None or type(out) is ours else adopt(out)
+    target: Any = out if out is None or type(out) is ours else adopt(out)
     for x in inputs:
         if type(x) is not ours:
             inputs = [adopt_input(x) for x in inputs]
@@ -113,8 +114,8 @@ def run(
     if in_order and lane.borrowed:  # Another thread has disowned it meanwhile.
         lane.mark()
     if out is target:
-        target._lane = lane
-    return out
+        target._lane = lane  # type: ignore[union-attr]
+    return out  # type: ignore[return-value]  # It is no longer None.
 
 
 def _overlap(read: Layout, written: Layout, distance: int) -> int:

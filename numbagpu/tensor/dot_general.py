@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
@@ -35,9 +36,9 @@ def dot_general(
     conj_lhs: bool = False,
     conj_rhs: bool = False,
     precision: str | None = None,
-    out: Any = None,
+    out: Out | None = None,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """``out = alpha * op(lhs) . op(rhs) + beta * out``, where ``op`` conjugates if asked.
 
     ``dimension_numbers`` is ``((lhs_contract, rhs_contract), (lhs_batch, rhs_batch))``. The new

@@ -11,6 +11,7 @@ import numpy as np
 
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import fill
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import Ints, View, as_dtype, as_ints
 from numbagpu.runtime.call import run
@@ -26,7 +27,7 @@ NUMBERS = COMMON_TYPES | {np.dtype(code).type for code in (*"?bhilqBHILQe", dtyp
 def einsum(
     subscripts: Any,
     *operands: Any,
-    out: Any = None,
+    out: Out | None = None,
     dtype: Any = None,
     optimize: Any = True,
     memory_limit: Any = None,
@@ -38,7 +39,7 @@ def einsum(
     order: str | None = None,
     casting: str = "safe",
     stream: Any = None,
-) -> Any:
+) -> Out:
     """``out = alpha * numpy.einsum(subscripts, *operands) + beta * out``, on the device.
 
     ``conj`` numbers the operands to conjugate. ``optimize`` is a bool, the name of one of
@@ -70,7 +71,7 @@ def einsum(
         if view := _rearranged(subscripts, x._layout.view, casting):
             result = x._viewed(view)
             result._lane = choose_lane(stream, x._lane)
-            return result
+            return result  # type: ignore[no-any-return]
         arrays = [x]
     return run(plan, key, arrays, out, stream, (alpha, beta))
 

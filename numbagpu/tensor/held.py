@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import DType, Ints, as_dtype
 from numbagpu.runtime import plans
@@ -72,11 +73,11 @@ class Contraction:
     def execute(
         self,
         *operands: Any,
-        out: Any = None,
+        out: Out | None = None,
         alpha: complex | None = None,
         beta: complex | None = None,
         stream: Any = None,
-    ) -> Any:
+    ) -> Out:
         """Contracts operands of the examples' shapes and dtypes, in any layout.
 
         ``alpha``, ``beta`` and ``stream`` default to those given at first. The result is no view.

@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from numbagpu.arrays.results import NewArray, Out
 from numbagpu.layout import Ints, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt_input
@@ -23,11 +24,11 @@ def tensordot(
     b: Any,
     axes: Any = 2,
     *,
-    out: Any = None,
+    out: Out | None = None,
     precision: str | None = None,
     autotune: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """Sums over the last ``axes`` axes of ``a`` and the first of ``b``, or two lists of axes."""
     return run(_plan_tensordot, (_paired(axes), precision, autotune), (a, b), out, stream, (1, 0))
 
@@ -65,11 +66,11 @@ def matmul(
     a: Any,
     b: Any,
     *,
-    out: Any = None,
+    out: Out | None = None,
     precision: str | None = None,
     autotune: bool = False,
     stream: Any = None,
-) -> Any:
+) -> Out:
     """``a @ b``: matrices in the last two axes, or vectors, with the other axes broadcast."""
     return run(_plan_matmul, (precision, autotune), (a, b), out, stream, (1, 0))
 
@@ -100,6 +101,7 @@ def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune
     plan(builder, options)
 
 
-def transpose(a: Any, axes: Any = None) -> Any:
+def transpose(a: Any, axes: Any = None) -> NewArray:
     """A view of any CUDA array with its axes permuted, or by default reversed."""
-    return adopt_input(a).transpose(axes)
+    array: NewArray = adopt_input(a)
+    return array.transpose(axes)
