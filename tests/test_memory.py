@@ -175,8 +175,8 @@ def test_an_outgrown_workspace_is_not_reused_under_its_work(new_stream, stall):
     stream, other = new_stream(blocking=False), new_stream(blocking=False)
     hosts = [np.random.default_rng(n).integers(0, 255, n * MIB, "uint8") for n in (1, 3)]
     arrays = [ng.to_device(host, stream=stream) for host in hosts]
-    use_scratch(MIB, stream)
-    ng.zeros(MIB, "uint8")
+    warm = ng.zeros(MIB, "uint8", stream=stream)
+    ng.copy(warm[::-1], out=warm)  # Loads the kernels, and makes a workspace of that size.
     with stall(stream):
         for x in arrays:
             ng.copy(x[::-1], out=x)

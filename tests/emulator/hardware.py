@@ -3,7 +3,9 @@
 import contextlib
 import ctypes
 import functools
+import sys
 import threading
+import traceback
 
 from numbagpu.bindings import driver
 from tests.emulator.faults import HostWaited
@@ -36,6 +38,11 @@ def _flags():
     return iter(range(start, start + 4 * _FLAG_COUNT, 4))
 
 
+def _stacks():
+    """Where every thread stands, since any of them may be the one that waits."""
+    return ["".join(traceback.format_stack(frame, 8)) for frame in sys._current_frames().values()]
+
+
 @contextlib.contextmanager
 def stall(stream):
     """Holds back a stream. Warm up first: loading a kernel or planning may wait for the device."""
@@ -44,10 +51,10 @@ def stall(stream):
     cuda.current_context()
     address = next(_flags())
     flag = ctypes.c_uint32.from_address(address)
-    expired = threading.Event()
+    stacks = []
 
     def expire():
-        expired.set()
+        stacks.extend(_stacks())
         flag.value = 1
 
     watchdog = threading.Timer(PATIENCE_SECONDS, expire)
@@ -61,5 +68,5 @@ def stall(stream):
         finally:
             flag.value = 1
             watchdog.cancel()
-            if expired.is_set():
-                raise HostWaited("the host waited for a stalled stream")
+            if stacks:
+                raise HostWaited("\n".join(["the host waited for a stalled stream", *stacks]))

@@ -11,7 +11,7 @@ import numbagpu as ng
 from numbagpu import htj2k
 from numbagpu.compat import compiler
 from numbagpu.compat.language import types
-from numbagpu.htj2k.blocks import kernels
+from numbagpu.htj2k.blocks import kernels, lookup
 from numbagpu.htj2k.parsing.headers import read_headers
 from numbagpu.htj2k.parsing.planning import plan
 from tests.htj2k.end_to_end import encode, if_supported, picture
@@ -238,6 +238,9 @@ def test_it_does_not_wait_and_a_dropped_handle_is_safe(new_stream, stall):
     payloads = [ng.to_device(payload) for _, payload, _ in cases]
     targets = [junk(33, 33) for _ in cases]
     htj2k.cleanup(payloads[0], cases[0][2], [junk(33, 33)], stream=stream).finish()
+    # Pinning may wait for the device, so the pool gets room for each call's tables first.
+    room = [ng.pinned_empty(lookup.TABLE.nbytes + 256, "uint8") for _ in cases]
+    del room
     with stall(stream):
         for (_, _, jobs), target in zip(cases, targets, strict=True):
             htj2k.cleanup(payloads.pop(0), jobs, [target], stream=stream)
