@@ -329,6 +329,9 @@ def test_an_export_from_another_threads_own_stream_is_ordered(new_stream, stall)
     x = filled(1, gate)
     # If the thread ended before its work, the driver's next wait for the context could hang.
     with ThreadPoolExecutor(1) as other_thread:
+        # The driver makes a thread's stream at its first use, which may wait for the device.
+        other_thread.submit(ng.scale, x, 2.0, out=x, stream=2).result()
+        ng.synchronize()
         with stall(gate):
             ng.fill(x, 3)
             other_thread.submit(ng.scale, x, 2.0, out=x, stream=2).result()

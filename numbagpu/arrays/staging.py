@@ -28,6 +28,8 @@ from numbagpu.runtime.streams import wait_for
 THRESHOLD_BYTES = 32 << 20  # Below it, waking threads costs more than they save.
 CHUNK_BYTES = 4 << 20  # Each costs some 60 us with the GIL held, whatever its size.
 PLAIN_CHUNK_BYTES = 2 << 20  # With smaller ones, the threads queue for the driver.
+# From here plain chunks are twice as large: fewer driver calls then outweigh a longer last copy.
+LONG_BYTES = 128 << 20
 SLOTS = 2
 THREADS = min(12, usable_cores())
 
@@ -169,7 +171,7 @@ class _Conversion:
 
 
 def _relay(host: HostArray, x: Any, lane: Lane, uploads: bool) -> None:
-    transfer = _Transfer(lane, PLAIN_CHUNK_BYTES)
+    transfer = _Transfer(lane, PLAIN_CHUNK_BYTES * (2 if host.nbytes >= LONG_BYTES else 1))
     relay = Relay(uploads, host, x, transfer.slot_bytes)
 
     def work() -> None:
