@@ -333,7 +333,7 @@ def test_an_export_from_another_threads_own_stream_is_ordered(new_stream, stall)
         other_thread.submit(ng.scale, x, 2.0, out=x, stream=2).result()
         ng.synchronize()
         with stall(gate):
-            ng.fill(x, 3)
+            ng.fill(x, 3, stream=gate)
             other_thread.submit(ng.scale, x, 2.0, out=x, stream=2).result()
             y = ng.copy(Producer(x, x.__cuda_array_interface__["stream"]))
         assert values(y) == {6}
