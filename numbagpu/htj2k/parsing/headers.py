@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from numbagpu.compat.host import host_function
+from numbagpu.device.portable import items_at
+from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.parsing.boxes import find_codestream
 from numbagpu.htj2k.parsing.mapping import Mapping, read_mapping
 from numbagpu.htj2k.parsing.markers import SIZ, SOC, read_main_header, settle_style
-from numbagpu.htj2k.parsing.records import COMPONENT, IMAGE, component_at, style_at
+from numbagpu.htj2k.parsing.records import COMPONENT, IMAGE, component_at, image_at, style_at
 from numbagpu.htj2k.parsing.state import (
     COMPONENTS,
     Damaged,
@@ -74,10 +77,11 @@ class Headers:
 
 
 def read_headers(addresses: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any]) -> Headers:
-    """The arguments are int64, one entry for each source."""
+    """The arguments are contiguous int64, one entry for each source."""
     images = np.zeros(len(addresses), IMAGE)
     workspace = Workspace.borrow()
-    errors = workspace.run(_read_images, ((0, len(images)),), addresses, lengths, images)
+    tables = map(address_of, (addresses, lengths, images))
+    errors = workspace.run(_read_images, ((0, len(images)),), *tables)
     headers = Headers(images, workspace.rows(COMPONENTS, COMPONENT), errors)
     if workspace["mapped_images"]:
         headers._read_mappings()
@@ -89,13 +93,14 @@ def read_headers(addresses: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any])
 
 @host_function
 def _read_images(
-    state_address: int, first: int, stop: int, addresses: Any, lengths: Any, images: Any
+    state_address: int, first: int, stop: int, addresses: int, lengths: int, images: int
 ) -> None:
     state = state_at(state_address, 1, 0)
     for index in range(first, stop):
         state.image = index
-        image = images[index]
-        begin_image(state, addresses[index], lengths[index])
+        image = image_at(images, stop, index)
+        length = items_at(lengths, stop, int64)[index]
+        begin_image(state, items_at(addresses, stop, int64)[index], length)
         find_codestream(state, image)
         image.address, image.length, image.start = state.data, state.length, state.start
         _read_grid(state, image)

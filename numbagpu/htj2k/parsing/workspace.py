@@ -82,9 +82,12 @@ class Workspace:
         return np.frombuffer(bytearray(used) if copy else used, dtype)
 
     def run(
-        self, function: Callable[..., None], ranges: Iterable[tuple[int, int]], *arguments: Any
+        self, function: Callable[..., None], ranges: Iterable[tuple[int, int]], *arguments: int
     ) -> dict[int, Exception]:
-        """Calls ``function(state, first, stop, *arguments)`` until every image has had its turn."""
+        """Calls ``function(state, first, stop, *arguments)`` until every image has had its turn.
+
+        Tables go by address, since Numba never releases the arrays of a function that raises.
+        """
         self.reset()
         errors: dict[int, Exception] = {}
         for first, stop in ranges:
