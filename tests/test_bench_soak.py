@@ -9,6 +9,7 @@ import shutil
 import textwrap
 import threading
 
+import numba
 import numpy as np
 import pytest
 
@@ -164,6 +165,25 @@ def test_a_decoder_that_hides_damaged_blocks_is_reported(soak_family, ruined_str
     failures = soak_family(ruined_streams).failures
     blamed = {failure.split(", in ")[0] for failure in failures if "gave Array" in failure}
     assert blamed == {"planted: a block with no suffix", "planted: a block with a huge exponent"}
+
+
+def test_an_array_that_compiled_code_never_releases_is_reported(soak_with):
+    @numba.njit
+    def refuse(size):
+        if size:
+            raise ValueError
+
+    @numba.njit
+    def hold(array):
+        refuse(array.size)
+        return array[0]
+
+    def leak(_):
+        with pytest.raises(ValueError):
+            hold(np.ones(1))
+
+    leak(None)  # Compiled here, or the soak would count the compiler's objects.
+    assert ["a leak", "arrays held by host code"] in [f.split(": ")[:2] for f in soak_with(leak)]
 
 
 def test_leaks_are_reported(soak_with):

@@ -8,6 +8,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from numba.core.runtime import _nrt_python as nrt  # type: ignore[attr-defined]
+
 import numbagpu as ng
 from bench.rows import MIB
 from bench.soak.report import Level
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from bench.soak.rig import Rig
 
 # Our own counts must return exactly to where they started.
-_EXACT = ("pool in use, bytes", "pinned pool, bytes", "live plans")
+_EXACT = ("pool in use, bytes", "pinned pool, bytes", "live plans", "arrays held by host code")
 # The driver and the allocators grow for a while, so the rest count from the early sample.
 _ALLOWANCES = {
     "device memory used, bytes": 64 * MIB,
@@ -29,6 +31,7 @@ _MOST_REAPINGS = 8
 
 
 def sample(rig: Rig) -> dict[str, int]:
+    nrt.memsys_enable_stats()  # Numba counts from the first sample on.
     rig.settle()
     for _ in range(2):  # A graph that goes releases plans and arrays in its turn.
         ng.cache.clear()
@@ -42,6 +45,7 @@ def sample(rig: Rig) -> dict[str, int]:
         ng.memory.stats().in_use,
         ng.memory.pinned_stats().reserved,
         len(plans.cache.entries_where(lambda _: True)) + len(plans._retired),
+        nrt.memsys_get_stats_mi_alloc() - nrt.memsys_get_stats_mi_free(),
         rig.used_bytes(),
         int(status["VmRSS"]) << 10,
         len(gc.get_objects()) + gc.get_freeze_count(),

@@ -86,7 +86,7 @@ class Workspace:
     ) -> dict[int, Exception]:
         """Calls ``function(state, first, stop, *arguments)`` until every image has had its turn.
 
-        Tables go by address, since Numba never releases the arrays of a function that raises.
+        Tables go by address, since Numba never releases a function's arrays if its callee raises.
         """
         self.reset()
         errors: dict[int, Exception] = {}
