@@ -30,8 +30,14 @@ _ALLOWANCES = {
 _MOST_REAPINGS = 8
 
 
+def held_arrays() -> int:
+    """How many compiled host code has taken and not released, counted from the first call on."""
+    nrt.memsys_enable_stats()
+    gc.collect()
+    return int(nrt.memsys_get_stats_mi_alloc() - nrt.memsys_get_stats_mi_free())
+
+
 def sample(rig: Rig) -> dict[str, int]:
-    nrt.memsys_enable_stats()  # Numba counts from the first sample on.
     rig.settle()
     for _ in range(2):  # A graph that goes releases plans and arrays in its turn.
         ng.cache.clear()
@@ -45,7 +51,7 @@ def sample(rig: Rig) -> dict[str, int]:
         ng.memory.stats().in_use,
         ng.memory.pinned_stats().reserved,
         len(plans.cache.entries_where(lambda _: True)) + len(plans._retired),
-        nrt.memsys_get_stats_mi_alloc() - nrt.memsys_get_stats_mi_free(),
+        held_arrays(),
         rig.used_bytes(),
         int(status["VmRSS"]) << 10,
         len(gc.get_objects()) + gc.get_freeze_count(),

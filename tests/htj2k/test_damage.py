@@ -5,14 +5,13 @@ NUMBAGPU_FUZZ_ROUNDS lengthens the corruption tests, and NUMBAGPU_FUZZ_SEED vari
 """
 
 import collections
-import gc
 import os
 import struct
 
 import numpy as np
 import pytest
-from numba.core.runtime import _nrt_python, rtsys
 
+from bench.soak.levels import held_arrays
 from numbagpu import htj2k
 from numbagpu.htj2k.blocks.host import decode_blocks
 from numbagpu.htj2k.blocks.status import EXPONENT_TOO_LARGE, OK
@@ -122,29 +121,10 @@ def test_truncation_is_noticed(device):
 
 
 @pytest.mark.parametrize(("device", "copies"), [("cpu", 200), ("gpu", 8)])
-def test_corruption_gives_pixels_or_a_decode_error(device, copies):
-    fuzz(device, copies, 1 << (20 if device == "cpu" else 15))
-
-
-@pytest.fixture
-def held_arrays():
-    """Counts the arrays that compiled host code has taken, and not let go of."""
-
-    def count():
-        gc.collect()
-        stats = rtsys.get_allocation_stats()
-        return stats.mi_alloc - stats.mi_free
-
-    _nrt_python.memsys_enable_stats()
-    yield count
-    _nrt_python.memsys_disable_stats()
-
-
-@pytest.mark.parametrize(("device", "copies"), [("cpu", 50), ("gpu", 8)])
-def test_damage_leaks_nothing(held_arrays, device, copies):
+def test_corruption_gives_pixels_or_a_decode_error_and_leaks_nothing(device, copies):
     htj2k.decode(encode(PIXELS), device=device)
     before = held_arrays()
-    fuzz(device, copies, 1 << 15)
+    fuzz(device, copies, 1 << (20 if device == "cpu" else 15))
     with pytest.raises(htj2k.DecodeError):
         htj2k.info(encode(PIXELS)[:30])
     assert held_arrays() == before
