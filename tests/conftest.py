@@ -126,6 +126,7 @@ def prompt_release(monkeypatch):
     Numba's type inference leaves cycles that hold its callers' frames, and so their arrays and
     plans. Collecting after every compilation of the suite would be slow.
     """
+    gc.collect()  # Those of earlier tests, whose plans would outlive a clearing of the cache.
     end = notices._Bursts.end
 
     def end_and_collect(bursts):
