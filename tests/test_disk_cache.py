@@ -1,9 +1,12 @@
 """Compiled kernels on disk."""
 
 import os
+import pwd
 import re
+import stat
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -141,9 +144,73 @@ def test_an_edited_header_is_parsed_again(tmp_path, monkeypatch):
         assert libraries.declarations.__wrapped__("edited").sizeof("word") == size
 
 
-def test_an_unusable_folder_only_costs_time(compilations, folder):
+def test_an_unusable_folder_only_costs_time_and_is_mentioned_once(compilations, folder):
     folder.write_text("a file, where the folder should be")
-    assert [compilations(), compilations()] == [1, 1]
+    with pytest.warns(RuntimeWarning, match=f"{folder}.*NUMBAGPU_CACHE_DIR") as caught:
+        assert [compilations(), compilations()] == [1, 1]
+    assert sum("NUMBAGPU_CACHE_DIR" in str(each.message) for each in caught) == 1
+
+
+def stored_paths(folder):
+    """A new entry, and its two folders."""
+    disk_cache.store("key", b"payload")
+    (entry,) = entries(folder)
+    assert disk_cache.load("key") == b"payload"
+    return entry, entry.parent, folder
+
+
+@pytest.mark.parametrize("bit", [stat.S_IWGRP, stat.S_IWOTH])
+@pytest.mark.parametrize("depth", range(3))
+def test_what_others_can_write_is_not_trusted(folder, depth, bit):
+    path = stored_paths(folder)[depth]
+    path.chmod(path.stat().st_mode | bit)
+    assert disk_cache.load("key") is None
+    if depth:
+        with pytest.warns(RuntimeWarning, match="other users can write.*chmod go-w"):
+            disk_cache.store("another", b"payload")
+        assert len(entries(folder)) == 1
+    else:
+        disk_cache.store("key", b"rebuilt")
+        assert disk_cache.load("key") == b"rebuilt"
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("depth", range(3))
+def test_only_the_users_and_roots_are_trusted(folder, depth, monkeypatch):
+    os.chown(stored_paths(folder)[depth], 4242, -1)
+    assert disk_cache.load("key") is None
+    monkeypatch.setattr(disk_cache, "_USER", 4242)
+    assert disk_cache.load("key") == b"payload"
+
+
+@pytest.mark.parametrize("umask", [0, 0o002, 0o022])
+def test_every_user_can_read_what_is_stored(folder, umask):
+    previous = os.umask(umask)
+    try:
+        modes = [stat.S_IMODE(path.stat().st_mode) for path in stored_paths(folder)]
+    finally:
+        os.umask(previous)
+    assert modes == [0o644, 0o755, 0o755]
+
+
+def test_without_a_home_the_folder_is_a_temporary_one(monkeypatch, tmp_path):
+    for name in ("HOME", "XDG_CACHE_HOME", "NUMBAGPU_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    stored_paths(tmp_path / f"numbagpu-{os.geteuid()}")
+    assert not (tmp_path / "~").exists()
+
+
+def test_each_interpreter_abi_has_entries_of_its_own(monkeypatch):
+    abis = [".cpython-314-x86_64-linux-gnu.so", ".cpython-314t-x86_64-linux-gnu.so"]
+    for abi in abis:
+        monkeypatch.setattr(disk_cache, "_ABI", abi)
+        assert disk_cache.load("key") is None
+        disk_cache.store("key", abi.encode())
+    monkeypatch.setattr(disk_cache, "_ABI", abis[0])
+    assert disk_cache.load("key") == abis[0].encode()
 
 
 def test_readers_see_whole_entries_among_concurrent_writers(folder):
@@ -161,7 +228,8 @@ def test_readers_see_whole_entries_among_concurrent_writers(folder):
 
 def test_only_our_own_unused_entries_are_removed(folder):
     old, recent, other = (folder / "compiled" / name for name in ("a" * 64, "b" * 64, "notes"))
-    old.parent.mkdir(parents=True)
+    for each in folder, old.parent:
+        each.mkdir(0o755)
     for path in (old, recent, other):
         path.touch()
     for path in (old, other):

@@ -27,7 +27,8 @@ def run() -> None:
     _section("Device", _device())
     _section("Packages", {name: _package(name) for name in _PACKAGES})
     _section("Libraries", {libraries.title(name): _library(name) for name in libraries.NAMES})
-    _section("Kernel cache", {"directory": str(disk_cache.directory())})
+    state = disk_cache.problem() or "writable"
+    _section("Kernel cache", {"directory": str(disk_cache.directory()), "state": state})
 
 
 def reason(error: numbagpu.NoDeviceError) -> str:

@@ -6,7 +6,6 @@ import contextlib
 import multiprocessing
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
@@ -91,14 +90,8 @@ def _note_skipped_columns(lengths: Sequence[int]) -> None:
 
 def _check_cache() -> None:
     """An ordinary call does without a cache that it cannot write. Here that would waste it all."""
-    folder = disk_cache.entries_folder()
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise CommandError(
-            f"cannot write to {folder}: {describe(error)}; name another in NUMBAGPU_CACHE_DIR"
-        ) from error
+    if problem := disk_cache.problem():
+        raise CommandError(problem)
 
 
 def _attempt(task: Task) -> Outcome:

@@ -1,4 +1,8 @@
-"""Compiled code on disk. Every entry is disposable: what cannot be trusted is rebuilt."""
+"""Compiled code on disk. Every entry is disposable: what cannot be trusted is rebuilt.
+
+Loading an entry runs its code. So an entry counts only if it and its two folders belong to this
+user or to root, and nobody else can write to them.
+"""
 
 from __future__ import annotations
 
@@ -7,22 +11,33 @@ import functools
 import hashlib
 import os
 import re
+import secrets
+import stat
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Mapping
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _IMPORT = re.compile(rb"^from (numbagpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _UNUSED_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32
+_ABI = EXTENSION_SUFFIXES[0]  # Unlike the version, it tells 3.14 from 3.14t.
+_USER = os.geteuid() if sys.platform != "win32" else 0
+# Readable by all, so that a cache which root warms in an image serves the image's users.
+_FOLDER_MODE, _ENTRY_MODE = 0o755, 0o644
 
 
 def directory() -> Path:
-    if chosen := os.environ.get("NUMBAGPU_CACHE_DIR"):
+    caches = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    chosen = os.environ.get("NUMBAGPU_CACHE_DIR") or os.path.join(caches, "numbagpu")
+    try:
         return Path(chosen).expanduser()
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "numbagpu"
+    except RuntimeError:  # There is no home, as for a container's arbitrary user.
+        return Path(tempfile.gettempdir()) / f"numbagpu-{_USER}"
 
 
 def read_sources(package: Path) -> dict[str, bytes]:
@@ -69,17 +84,30 @@ def entries_folder() -> Path:
 
 
 def _path(key: str) -> Path:
-    return entries_folder() / hashlib.sha256(key.encode()).hexdigest()
+    return entries_folder() / hashlib.sha256(f"{_ABI}\0{key}".encode()).hexdigest()
 
 
 def _digest(key: str, payload: bytes) -> bytes:
-    return hashlib.sha256(f"{key}\0".encode() + payload).digest()
+    return hashlib.sha256(f"{_ABI}\0{key}\0".encode() + payload).digest()
+
+
+def _check_trust(path: Path, status: os.stat_result) -> None:
+    if sys.platform == "win32":  # Its owners and modes say nothing.
+        return
+    if status.st_uid not in (_USER, 0):
+        raise PermissionError(f"{path} belongs to another user")
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        raise PermissionError(f"other users can write to {path} (chmod go-w ends that)")
 
 
 def load(key: str) -> bytes | None:
     path = _path(key)
     try:
-        data = path.read_bytes()
+        for folder in path.parent.parent, path.parent:
+            _check_trust(folder, folder.stat())
+        with open(path, "rb") as file:
+            _check_trust(path, os.fstat(file.fileno()))
+            data = file.read()
     except OSError:
         return None
     with contextlib.suppress(OSError):
@@ -88,19 +116,50 @@ def load(key: str) -> bytes | None:
     return payload if data[:_DIGEST_BYTES] == _digest(key, payload) else None
 
 
+def _make_folders() -> None:
+    for folder in directory(), entries_folder():
+        folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
+        _check_trust(folder, folder.stat())
+
+
+def problem() -> str | None:
+    """Why new entries cannot be kept, and the remedy; None if they can."""
+    try:
+        _make_folders()
+        tempfile.TemporaryFile(dir=entries_folder()).close()
+    except OSError as error:
+        return _describe(error)
+    return None
+
+
+def _describe(error: OSError) -> str:
+    return (
+        f"cannot write to {entries_folder()}: {error.strerror or error}; name a folder of your "
+        "own in NUMBAGPU_CACHE_DIR"
+    )
+
+
 def store(key: str, payload: bytes) -> None:
-    """Writes by renaming, so readers see a whole entry. Without a usable folder, does nothing."""
+    """Writes by renaming, so readers see a whole entry. Without a usable folder, it warns."""
     path = _path(key)
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+    part = path.with_suffix(f".{secrets.token_hex(8)}.part")
+    try:
+        _make_folders()
         _remove_unused(path.parent)
-        descriptor, name = tempfile.mkstemp(dir=path.parent, suffix=".part")
         try:
-            with open(descriptor, "wb") as file:
+            with open(part, "xb", opener=functools.partial(os.open, mode=_ENTRY_MODE)) as file:
                 file.write(_digest(key, payload) + payload)
-            os.replace(name, path)
+            os.replace(part, path)
         finally:
-            Path(name).unlink(missing_ok=True)
+            part.unlink(missing_ok=True)
+    except OSError as error:
+        _warn_once(_describe(error))
+
+
+@functools.cache
+def _warn_once(cause: str) -> None:
+    message = f"numbagpu will compile its kernels again in every process, as it {cause}"
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
 @functools.cache  # Once in a process is enough.

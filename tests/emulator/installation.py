@@ -42,6 +42,7 @@ def _separate_disk_cache():
     """Host code must never be found by a run on a real device, or by another emulator."""
     folder, name = disk_cache.directory(), f"emulator-{images.fingerprint()}"
     if folder.name != name:  # A child process inherits the setting.
+        folder.mkdir(0o755, parents=True, exist_ok=True)
         os.environ["NUMBAGPU_CACHE_DIR"] = str(folder / name)
 
 
