@@ -210,7 +210,7 @@ def test_convolution_does_not_depend_on_the_chunks(data, mode, is_correlation):
     b = random_array(data.draw(st.sampled_from([(1, 1, 4), (4, 3, 4), (1, 3, 1)])), "complex64")
     a_chunks, b_chunks = (
         tuple(
-            -1 if b.shape[k] > 1 and (k in chosen or a.shape[k] == 1) else data.draw(cuts(n))
+            -1 if b.shape[k] > 1 and k in chosen else data.draw(cuts(n))
             for k, n in enumerate(x.shape)
         )
         for x in (a, b)
@@ -220,6 +220,9 @@ def test_convolution_does_not_depend_on_the_chunks(data, mode, is_correlation):
         da.from_array(a, a_chunks), da.from_array(b, b_chunks), mode, axes, device="cpu"
     )
     taps = np.flip(b, axes).conj() if is_correlation else b
+    a = np.broadcast_to(
+        a, [n if k in chosen else max(n, b.shape[k]) for k, n in enumerate(a.shape)]
+    )
     assert_close(lazy, scipy.signal.fftconvolve(a, taps, mode, axes), "cpu")
 
 

@@ -615,3 +615,36 @@ def test_small_volumes_round_alike_in_any_layout(order, dtype):
         for each in ((0, 1, 2), order)
     ]
     np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "arguments"),
+    [
+        ("rfft2", (1024, 6), "float32", {}),
+        ("rfft2", (6, 1024), "float32", {"axes": (1, 0)}),
+        ("fft", (1024, 3), "complex64", {"axis": 0}),
+        ("ifft", (1000, 3), "float32", {"axis": 0, "n": 1100}),
+        ("fft", (3, 1024), "complex64", {}),
+        ("irfft2", (5, 1024), "complex64", {"axes": (1, 0)}),
+        ("irfft", (513, 3), "complex64", {"axis": 0}),
+        ("fftn", (3, 4, 5), "complex64", {}),
+        ("fft2", (1024, 2, 3), "complex64", {"axes": (0, 2)}),
+    ],
+    ids=str,
+)
+def test_the_result_has_the_order_of_the_input(name, shape, dtype, arguments, order):
+    host = np.asarray(random_array(shape, dtype), order=order)
+    result = getattr(ng.fft, name)(ng.to_device(host), **arguments)
+    assert result.flags[order]
+    assert_transform(ng.to_host(result), name, host, **arguments)
+
+
+def test_an_out_in_fortran_order_takes_rows_and_then_columns(emulator):
+    host = random_array((1024, 6), "float32")
+    x, out = ng.to_device(host), ng.empty((1024, 4), "complex64", order="F")
+    before = emulator.calls.copy()
+    ng.fft.rfft2(x, out=out)
+    calls = emulator.calls - before
+    assert (calls["cufftXtExec"], calls["cuLaunchKernelEx"]) == (2, 0)
+    assert_transform(ng.to_host(out), "rfft2", host)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.fft import linking, norms
+from numbagpu.fft import linking
 from numbagpu.runtime import plans
-from tests.helpers import Layout, assert_transform, mirror, random_array
+from tests.helpers import Layout, assert_identical, assert_transform, mirror, random_array
 
 SHAPE = (140, 1000)  # Just over 1 MiB in complex64.
 
@@ -24,15 +24,8 @@ def _fresh_cache():
 
 
 @pytest.fixture
-def x(monkeypatch):
-    """Its signatures are due after three calls."""
-    x = mirror(Layout(SHAPE, "complex64"))
-    monkeypatch.setattr(norms, "BREAK_EVEN_BYTES", 3 * x.host.nbytes)
-    return x
-
-
-def inverse(x):
-    assert_transform(ng.to_host(ng.fft.ifft(x.device)), "ifft", x.host)
+def x():
+    return mirror(Layout(SHAPE, "complex64"))
 
 
 @pytest.mark.parametrize(
@@ -63,16 +56,12 @@ def test_small_and_unscaled_plans_link_nothing():
         assert not linked_plans()
 
 
-def test_a_function_links_once_it_has_paid_but_not_in_a_capture(x):
-    for _ in range(3):
-        inverse(x)
-    with ng.Graph() as graph:
-        result = ng.fft.ifft(x.device)
+def test_a_function_never_links_and_gives_the_same_bits_beside_a_plan(x):
+    first = ng.to_host(ng.fft.ifft(x.device))
     assert not linked_plans()
-    inverse(x)
-    assert len(linked_plans()) == 1
-    graph.launch()
-    assert_transform(ng.to_host(result), "ifft", x.host)
+    with ng.fft.Plan(SHAPE, "complex64", kind="ifft", axes=(1,)) as plan:
+        plan.execute(x.device)
+        assert_identical(ng.to_host(ng.fft.ifft(x.device)), first)
 
 
 @pytest.mark.emulated
@@ -88,18 +77,10 @@ class TestCalls:
 
     def test_a_refusal_leaves_the_plain_route_for_good(self, emulator, x):
         with emulator.fail("cufftXtSetJITCallback", "NOT_SUPPORTED", times=9) as injection:
-            for _ in range(9):
-                inverse(x)
+            plan = ng.fft.Plan(SHAPE, "complex64", kind="ifft", axes=(1,))
+            for _ in range(3):
+                assert_transform(ng.to_host(plan.execute(x.device)), "ifft", x.host)
         assert injection.raised == 1
-
-    @pytest.mark.usefixtures("prompt_release")
-    def test_eviction_starts_the_count_again(self, emulator, x):
-        for _ in range(2):
-            before = emulator.calls["cufftXtSetJITCallback"]
-            for links in (0, 0, 0, 1, 1):
-                inverse(x)
-                assert emulator.calls["cufftXtSetJITCallback"] == before + links
-            plans.cache.clear()
 
     def test_the_code_comes_from_disk(self, x, monkeypatch):
         ng.fft.Plan(SHAPE, "complex64", kind="ifft").close()

@@ -63,14 +63,24 @@ def numpy_filter(x, response, axis=-1, n=None):
     return np.fft.irfft(np.fft.rfft(x, n, axis) * response, n, axis)
 
 
+def scipy_convolve(a, b, mode="full", axes=None):
+    """SciPy's "same" would also crop the axes that broadcast, so `a` is broadcast first."""
+    signal.fftconvolve(a, b, mode, axes)  # For its errors.
+    if axes is not None and a.size and b.size and a.ndim:
+        convolved = np.lib.array_utils.normalize_axis_tuple(axes, a.ndim)
+        shape = [n if k in convolved else max(n, b.shape[k]) for k, n in enumerate(a.shape)]
+        a = np.broadcast_to(a, shape)
+    return signal.fftconvolve(a, b, mode, axes)
+
+
 def scipy_correlate(a, b, mode="full", axes=None):
     b = np.flip(b, axes) if b.size and b.ndim else b
-    return signal.fftconvolve(a, b.conj() if b.dtype.kind == "c" else b, mode, axes)
+    return scipy_convolve(a, b.conj() if b.dtype.kind == "c" else b, mode, axes)
 
 
 ORACLES = {
     "spectral_filter": numpy_filter,
-    "convolve": signal.fftconvolve,
+    "convolve": scipy_convolve,
     "correlate": scipy_correlate,
 }
 
@@ -309,6 +319,12 @@ class TestConvolution:
         result = getattr(ng.fft, name)(ng.to_device(a), ng.to_device(b), mode)
         assert_within(ng.to_host(result), getattr(signal, name)(a, b, mode, "direct"), 1e-4)
 
+    def test_same_keeps_every_filter_of_a_bank(self, name):
+        x, bank = random_array((1, 60), "float32"), random_array((5, 7), "float32", 1)
+        result = getattr(ng.fft, name)(ng.to_device(x), ng.to_device(bank), "same", axes=1)
+        expected = np.stack([getattr(np, name)(x[0], taps, "same") for taps in bank])
+        assert_within(ng.to_host(result), expected, 1e-4)
+
     @pytest.mark.parametrize("dtypes", MIXED_DTYPES, ids="-".join)
     def test_dtypes_follow_scipy(self, name, dtypes):
         """Without a transform the result is a plain product, even of integers."""
@@ -404,3 +420,18 @@ def test_no_pass_is_wasted(emulator, name, a, b, dtype, transforms, launches):
     getattr(ng.fft, name)(*operands)
     calls = {call: count - before.get(call, 0) for call, count in emulator.calls.items()}
     assert (calls["cufftXtExec"], calls["cuLaunchKernelEx"]) == (transforms, launches)
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "arguments"),
+    [("convolve", 2, ()), ("correlate", 2, ()), ("dct", 1, ()), ("fht", 1, (0.1, 0.0))],
+)
+def test_bfloat16_is_transformed_in_single_precision(name, operands, arguments):
+    import ml_dtypes
+
+    x = random_array((6,), "float32").astype(ml_dtypes.bfloat16)
+    expected = getattr(ref.fft, name)(*[x.astype("float32")] * operands, *arguments)
+    result = getattr(ng.fft, name)(*[ng.to_device(x)] * operands, *arguments)
+    for actual in ng.to_host(result), getattr(ref.fft, name)(*[x] * operands, *arguments):
+        assert actual.dtype == np.float32
+        assert_within(actual, expected, 1e-4)

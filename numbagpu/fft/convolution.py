@@ -33,8 +33,8 @@ def convolve(
 ) -> Out:
     """The linear convolution over ``axes``, by default all. The other axes broadcast.
 
-    ``mode`` keeps the "full" result, its centre with the "same" shape as ``a``, or the "valid"
-    part that needs no padding. ``out`` may overlap either operand.
+    ``mode`` keeps the "full" result, its centre with the "same" lengths as ``a`` along ``axes``,
+    or the "valid" part that needs no padding. ``out`` may overlap either operand.
     """
     request = rules.checked_mode(mode), rules.as_axes(axes), False
     return run(plan_convolution, request, (a, b), out, stream)
@@ -65,7 +65,7 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
     if is_correlation:
         b = spectra.reversed_along(b, chosen)
     for axis, extent in enumerate(shape):
-        if axis not in axes and b.shape[axis] > extent:  # "same" crops even a broadcast axis.
+        if axis not in axes and b.shape[axis] > extent:  # "same", where a has one item.
             b = b.narrow(axis, starts[axis], starts[axis] + extent)
     conjugate = is_correlation and b.dtype.kind == "c"
     is_swapped = math.prod(b.shape[k] for k in axes) > math.prod(a.shape[k] for k in axes)

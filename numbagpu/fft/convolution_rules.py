@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numbagpu.fft.scipy_rules import floating
 from numbagpu.layout import DType, Ints, as_ints
 
 _MODES = ("full", "same", "valid")
@@ -63,7 +64,7 @@ def window(a: Ints, b: Ints, mode: str, chosen: Ints) -> Window:
                 "or 1 there, or add it to axes"
             )
         full.append(m + n - 1 if axis in axes else max(m, n))
-    shape = a if mode == "same" else tuple(full)
+    shape = tuple(a[k] if mode == "same" and k in chosen else n for k, n in enumerate(full))
     if mode == "valid":
         if any(a[axis] < b[axis] for axis in axes) and any(a[axis] > b[axis] for axis in axes):
             raise ValueError(
@@ -76,7 +77,7 @@ def window(a: Ints, b: Ints, mode: str, chosen: Ints) -> Window:
 
 def convolution_dtype(a: DType, b: DType) -> DType:
     """The dtype of a result that needs a transform, and of all the arithmetic."""
-    return np.result_type(np.float32, *(x if x.kind in "fc" else np.float64 for x in (a, b)))
+    return np.result_type(floating(a), floating(b))
 
 
 class Extents(NamedTuple):

@@ -1,8 +1,8 @@
-"""Spares a transform its second pass, once that is worth the time that cuFFT takes to link."""
+"""Spares a transform its second pass, by a callback. Linking one takes about a second, so only a
+``Plan`` does it."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from numbagpu.fft.batches import Batch, device_wait
@@ -15,17 +15,10 @@ from numbagpu.runtime.programs import Builder, Overlap
 
 # Below this, a pass takes no longer than its launch.
 SMALLEST_BYTES = 1 << 20
-# Passes over this much take about a second, as linking does. To link only then is never more than
-# twice as slow as the best choice in hindsight.
-BREAK_EVEN_BYTES = 1 << 40
 
 
 def _is_large(view: View) -> bool:
     return view.size * view.dtype.itemsize >= SMALLEST_BYTES
-
-
-def _invests(builder: Builder, view: View) -> bool:
-    return builder.invests(math.ceil(BREAK_EVEN_BYTES / (view.size * view.dtype.itemsize)))
 
 
 def scaling_plans(
@@ -35,8 +28,6 @@ def scaling_plans(
     if factor == 1 or not _is_large(target):
         return None
     if not all(can_link(b.transform, False, True) for b in batches):
-        return None
-    if not _invests(builder, target):
         return None
     specs = (Access(True, target.dtype, target.dtype, factor),)
     transforms = [batch.transform for batch in batches]
@@ -52,7 +43,7 @@ def add_irfft_without_copy(builder: Builder, recipe: Recipe) -> bool:
         return False
     if out and (not is_flat(out, alignment) or builder.overlap(x, out) is not Overlap.NONE):
         return False
-    if fusible_transform(recipe, x.shape, True, False) is None or not _invests(builder, x):
+    if fusible_transform(recipe, x.shape, True, False) is None:
         return False
     result = builder.result(recipe.shape, recipe.dtype)
     add_fused(builder, recipe, x.shape, True, Side(None, x), Side(None, result))

@@ -11,7 +11,7 @@ from numbagpu.arrays.results import Out
 from numbagpu.fft import functions, rules
 from numbagpu.fft.callbacks import Job, plan_fused, plan_passes
 from numbagpu.fft.linking import RefusedError
-from numbagpu.fft.planner import plan_transform
+from numbagpu.fft.planner import plan_linked_transform, plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths
 from numbagpu.fft.sides import fusible_transform
 from numbagpu.layout import as_dtype, as_shape, dense_strides
@@ -39,6 +39,8 @@ class Plan:
     cuFFT's kernels, or else in passes of their own. If cuFFT then refuses them it turns False, and
     ``refusal`` has the error's text.
     """
+
+    _may_link = True  # Until cuFFT refuses the callback that normalises.
 
     def __init__(
         self,
@@ -68,7 +70,11 @@ class Plan:
         if load is None and store is None:
             strides = dense_strides(self.shape, self.dtype.itemsize)
             layout = layout_of(self.shape, strides, self.dtype, 0, device)
-            prepare(plan_transform, self._request, layout, self._held)
+            try:
+                prepare(plan_linked_transform, self._request, layout, self._held)
+            except RefusedError:
+                self._may_link = False
+                prepare(plan_transform, self._request, layout, self._held)
             return
         loader, load_arrays = functions.bind("load", load)
         storer, store_arrays = functions.bind("store", store)
@@ -92,6 +98,11 @@ class Plan:
                     f"the plan is for dtype {self.dtype}, but x has {x.dtype}; use astype"
                 )
         if job is None:
+            if self._may_link:
+                try:
+                    return run(plan_linked_transform, self._request, (x,), out, stream, None, held)
+                except RefusedError:
+                    self._may_link = False
             return run(plan_transform, self._request, (x,), out, stream, None, held)
         try:
             if self.is_fused:

@@ -13,7 +13,7 @@ from numbagpu.fft import norms, rules
 from numbagpu.fft.batches import MOST_AXES, Batch, Execution, build_plan, describe, device_wait
 from numbagpu.fft.block import planner as fused
 from numbagpu.fft.rules import C2C, C2R, R2C, Lengths, Recipe, Stage
-from numbagpu.layout import DType, Ints, View, real_dtype, resized
+from numbagpu.layout import DType, Ints, View, dense_strides, real_dtype, resized
 from numbagpu.runtime.programs import Builder, Overlap
 
 # The name, s, axes, norm and overwrite_x. A plain tuple, since every call makes one.
@@ -26,7 +26,7 @@ _LONG = 1024
 _LONGEST_SINGLE_KERNEL = 8192
 
 
-def plan_transform(builder: Builder, request: Request) -> None:
+def plan_transform(builder: Builder, request: Request, may_link: bool = False) -> None:
     (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
     recipe = rules.recipe(name, x.shape, x.dtype, s, axes, norm)
     check_result(builder, recipe)
@@ -36,15 +36,27 @@ def plan_transform(builder: Builder, request: Request) -> None:
     if fused.add_transform(builder, name, recipe):
         return
     may_overwrite = overwrite and builder.claim_input(0)
-    if name == "irfft" and not may_overwrite and norms.add_irfft_without_copy(builder, recipe):
+    is_protected = name == "irfft" and not may_overwrite
+    if may_link and is_protected and norms.add_irfft_without_copy(builder, recipe):
         return
-    chain = _Chain(builder, recipe, name, x, builder.out, may_overwrite)
-    chain.transform_all(may_link=True)
+    order = x.order()
+    chain = _Chain(builder, recipe, name, x, builder.out, may_overwrite, order)
+    chain.transform_all(may_link)
     data = chain.data
-    if data.dtype == recipe.dtype and builder.promote(data):
+    if data.dtype == recipe.dtype and _has_order(data, order) and builder.promote(data):
         chain.deliver(data)
     else:
-        chain.deliver(builder.result(recipe.shape, recipe.dtype, data.order()))
+        chain.deliver(builder.result(recipe.shape, recipe.dtype, order))
+
+
+def plan_linked_transform(builder: Builder, request: Request) -> None:
+    """With cuFFT callbacks in place of the passes that normalise and that protect the input."""
+    plan_transform(builder, request, may_link=True)
+
+
+def _has_order(view: View, order: Ints) -> bool:
+    dense = view._replace(strides=dense_strides(view.shape, view.dtype.itemsize, order))
+    return view.moving_strides() == dense.moving_strides()
 
 
 def check_result(builder: Builder, recipe: Recipe) -> None:
@@ -125,7 +137,10 @@ class _Route(NamedTuple):
 
 
 class _Chain:
-    """Follows the data from the input to the result. Scaling rides on a copy if there is one."""
+    """Follows the data from the input to the result. Scaling rides on a copy if there is one.
+
+    ``order`` is that of the result's axes in memory, if there is no ``out`` and it is not free.
+    """
 
     def __init__(
         self,
@@ -135,11 +150,13 @@ class _Chain:
         data: View,
         out: View | None,
         may_overwrite: bool,
+        order: Ints | None = None,
     ) -> None:
         self.builder = builder
         self.recipe = recipe
         self.data = data
         self.out = out
+        self.order = order if out is None else out.order()
         self.may_overwrite = may_overwrite
         self.factor = recipe.factor
         self.inverse = name in ("ifft", "irfft", "hfft")
@@ -253,13 +270,20 @@ class _Chain:
         if self._precedes_c2r(pending):
             order = _with_fastest(source.order(), self.recipe.stages[-1:])
             return None if order == source.order() else order
-        if self.out is None and _is_long_and_strided(source, pending):
-            return _with_fastest(source.order(), pending)
-        return None
+        if self.out is not None:
+            return None
+        if self.order is None:
+            is_slow = _is_long_and_strided(source, pending)
+            return _with_fastest(source.order(), pending) if is_slow else None
+        # A last pass that writes in the result's order spares a copy.
+        is_last = len(pending) == 1 and (pending[0].kind == C2R or len(self.recipe.stages) == 1)
+        return self.order if is_last and source.order() != self.order else None
 
     def _is_better_apart(self, source: View, pending: list[Stage]) -> bool:
         """Whether one real matrix goes faster by rows and then, transposing, by columns."""
-        if self.out or pending[0].kind != R2C or len(pending) != 2:
+        if pending[0].kind != R2C or len(pending) != 2:
+            return False
+        if self.order is not None and self.order != _with_fastest(self.order, pending[1:]):
             return False
         n = pending[1].n
         is_alone = source.size == pending[0].n * n and n.bit_count() == 1
@@ -273,14 +297,15 @@ class _Chain:
         shape = resized(source.shape, {first.axis: first.output_length})
         dtype = self._dtypes(first.kind)[1]
         better_order = self._better_order(source, pending)
+        is_apart = self._is_better_apart(source, pending)
         targets = [
-            self._out_for(source, shape, dtype),
+            None if is_apart else self._out_for(source, shape, dtype),
             self.builder.temporary(shape, dtype, better_order) if better_order else None,
             source if may_overwrite and first.kind == C2C else None,
             self.builder.temporary(shape, dtype, source.order()),
         ]
         ordered = self._fastest_first(source, pending)
-        most = 1 if self._is_better_apart(source, pending) else min(MOST_AXES, len(ordered))
+        most = 1 if is_apart else min(MOST_AXES, len(ordered))
         for target in filter(None, targets):
             for count in range(most, 0, -1):
                 stages = ordered[:count][::-1]

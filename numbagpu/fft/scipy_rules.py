@@ -49,5 +49,5 @@ def lengths_and_axes(shape: Ints, s: Ints | None, axes: Ints | None) -> tuple[In
 
 
 def floating(dtype: DType) -> DType:
-    """The dtype in which SciPy transforms."""
-    return np.result_type(dtype, np.float32) if dtype.kind in "fc" else np.dtype(np.float64)
+    """The dtype in which SciPy transforms. bfloat16, which it lacks, goes as float16 does."""
+    return np.dtype(np.float64) if dtype.kind in "biu" else np.result_type(dtype, np.float32)

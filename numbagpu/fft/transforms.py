@@ -1,4 +1,4 @@
-"""The transforms of ``numpy.fft``. Results follow NumPy 2, but may have permuted strides."""
+"""The transforms of ``numpy.fft``. Results follow NumPy 2, with axes ordered as the input's."""
 
 from __future__ import annotations
 

@@ -84,7 +84,7 @@ def _transform(
     type = {2: 3, 3: 2}.get(type, type) if inverse else type
     power = 1 - _NORM_POWERS[norm] if inverse else _NORM_POWERS[norm]
     orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
-    dtype = np.result_type(result.dtype, "f4" if result.dtype.kind in "fc" else "f8")
+    dtype = np.result_type(result.dtype, "f8" if result.dtype.kind in "biu" else "f4")
     for axis, n in _lengths_by_axis(result.shape, s, axes).items():
         lines = np.moveaxis(result, axis, -1)
         done = _along_last(kind, type, lines.real, n, power, orthogonalize).astype(dtype)

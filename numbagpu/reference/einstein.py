@@ -85,7 +85,7 @@ def _separated(first: Any, rest: Sequence[Any]) -> tuple[list[HostArray], list[A
     counts = collections.Counter(label for term in terms for label in term)
     if output is None:
         return arrays, terms, sorted(a for a, n in counts.items() if n == 1 or a < 0)
-    rank = len(output) - output.count(...) + sum(label < 0 for label in counts)
+    rank = len(output) - output.count(...) + (... in output) * sum(label < 0 for label in counts)
     return arrays, terms, _expanded(output, rank)
 
 

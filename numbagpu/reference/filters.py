@@ -87,10 +87,11 @@ def _convolve(a: HostArray, b: HostArray, mode: str, axes: Any, reverse: bool) -
     if not axes:
         raise ValueError("axes cannot be empty; pass None to take every axis")
     b = np.flip(b, axes) if reverse else b
+    cropped = axes if mode == "same" else ()
     axes = [axis for axis in axes if a.shape[axis] > 1 and b.shape[axis] > 1]
     full = _full_convolution(a, b, axes) if axes else a * b
 
-    shape = list(a.shape if mode == "same" else full.shape)
+    shape = [a.shape[axis] if axis in cropped else n for axis, n in enumerate(full.shape)]
     if mode == "valid":
         excess = [a.shape[axis] - b.shape[axis] for axis in axes]
         if min(excess, default=0) < 0 < max(excess, default=0):
@@ -102,7 +103,8 @@ def _convolve(a: HostArray, b: HostArray, mode: str, axes: Any, reverse: bool) -
 
 
 def _full_convolution(a: HostArray, b: HostArray, axes: list[int]) -> HostArray:
-    dtype = np.result_type("f4", *(x.dtype if x.dtype.kind in "fc" else "f8" for x in (a, b)))
+    floats = (np.result_type(x.dtype, "f8" if x.dtype.kind in "biu" else "f4") for x in (a, b))
+    dtype = np.result_type(*floats)
     s = [a.shape[axis] + b.shape[axis] - 1 for axis in axes]
     product = np.fft.fftn(a.astype(dtype), s, axes) * np.fft.fftn(b.astype(dtype), s, axes)
     full = np.fft.ifftn(product, s, axes)

@@ -114,7 +114,7 @@ def _transform(
         weights = np.exp(power * numbers["dln"] * (np.arange(n) - (n - 1) / 2))
         filtered = np.fft.irfft(np.fft.rfft(x * weights) * _bins(n, inverse, **numbers), n)
         exact = filtered[..., ::-1] * weights * np.exp(power * numbers["offset"])
-        is_single = x.dtype in (np.float16, np.float32) and not power
+        is_single = x.dtype.name in ("float16", "bfloat16", "float32") and not power
         result: HostArray = exact.astype(np.float32 if is_single else np.float64)
     if out is None:
         return result

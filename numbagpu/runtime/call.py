@@ -7,7 +7,6 @@ writes its steps. It runs once; later calls with that signature only replay the 
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -22,7 +21,6 @@ from numbagpu.runtime.programs import Builder, Overlap, Program
 from numbagpu.runtime.streams import choose_lane, enclosing
 from numbagpu.runtime.thread_state import ThreadState, thread_state
 from numbagpu.runtime.thread_state import local as _local
-from numbagpu.runtime.upgrades import Upgrade
 
 Planner = Callable[[Builder, Any], None]
 Remembered = TypeVar("Remembered")
@@ -88,8 +86,6 @@ def run(
             if x._block.sole is not lane:
                 in_order = False
     program: Program = _programs.get(signature) or _plan(signature, device)
-    if program.upgrade is not None:
-        program, _alive = program.upgrade.choose(program, lane, keep is not None)
 
     if program.warning is not None:
         warnings.warn(program.warning, stacklevel=3)
@@ -124,10 +120,6 @@ def _overlap(read: Layout, written: Layout, distance: int) -> int:
 
 
 def _plan(signature: tuple[Any, ...], device: Device) -> Program:
-    return remember(signature, _write_program(signature, device))
-
-
-def _write_program(signature: tuple[Any, ...], device: Device, is_upgrade: bool = False) -> Program:
     planner, parameters, last, *operands = signature
     layouts, overlaps = operands[::2], operands[1::2]
     out = last if isinstance(last, Layout) else None
@@ -136,13 +128,8 @@ def _write_program(signature: tuple[Any, ...], device: Device, is_upgrade: bool 
     if out is not None:
         check_out(out)
     builder = Builder(device, layouts, out, [o or Overlap.NONE for o in overlaps])
-    builder.is_upgrade = is_upgrade
     planner(builder, parameters)
-    program = builder.finish()
-    if builder.calls_to_upgrade is not None and not is_upgrade:
-        again = functools.partial(_write_program, signature, device, True)
-        program.upgrade = Upgrade(again, builder.calls_to_upgrade)
-    return program
+    return remember(signature, builder.finish())
 
 
 def remember(signature: tuple[Any, ...], program: Remembered) -> Remembered:
@@ -218,8 +205,6 @@ def prepare_program(
     with device.activated():
         signature = (planner, parameters, out or device, *(k for x in inputs for k in (x, None)))
         program: Program = _programs.get(signature) or _plan(signature, device)
-        if program.upgrade is not None:
-            program, _alive = program.upgrade.choose(program, device.side, True)
         keep.update(_fetch(program.plans)[0])
     return program
 

@@ -6,7 +6,7 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from numbagpu.layout import DType, Ints, View, dense_strides
 from numbagpu.runtime.devices import Device
@@ -15,9 +15,6 @@ from numbagpu.runtime.operands import Layout, layout_of
 from numbagpu.runtime.plans import Plan, PlanKey, PlanRequest
 from numbagpu.runtime.pool import size_class
 from numbagpu.runtime.thread_state import ThreadState
-
-if TYPE_CHECKING:
-    from numbagpu.runtime.upgrades import Upgrade
 
 SCRATCH_ALIGNMENT = 256
 
@@ -53,7 +50,6 @@ class Program:
         "result",
         "result_bytes",
         "scratch_bytes",
-        "upgrade",
         "warning",
     )
 
@@ -65,7 +61,6 @@ class Program:
     result: Layout
     result_bytes: int
     scratch_bytes: int
-    upgrade: Upgrade | None
     warning: Warning | None
 
 
@@ -86,8 +81,6 @@ class Builder:
         self.warning: Warning | None = None  # Issued by every call.
         self.report: Any = None  # What the planner has to say of its work. The program keeps it.
         self.steps: list[Step] = []
-        self.is_upgrade = False
-        self.calls_to_upgrade: int | None = None
         self._layouts = inputs
         self._overlaps = overlaps
         self._claimed: list[int] = []
@@ -159,14 +152,6 @@ class Builder:
             self._plans.append(key)
         return self._plans.index(key)
 
-    def invests(self, calls: int) -> bool:
-        """Whether to use plans that are slow to build, and repay that after so many calls.
-
-        At first the answer is no. When the time comes the planner runs again, and it is yes.
-        """
-        self.calls_to_upgrade = calls
-        return self.is_upgrade
-
     def finish(self) -> Program:
         assert self._result is not None, "the planner declared no result"
         result, program = self._result, Program()
@@ -181,7 +166,6 @@ class Builder:
             step.bind(self.device, [place(view) for view in step.views]) for step in self.steps
         )
         program.encode, program.warning, program.report = self.encode, self.warning, self.report
-        program.upgrade = None
         program.overwritten = tuple(self._claimed)
         program.plans = tuple(map(PlanRequest, self._plans))
         program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)

@@ -133,8 +133,9 @@ def _output(term: Term | None, inputs: Sequence[Ints], name: Callable[[int], str
     broadcast = sum(label < 0 for label in counts)
     if term is None:
         output = tuple(sorted(label for label, n in counts.items() if n == 1 or label < 0))
-    else:
-        output = _labels(term, len(term) - term.count(...) + broadcast, "the output")
+    else:  # Without an ellipsis of its own, the output sums over the operands'.
+        rank = len(term) - term.count(...) + broadcast * (... in term)
+        output = _labels(term, rank, "the output")
     for label in output:
         if label not in counts:
             raise ValueError(f"the output has {name(label)}, which no operand has")

@@ -90,7 +90,7 @@ def test_a_signature_is_planned_once(monkeypatch):
         ("ij", {}, ValueError, "name 1 operands, but 2"),
         ("ij,jk->iz", {}, ValueError, "'z', which no operand has"),
         ("ij,jk->ii", {}, ValueError, "'i' more than once"),
-        ("...j,jk->k", {}, ValueError, "add '...'"),
+        ("j,jk->k", {}, ValueError, "add '...'"),
         ("ij,jk->ki", {}, ValueError, "out has shape"),
         ("ij,jk", {"dtype": "int32"}, TypeError, "operand 0 has dtype float32"),
         ("ij,jk", {"dtype": "float64"}, TypeError, "out's float32"),
@@ -153,3 +153,14 @@ def test_an_intermediate_that_cannot_fit_is_named_with_its_size():
     with pytest.raises(ng.OutOfMemoryError, match=f"intermediate.*{4 << 40:,} bytes"):
         ng.einsum("i,j,i,j", x, x, x, x, optimize=False)
     assert ng.einsum("i,j,i,j", x, x, x, x).item() == 0
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes"),
+    [("i...->i", [(2, 3, 4)]), ("...->", [(2, 3)]), ("...j,j...->j", [(3, 1, 2), (2, 4)])],
+)
+def test_an_ellipsis_that_the_output_lacks_is_summed(subscripts, shapes):
+    hosts = [np.arange(np.prod(shape), dtype="float32").reshape(shape) for shape in shapes]
+    expected = np.einsum(subscripts, *hosts, optimize=True)
+    assert np.array_equal(ng.to_host(ng.einsum(subscripts, *map(ng.to_device, hosts))), expected)
+    assert np.array_equal(ng.reference.einsum(subscripts, *hosts), expected)
