@@ -91,6 +91,20 @@ def span(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
     return low, high
 
 
+def diagonal_shape(shape: Ints, strides: Ints, axes: Sequence[int]) -> tuple[Ints, Ints]:
+    """The shape and strides of the view in which axis ``k`` is axis ``axes[k]``."""
+    extents, steps = [0] * len(set(axes)), [0] * len(set(axes))
+    for source, axis in enumerate(axes):
+        if axes.index(axis) < source and shape[source] != extents[axis]:
+            raise ValueError(
+                f"an index is repeated with extents {extents[axis]} and {shape[source]}; "
+                "a diagonal needs them equal"
+            )
+        extents[axis] = shape[source]
+        steps[axis] += strides[source]
+    return tuple(extents), tuple(steps)
+
+
 def alignment(*offsets: int, limit: int = 16) -> int:
     """The largest power of two, up to ``limit``, that divides every offset."""
     return math.gcd(limit, *offsets)

@@ -63,6 +63,7 @@ def stats() -> MemoryStats:
     device = current_device()
     pool, workspaces = device.pool, device.workspaces
     with device.activated():
+        device.holds.release_finished()
         pool.settle()
         return MemoryStats(
             in_use=pool.lent_bytes - pool.scratch_bytes,
@@ -103,8 +104,7 @@ def reset_peak() -> None:
 
 def trim() -> None:
     """Waits for the device, then gives back all scratch and all memory that no array holds."""
-    if capture := streams.current_capture():
-        capture.lane.refuse_capture("memory.trim, which waits for the device,")
+    streams.choose_lane(None, None).refuse_capture("memory.trim, which waits for the device,")
     device = current_device()
     with device.activated():
         device.trim()

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import os
 
 import pytest
@@ -10,10 +11,11 @@ from hypothesis import HealthCheck, settings
 from numbagpu import NoDeviceError
 from numbagpu.bindings import driver
 from numbagpu.compat import HAVE_NUMBA_CUDA
-from numbagpu.runtime import notices
 
 if HAVE_NUMBA_CUDA:
     from tests.emulator import hardware, install
+
+collect_ignore = [] if importlib.util.find_spec("torch") else ["pytorch"]
 
 _EXAMPLES = {"emulated": 12, "gpu": 100, "long": 1000, "sanitizer": 5}
 
@@ -120,20 +122,9 @@ def _small_heap():
 
 
 @pytest.fixture
-def prompt_release(monkeypatch):
-    """For a test that expects what it drops to be freed at once, even if it is first to compile.
-
-    Numba's type inference leaves cycles that hold its callers' frames, and so their arrays and
-    plans. Collecting after every compilation of the suite would be slow.
-    """
-    gc.collect()  # Those of earlier tests, whose plans would outlive a clearing of the cache.
-    end = notices._Bursts.end
-
-    def end_and_collect(bursts):
-        end(bursts)
-        gc.collect()
-
-    monkeypatch.setattr(notices._Bursts, "end", end_and_collect)
+def prompt_release():
+    """For a test that counts what is alive: earlier tests' cycles may hold arrays and plans."""
+    gc.collect()
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,7 @@
 """Zero-copy exchange with Numba, CuPy, PyTorch and JAX, and ordering on their streams."""
 
 import contextlib
+import ctypes
 import functools
 import gc
 import time
@@ -343,7 +344,6 @@ class TestPyTorch:
     def test_tensor_that_requires_gradients(self, torch):
         leaf = torch.ones(N, device="cuda", requires_grad=True)
         assert_identical(ng.to_host(ng.scale(leaf, 2)), constant(2))
-        assert_identical(ng.to_host(ng.copy(leaf * 3)), constant(3))
         with pytest.raises(ValueError, match="read-only"):
             ng.fill(leaf, 0)
         with torch.no_grad():
@@ -524,6 +524,31 @@ class TestCapsules:
         with pytest.raises(ValueError, match="read-only"):
             ng.fill(again, 0)
 
+    def test_pytorch_is_refused_a_reversed_view(self, torch):
+        x = ng.to_device(np.arange(6.0).reshape(1, 6))
+        for producer in x[:, ::-1], OnlyDLPack(x[:, ::-1]):
+            with pytest.raises(BufferError, match="reversed.*copy"):
+                torch.from_dlpack(producer)
+        assert torch.from_dlpack(x[:, ::-1], copy=True).tolist() == [[5, 4, 3, 2, 1, 0]]
+        assert torch.from_dlpack(x[::-1]).tolist() == [[0, 1, 2, 3, 4, 5]]
+
+    def test_an_old_consumer_is_refused_what_it_would_misuse(self):
+        x = mirror(Layout((5,), "float32"))
+        frozen = ng.asarray(x.described(readonly=True))
+        for view, message in (frozen, "read-only"), (x.device[::-1], "reversed"):
+            with pytest.raises(BufferError, match=message):
+                view.__dlpack__()
+            assert view.__dlpack__(copy=True)
+
+    @pytest.mark.parametrize(("copy", "flags"), [(None, 1), (False, 1), (True, 2)])
+    def test_the_flags_say_read_only_and_copied(self, copy, flags):
+        frozen = ng.asarray(mirror(Layout((5,), "float32")).described(readonly=True))
+        capsule = frozen.__dlpack__(max_version=(1, 0), copy=copy)
+        pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+            ("PyCapsule_GetPointer", ctypes.pythonapi)
+        )(capsule, b"dltensor_versioned")
+        assert (ctypes.c_uint64 * 4).from_address(pointer)[3] == flags
+
     def test_strides_that_are_no_whole_number_of_items(self):
         with pytest.raises(BufferError):
             mirror(Layout((5,), "complex64", gap=4)).device.__dlpack__()
@@ -569,18 +594,18 @@ class TestTheirStreams:
     def test_the_default_is_their_current_stream(self, peer, new_stream):
         theirs, other = peer.new_stream(), new_stream()
         with peer.using(theirs):
-            x = peer.upload(constant(1))
+            x = ng.asarray(peer.upload(constant(1)))
             assert stream_of(ng.scale(x, 2)) == peer.handle(theirs)
             assert stream_of(ng.fft.rfft(x)) == peer.handle(theirs)
             with ng.stream(other):
                 assert stream_of(ng.scale(x, 2)) == int(other)
 
     @importers
-    def test_their_current_stream_is_looked_up_at_every_call(self, peer):
-        x = peer.upload(constant(1))
+    def test_a_view_follows_their_current_stream_at_every_call(self, peer):
+        x = ng.asarray(peer.upload(constant(1)))
         for stream in (peer.new_stream(), peer.new_stream()):
             with peer.using(stream):
-                assert stream_of(ng.copy(x)) == peer.handle(stream)
+                assert stream_of(ng.fill(x[:], 2)) == stream_of(ng.copy(x)) == peer.handle(stream)
         assert stream_of(ng.copy(x)) in (0, 1)
 
 
@@ -677,3 +702,265 @@ class TestOrdering:
 
         run_stalled(stall, scene.ours, work, lambda: ng.fill(scene.array, 0))
         assert_identical(ng.to_host(scene.array), constant(14))
+
+    @importers
+    @pytest.mark.parametrize("wrap", [lambda x: x, ng.asarray], ids=["direct", "asarray"])
+    def test_a_call_runs_on_the_stream_that_is_current_then(self, peer, scene, stall, wrap):
+        x, later = wrap(scene.x), peer.new_stream()
+
+        def work():
+            with peer.using(later):
+                peer.assign(scene.x, scene.sevens)
+                ng.scale(x, 2, out=x)
+                peer.assign(scene.seen, scene.x)
+
+        run_stalled(stall, peer.handle(later), work, lambda: peer.assign(scene.x, scene.zeros))
+        assert_identical(peer.download(scene.seen), constant(14))
+        assert_identical(peer.download(scene.x), constant(14))
+
+    @importers
+    @pytest.mark.parametrize("protocol", ["from_dlpack", "from_interface"])
+    @pytest.mark.parametrize("where", ["in their block", "after it", "on a later stream"])
+    def test_our_read_follows_their_write_to_our_array(self, peer, scene, stall, protocol, where):
+        copied = ng.zeros(N, "float32", stream=scene.ours)
+        theirs = getattr(peer, protocol)(scene.array)
+        stream = peer.new_stream() if where == "on a later stream" else scene.theirs
+
+        def work():
+            with peer.using(stream):
+                peer.assign(theirs, scene.sevens)
+                with peer.using(peer.new_stream() if where == "after it" else stream):
+                    ng.copy(scene.array, out=copied)
+
+        run_stalled(stall, peer.handle(stream), work, lambda: ng.fill(scene.array, 0))
+        assert_identical(ng.to_host(copied), constant(7))
+
+    @importers
+    def test_their_read_of_our_array_follows_our_later_write(self, peer, scene, stall):
+        theirs = peer.from_dlpack(scene.array)
+
+        def work():
+            ng.fill(scene.array, 3)
+            peer.assign(scene.seen, theirs)
+
+        run_stalled(stall, scene.ours, work, lambda: ng.fill(scene.array, 0))
+        assert_identical(peer.download(scene.seen), constant(3))
+
+    def test_consumers_that_ignore_the_arrays_stream_follow_our_write(
+        self, cuda, torch, new_stream
+    ):
+        for _ in range(2):
+            x = written_late(new_stream(blocking=False))
+            assert_identical(torch.as_tensor(x, device="cuda").cpu().numpy(), constant(7))
+            x, seen = written_late(new_stream(blocking=False)), cuda.device_array(N, "float32")
+            seen.copy_to_device(x)
+            assert_identical(seen.copy_to_host(), constant(7))
+
+    @pytest.mark.parametrize("is_default", [True, False])
+    def test_a_plain_launch_is_ordered_on_any_stream(self, new_stream, stall, is_default):
+        side, other = new_stream(blocking=False), 0 if is_default else new_stream(blocking=False)
+        x, seen, later = (ng.zeros(N, "float32", stream=side) for _ in range(3))
+
+        def work():
+            ng.fill(x, 7)
+            kernels().gather[1, 1, other](seen, x)
+            ng.copy(seen, out=later)
+
+        for held in side, other or side:
+            run_stalled(stall, held, work, lambda: [ng.fill(each, 0) for each in (x, seen)])
+            assert_identical(ng.to_host(later), constant(7))
+
+    @importers
+    @pytest.mark.parametrize("items", [N, 32 << 20])
+    def test_our_array_is_not_reused_under_their_side_stream(self, peer, scene, stall, items):
+        side = peer.new_stream()
+
+        def work():
+            theirs = peer.from_dlpack(ng.fill(ng.empty(items, "float32", stream=scene.ours), 7))
+            with peer.using(side):
+                peer.assign(scene.seen, theirs[:N])
+            del theirs
+            ng.fill(ng.empty(items, "float32", stream=scene.ours), 9)
+
+        work()
+        ng.synchronize()
+        with stall(peer.handle(side)):
+            work()
+            time.sleep(0.05)
+        ng.synchronize()
+        assert_identical(peer.download(scene.seen), constant(7))
+
+
+class TestTheirCalls:
+    """A call on their arrays is one of their calls."""
+
+    @importers
+    def test_results_are_theirs_and_our_pool_is_not_used(self, peer):
+        host = random_array((6, 1009), "complex64")
+        x = peer.upload(host)
+        ng.memory.trim()
+        ng.memory.reset_peak()
+        before = ng.memory.stats().peak
+        results = {
+            "scale": (ng.scale(x.T, 2), 2 * host.T),
+            "irfft": (ng.fft.irfft(x, 1500), np.fft.irfft(host, 1500)),
+            "einsum": (ng.einsum("ij,,kj->ik", x, np.float32(2), x), 2 * host @ host.T),
+            "diagonal": (ng.einsum("ii->i", x[:, :6]), host.diagonal()),
+            "transpose": (ng.transpose(x), host.T),
+            "nothing": (ng.copy(x[:0]), host[:0]),
+        }
+        assert ng.memory.stats().peak == before
+        for result, expected in results.values():
+            assert type(result) is type(x)
+            np.testing.assert_allclose(peer.download(result), expected, atol=1e-2)
+        assert ng.asarray(results["scale"][0]).flags["F"]
+        assert type(ng.graphed(lambda x: ng.scale(x, 2))(x)) is type(x)
+
+    @importers
+    @pytest.mark.parametrize("how", ["plain", "another stream", "a view", "launch"])
+    def test_their_memory_is_free_as_soon_as_they_drop_it(self, peer, how, new_stream):
+        used = (
+            peer.torch.cuda.memory_allocated
+            if isinstance(peer, PyTorch)
+            else peer.cupy.get_default_memory_pool().used_bytes
+        )
+        gc.collect()
+        before, x = used(), peer.upload(np.ones(1 << 20, "float32"))
+        if how == "launch":
+            ng.launch(kernels().gather, 1, 1, x[:4], x[4:8])
+        else:
+            stream = new_stream() if how == "another stream" else None
+            ng.fft.rfft(ng.asarray(x) if how == "a view" else x, 1000003, stream=stream)
+        del x
+        assert used() == before
+
+    def test_jax_may_donate_an_array_that_we_have_read(self, jax, new_stream):
+        donate = jax.jit(lambda x: x + 1, donate_argnums=0)
+        for _ in range(2):
+            theirs, stream = jax.numpy.ones(N, "float32"), new_stream(blocking=False)
+            kernels().sleep[1, 1, stream](50)
+            ours = ng.scale(theirs, 2, stream=stream)
+            assert_identical(np.asarray(donate(theirs)), constant(2))
+            assert theirs.is_deleted()
+            assert_identical(ng.to_host(ours), constant(2))
+
+
+class TestTheirWorkInOurGraphs:
+    def test_plain_launches_are_replayed(self, cuda):
+        counts = cuda.to_device(np.zeros((1, 2), "float32"))
+
+        @ng.graphed
+        def step(x):
+            y = ng.scale(x, 2)
+            kernels().add_position[1, (1, 2)](y)
+            kernels().add_position[1, (1, 2)](counts)
+            return y
+
+        for k in range(1, 4):
+            assert ng.to_host(step(ng.fill(ng.empty((1, 2)), k))).tolist() == [[2 * k, 2 * k + 1]]
+            assert counts.copy_to_host().tolist() == [[0, k]]
+        assert step.stats().hits == 2
+
+    @importers
+    def test_their_operations_are_replayed(self, peer):
+        total, weights = peer.upload(constant(0)), peer.upload(constant(3))
+
+        @ng.graphed
+        def step(x):
+            product = peer.from_dlpack(ng.scale(x, 2)) * weights
+            total.__iadd__(product + 1)
+            return ng.scale(product, 10)
+
+        expected = 0
+        for k in range(1, 4):
+            with peer.using(peer.new_stream()):
+                y = step(peer.upload(constant(k)))
+                junk = [peer.upload(constant(-1)) for _ in range(8)]
+                expected += 6 * k + 1
+                assert_identical(peer.download(y), constant(60 * k))
+                assert_identical(peer.download(total), constant(expected))
+                assert all((peer.download(each) == -1).all() for each in junk)
+            if isinstance(peer, PyTorch):
+                peer.torch.cuda.empty_cache()
+        assert step.stats().hits == 2
+
+    def test_a_module_is_replayed_and_its_memory_comes_back(self, torch):
+        layer = torch.nn.Sequential(torch.nn.Conv1d(2, 4, 3), torch.nn.GELU()).cuda()
+        x = torch.randn(64, 2, 4096, device="cuda")
+        step = ng.graphed(lambda x: ng.fft.rfft(layer(torch.from_dlpack(x))).abs().sort()[0])
+        with pytest.raises(ValueError, match="detach"):
+            step(x)
+        with torch.no_grad():
+            for k in range(1, 4):
+                expected = torch.fft.rfft(layer(k * x)).abs().sort()[0]
+                torch.testing.assert_close(step(k * x), expected, atol=1e-2, rtol=1e-3)
+        assert step.stats().hits == 2
+        del expected
+        gc.collect()
+        torch.cuda.empty_cache()
+        reserved = torch.cuda.memory_reserved()
+        step.invalidate()
+        ng.synchronize()
+        torch.cuda.empty_cache()
+        assert torch.cuda.memory_reserved() < reserved
+
+    def test_work_on_another_stream_is_refused(self, cupy, torch, new_stream):
+        tensor, stream = torch.ones(4, device="cuda"), new_stream()
+
+        def with_pytorch(x):
+            with torch.cuda.stream(torch.cuda.Stream()):
+                tensor.mul_(2)
+
+        def with_cupy(x):
+            with cupy.cuda.Stream(non_blocking=True):
+                cupy.asarray(x).fill(2)
+
+        def with_numba(x):
+            kernels().add_position[1, (1, 2), stream](x)
+
+        for function in with_pytorch, with_cupy, with_numba:
+            with pytest.raises(ng.CaptureError, match="missing from the graph"):
+                ng.graphed(function)(ng.zeros((1, 2)))
+        assert tensor.tolist() == [1] * 4
+
+    def test_a_forked_stream_is_part_of_the_graph(self, torch):
+        x, side = torch.ones(N, device="cuda"), torch.cuda.Stream()
+        with ng.Graph() as graph:
+            doubled = ng.scale(x, 2)
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                result = ng.scale(doubled + 1, 10)
+            torch.cuda.current_stream().wait_stream(side)
+        for k in 1, 2:
+            x.fill_(k)
+            graph.launch()
+            assert result.unique().tolist() == [20 * k + 10]
+
+    def test_a_plain_launch_in_their_graph_must_be_on_its_stream(self, cuda, torch):
+        x, graph = ng.zeros((1, 2)), torch.cuda.CUDAGraph()
+        kernels().add_position[1, (1, 2)](x)
+        with torch.cuda.graph(graph):
+            with pytest.raises(ng.CaptureError, match="missing from the graph"):
+                kernels().add_position[1, (1, 2)](x)
+            kernels().add_position[1, (1, 2), cuda.external_stream(ng.raw_stream())](x)
+            torch.from_dlpack(x).mul_(2)
+        graph.replay()
+        assert ng.to_host(x).tolist() == [[0, 4]]
+
+
+class TestUfuncs:
+    @pytest.mark.parametrize("name", ["whole", "stepped", "transposed", "reversed"])
+    def test_a_strided_out_is_written(self, name):
+        from numba import guvectorize, vectorize
+
+        @guvectorize(["void(float32[:], float32[:])"], "(n)->(n)", target="cuda")
+        def reverse(row, out):
+            for i in range(len(row)):
+                out[i] = row[len(row) - 1 - i]
+
+        double = vectorize(["float32(float32)"], target="cuda")(lambda x: 2 * x)
+        for function, expected in (reverse, lambda x: x[..., ::-1]), (double, lambda x: 2 * x):
+            x, out = (mirror(Layout((4, 6, 5), "float32")).apply(VIEWS[name]) for _ in range(2))
+            function(x.device, out=out.device)
+            assert_identical(out.written(), expected(x.host))
+            x.assert_untouched()

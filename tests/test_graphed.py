@@ -105,7 +105,6 @@ def test_invalidation_and_the_bounded_cache():
     assert f(x).item(0) == 2
     assert ng.cache.stats().retained_bytes == f.stats().retained_bytes >= 2 * MIB
     factor[0] = 3.0
-    assert f(x).item(0) == 2
     f.invalidate()
     assert (ng.cache.stats().entries, ng.memory.stats().in_use) == (0, before)
     assert f(x).item(0) == 3
@@ -187,3 +186,98 @@ def test_errors():
     with pytest.raises(ng.CaptureError):
         ng.graphed(lambda x: x.item())(numbers(1))
     assert counts(f) == (0, 0, 0, 0)
+
+
+class Simulation:
+    """Each method reads or changes its state in another way."""
+
+    gain = 2.0
+
+    def __init__(self):
+        self.state, self.history, self.taps = numbers(1), [], np.array([2.0])
+        self.options, self.steps = {"inner": types.SimpleNamespace(gain=2.0)}, 0
+
+    @property
+    def doubled(self):
+        return self.helper()
+
+    def helper(self):
+        return ng.scale(self.state, self.gain)
+
+    def advance(self):
+        self.state = ng.scale(self.state, 2.0)
+        return self.state
+
+    def count(self):
+        self.steps += 1
+        return ng.scale(self.state, self.steps)
+
+    def log(self):
+        self.history.append(ng.scale(self.state, 2.0, out=self.state).copy())
+        return self.history[0]
+
+    def set_up_once(self):
+        if not hasattr(self, "weights"):
+            self.weights = ng.scale(self.state, 3.0)
+        return ng.scale(self.weights, 2.0, out=self.weights)
+
+    def read(self):
+        return ng.scale(ng.scale(self.doubled, self.options["inner"].gain), float(self.taps[0]))
+
+
+@pytest.mark.parametrize("name", ["advance", "count", "log", "set_up_once"])
+@pytest.mark.parametrize("is_bound", [False, True])
+def test_a_method_that_changes_its_object_gives_what_the_plain_one_does(name, is_bound):
+    ours, plain = Simulation(), Simulation()
+    f = ng.graphed(getattr(ours if is_bound else Simulation, name))
+    for _ in range(5):
+        assert (f() if is_bound else f(ours)).item() == getattr(plain, name)().item()
+    assert ours.state.item() == plain.state.item()
+    assert counts(f)[1:] == ((3, 1, 1) if name == "set_up_once" else (0, 1, 1))
+
+
+CHANGES = {
+    "an array": lambda s: setattr(s, "state", numbers(5)),
+    "a number that hides the class's": lambda s: setattr(s, "gain", 5.0),
+    "an attribute within a dict": lambda s: setattr(s.options["inner"], "gain", 5.0),
+    "an item": lambda s: s.options.update(inner=types.SimpleNamespace(gain=5.0)),
+    "a NumPy array": lambda s: s.taps.fill(5),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_to_what_a_method_reads_is_seen(name):
+    f, simulation = ng.graphed(Simulation.read), Simulation()
+    for _ in range(2):
+        assert f(simulation).item() == 8
+        simulation.steps += 1  # Which it does not read.
+    CHANGES[name](simulation)
+    for _ in range(2):
+        assert f(simulation).item() == simulation.read().item() != 8
+    assert counts(f) == (1, 2, 1, 1)
+
+
+GAIN = 2.0
+
+
+def test_closures_and_globals_are_seen_too(monkeypatch):
+    offset, calls = 1.0, []
+
+    @ng.graphed
+    def f(x):
+        calls.append(None)
+        return ng.scale(x, GAIN + offset)
+
+    x = numbers(1)
+    assert [f(x).item(), f(x).item(), len(calls)] == [3, 3, 1]
+    offset = 2.0
+    assert f(x).item() == 4
+    monkeypatch.setitem(globals(), "GAIN", 5.0)
+    assert f(x).item() == 7
+
+
+def test_our_own_call_on_another_stream_is_refused(new_stream):
+    other, x = new_stream(), numbers(1)
+    with pytest.raises(ng.CaptureError, match="missing from the graph"):
+        ng.graphed(lambda: ng.scale(x, 2, out=x, stream=other))()
+    assert x.item() == 1

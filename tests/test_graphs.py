@@ -1,12 +1,17 @@
 """``Graph``: what it captures, keeps alive, orders and refuses."""
 
 import concurrent.futures
+import contextlib
 import gc
+import itertools
+import linecache
+import sys
 import weakref
 
 import numpy as np
 import pytest
 from numba import cuda
+from numba.cuda.dispatcher import _Kernel
 
 import numbagpu as ng
 from numbagpu.reference import circle as circle_reference
@@ -377,3 +382,75 @@ def test_numba_cupy_and_pytorch_are_captured_too():
         graph.launch()
         graph.stream.synchronize()
         assert tensor[0].item() == -last.item(0) == 3 * (2 * count + 11)
+
+
+@pytest.mark.parametrize("fate", ["waiting", "closed", "failed"])
+def test_the_results_of_a_graph_that_never_ran_cannot_be_read(fate):
+    x = ng.to_device(np.ones(32, "int32"))
+    with contextlib.suppress(KeyError), ng.Graph() as graph:
+        y = ng.scale(x, 2)
+        if fate == "failed":
+            raise KeyError
+    with ng.Graph() as second:
+        z = ng.scale(y, 3)
+    if fate == "closed":
+        graph.close()
+    for read in ng.to_host, ng.copy, lambda y: y.item(0), lambda y: ng.launch(add_one, 1, 32, y):
+        with pytest.raises(ng.CaptureError, match="no values until its graph is launched"):
+            read(y[:])
+    with pytest.raises(ng.CaptureError, match="no values"):
+        second.launch()
+    if fate == "waiting":
+        graph.launch()
+        second.launch()
+        assert (y.item(0), z.item(0)) == (2, 6)
+
+
+@contextlib.contextmanager
+def interrupt_at(step):
+    """Raises KeyboardInterrupt before the so-manieth line or call in the code of a capture."""
+    files = ("graphs/graph.py", "graphs/graphed.py", "graphs/capturing.py", "device_waits.py")
+    steps, struck = itertools.count(), []
+
+    def trace(frame, event, _):
+        if not frame.f_code.co_filename.endswith(files):
+            return None
+        # No signal is handled between a lock's block and its release, or in a finalizer.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip()
+        is_open = not line.startswith("with ") and frame.f_back.f_code.co_name != "__call__"
+        if event in ("call", "line") and is_open and next(steps) == step:
+            struck.append(line)
+            raise KeyboardInterrupt
+        return trace
+
+    previous = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        with contextlib.suppress(KeyboardInterrupt):
+            yield struck
+    finally:
+        sys.settrace(previous)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("form", ["with", "update", "graphed"])
+def test_ctrl_c_at_any_point_of_a_capture_leaves_nothing_stuck(form):
+    x, launch = ng.to_device(np.ones(4)), _Kernel.launch
+    ng.scale(x, 1.0, out=ng.copy(x))
+    for step in itertools.count():
+        graph = doubling(ng.copy(x)) if form == "update" else ng.Graph()
+        f = ng.graphed(ng.copy)
+        with interrupt_at(step) as struck:
+            if form == "graphed":
+                f(x)
+            else:
+                with graph.update() if form == "update" else graph:
+                    ng.copy(x)
+        assert ng.scale(x, 2.0, stream=graph.stream).item(0) == f(x).item(0) + 1 == 2, struck
+        assert _Kernel.launch is launch
+        with x._layout.device.captures.held_off() as is_clear:
+            assert is_clear, struck
+        graph.close()
+        if not struck:
+            break
+    assert step > 50

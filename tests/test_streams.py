@@ -1,14 +1,17 @@
 """Which stream a call takes, and ordering and lifetimes across streams, proved by stalling one."""
 
 import gc
+import threading
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
 
 import numbagpu as ng
 from numbagpu.bindings import driver
+from numbagpu.runtime import notices, pool
+from numbagpu.runtime.launcher import Kernel
 from tests.helpers import address
 from tests.runtime_helpers import (
     MATMUL,
@@ -160,20 +163,28 @@ def test_a_dropped_operand_is_not_reused_under_another_streams_work(pair, stall)
 
 
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize("is_short", [True, False])
 @pytest.mark.usefixtures("prompt_release")
-def test_exported_memory_is_reused_only_after_unseen_work(new_stream, stall, blocking):
+def test_exported_memory_is_reused_only_after_unseen_work(
+    new_stream, stall, blocking, is_short, monkeypatch
+):
     unseen, owner = new_stream(blocking), new_stream(blocking=False)
     x, y = filled(1, owner), filled(0, unseen)
     alias = Producer(x, unseen)
     alias.memory, where = None, address(x)  # It has the address, and nothing else.
-    if not blocking:
-        x.record_stream(unseen)
+    if is_short:
+        monkeypatch.setattr(pool, "_MOST_EXPOSED", 1)
     with stall(unseen):
         ng.copy(alias, out=y)
         del x
         reuse = ng.fill(ng.empty(N, "float32", stream=owner), 9)
-        assert address(reuse) == where
+        assert (reuse._address == where) == is_short
     assert values(y) == {1}
+
+
+def test_exported_memory_that_is_set_aside_stays_bounded(monkeypatch):
+    monkeypatch.setattr(pool, "_MOST_SHELVED_BYTES", 16 * N)
+    assert len({address(ng.empty(N, "float32")) for _ in range(50)}) <= 5
 
 
 def test_an_export_follows_our_write_on_another_stream(pair, stall):
@@ -222,6 +233,28 @@ def test_foreign_operands_are_released_without_being_asked(new_stream):
         ng.scale(foreign, 1.0, out=foreign)
         stream.synchronize()
     assert len(alive) < 200
+
+
+def test_a_foreign_operand_is_released_with_no_further_call(new_stream):
+    stream, is_gone = new_stream(), threading.Event()
+    foreign = Producer(filled(1, stream), stream)
+    weakref.finalize(foreign, is_gone.set)
+    ng.scale(foreign, 1.0, out=foreign)
+    del foreign
+    assert is_gone.wait(10)
+
+
+def test_a_call_that_compiles_holds_no_operand_afterwards(monkeypatch, tmp_path):
+    monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path))
+    x = ng.zeros(N, "int16")
+    alive, resources = weakref.ref(x), x._layout.device.resources
+    for key in [key for key in resources if isinstance(key, Kernel)]:
+        monkeypatch.delitem(resources, key)
+    before = notices.compilations()
+    ng.scale(x, 3)
+    del x
+    assert notices.compilations() > before
+    assert alive() is None
 
 
 def test_a_raw_stream_may_be_destroyed_before_its_arrays(new_stream):
@@ -395,3 +428,19 @@ def test_a_pinned_source_is_kept_until_it_is_uploaded(new_stream, stall):
         del host
         assert alive() is not None
     assert (values(x), alive()) == ({5}, None)
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_a_pinned_transfer_with_no_stream_named_is_complete(direction, new_stream, stall):
+    stream, host = new_stream(blocking=False), ng.pinned_empty(N, "float32")
+    x, host[:] = filled(1, stream), 2
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(ng.synchronize).result()
+        with stall(stream):
+            if direction == "up":
+                done = other_thread.submit(ng.to_device, host, out=x)
+            else:
+                done = other_thread.submit(ng.to_host, x, out=host)
+            assert not wait([done], 0.1).done
+        done.result()
+    assert {*host.tolist()} == values(x) == {2 if direction == "up" else 1}

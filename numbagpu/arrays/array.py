@@ -13,11 +13,11 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numbagpu.arrays import creation, dask_hooks, elementwise, export, pickling, views
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.upload import as_host_array, to_device
-from numbagpu.compat.objects import NumbaArray
+from numbagpu.compat.objects import NumbaArray, is_ufunc_out
 from numbagpu.layout import DType, Ints, View, as_dtype, as_ints
 from numbagpu.runtime.foreign import is_on_device
 from numbagpu.runtime.operands import Operand, layout_of, new_array
-from numbagpu.runtime.streams import lane_of
+from numbagpu.runtime.streams import lane_of, revalidated
 
 
 class Flags(dict[str, bool]):
@@ -39,6 +39,8 @@ class Array(Operand, NumbaArray):
 
     Views share memory with the array, start on its stream, and queue no work.
     """
+
+    _stands_for: Array | None = None  # What a plain launch on this copy is copied back to.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         raise TypeError("make an Array with numbagpu.empty, zeros, to_device or asarray")
@@ -85,7 +87,8 @@ class Array(Operand, NumbaArray):
     @property
     def stream(self) -> Any:
         """The stream that made the array or last had it as ``out``, as a Numba stream."""
-        return self._lane.numba_stream
+        lane = self._lane
+        return (lane if lane.current is None else revalidated(lane)).numba_stream
 
     @stream.setter
     def stream(self, stream: Any) -> None:
@@ -94,7 +97,7 @@ class Array(Operand, NumbaArray):
     def record_stream(self, stream: Any) -> None:
         """Keeps the memory from reuse until ``stream`` has done all that it has when it is dropped.
 
-        Needed after a plain Numba launch, or another library's work, on a non-blocking stream.
+        Memory from numbagpu's pool needs no such call. This is for a view of another library's.
         """
         self._block.record(lane_of(stream, self._layout.device))
 
@@ -136,13 +139,19 @@ class Array(Operand, NumbaArray):
             return self._viewed(view)
         if copy is False:
             raise ValueError(f"shape {extents} needs a copy of strides {self.strides}; allow one")
-        return self.copy().reshape(extents)
+        result = self.copy().reshape(extents)
+        if is_ufunc_out(self):
+            result._stands_for = self
+        return result
 
     def ravel(self, order: str = "C", stream: Any = 0) -> Array:
         """A contiguous 1-D view, or else a copy."""
         order = self._resolved(order, "CFA")
         source = self if self.flags[order] else self.copy(order, stream=stream or None)
-        return source.reshape(-1, order=order)
+        result = source.reshape(-1, order=order)
+        if source is not self and is_ufunc_out(self):
+            result._stands_for = self
+        return result
 
     def _resolved(self, order: str, allowed: str) -> str:
         if order not in tuple(allowed):
@@ -279,6 +288,9 @@ class Array(Operand, NumbaArray):
     def _expose(self) -> int:
         return export.expose(self)
 
+    def _enter_launch(self, stream: int, afterwards: list[Any]) -> int:
+        return export.enter_launch(self, stream, afterwards)
+
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return export.array_interface(self)
@@ -296,7 +308,7 @@ class Array(Operand, NumbaArray):
     ) -> Any:
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError(f"cannot export to DLPack device {dl_device}; see numbagpu.to_host")
-        return export.to_dlpack(self.copy() if copy else self, stream, max_version)
+        return export.to_dlpack(self.copy() if copy else self, stream, max_version, bool(copy))
 
     # The rest of Numba's interface, in which stream 0 means the array's own
 

@@ -25,10 +25,10 @@ def bit_reverse(x: Any, axis: int = -1, *, out: Out | None = None, stream: Any =
 
     The axis has a power-of-two length. ``out=x`` works in place, with no scratch.
     """
-    return run(_plan, operator.index(axis), (x,), out, stream)
+    return run(plan_bit_reverse, operator.index(axis), (x,), out, stream)
 
 
-def _plan(builder: Builder, axis: int) -> None:
+def plan_bit_reverse(builder: Builder, axis: int) -> None:
     (x,) = builder.inputs
     axis = normalize_axis_index(axis, len(x.shape))
     length = x.shape[axis]

@@ -12,13 +12,16 @@ from numbagpu.arrays.results import NewArray
 from numbagpu.arrays.steps import add_fill
 from numbagpu.layout import DType, Ints, as_dtype, as_shape
 from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt
+from numbagpu.runtime.foreign import adopt, lasting
 from numbagpu.runtime.programs import Builder
 
 
 def asarray(x: Any) -> NewArray:
-    """An ``Array`` over the memory of any CUDA array. It never copies."""
-    array: NewArray = adopt(x)
+    """An ``Array`` over the memory of any CUDA array. It never copies.
+
+    Over a tensor or a CuPy array, its calls follow that library's current stream.
+    """
+    array: NewArray = lasting(adopt(x))
     return array
 
 

@@ -13,7 +13,7 @@ from numbagpu.bindings import driver
 from numbagpu.runtime.call import queueing
 from numbagpu.runtime.foreign import adopt_input
 from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.streams import choose_lane, enclosing, wait_for
+from numbagpu.runtime.streams import choose_lane, is_named, wait_for
 
 
 def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
@@ -21,8 +21,8 @@ def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> Host
 
     ``out`` is a NumPy array of the same shape, in any layout, with a dtype of the same kind.
 
-    A copy to a pinned ``out`` is only queued, so synchronise the stream before reading it; but if
-    no stream is named and ``x`` is on the default one, it waits. Any other is complete on return.
+    The result is complete on return, unless ``out`` is pinned and a stream is named. Then the copy
+    is only queued, so synchronise that stream before reading it.
     """
     x = adopt_input(x)
     if out is not None:
@@ -38,7 +38,7 @@ def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> Host
         pinning = pinning_of(host, address)
         if pinning is not Pinning.WHOLE or not pinned_copies.download(x, host, address, lane):
             _download(x, host, address, lane, pinning is Pinning.PART)
-        elif stream is None and enclosing.get() is None and lane is lane.device.legacy:
+        elif not is_named(stream) and lane.capture is None:
             with lane.device.activated():
                 wait_for(lane)
     return out

@@ -20,10 +20,10 @@ def fill(x: Out, value: Any, *, stream: Any = None) -> Out:
     if x is None:
         raise TypeError("fill needs a CUDA array, not None")
     # NumPy reports text and sequences here as bad values.
-    return run(_plan_fill, None, (), x, stream, as_scalar(value, "value", ValueError))
+    return run(plan_fill, None, (), x, stream, as_scalar(value, "value", ValueError))
 
 
-def _plan_fill(builder: Builder, _: None) -> None:
+def plan_fill(builder: Builder, _: None) -> None:
     assert builder.out is not None
     dtype = builder.out.dtype
 
@@ -40,10 +40,10 @@ def scale(x: Any, alpha: Any, *, out: Out | None = None, stream: Any = None) -> 
     """``numpy.multiply(x, alpha, out=out)`` for a host scalar, with NumPy 2's promotion."""
     if type(alpha) is not float:
         alpha = as_scalar(alpha, "alpha")
-    return run(_plan_scale, type(alpha), (x,), out, stream, alpha)
+    return run(plan_scale, type(alpha), (x,), out, stream, alpha)
 
 
-def _plan_scale(builder: Builder, scalar_type: type) -> None:
+def plan_scale(builder: Builder, scalar_type: type) -> None:
     (x,) = builder.inputs
     work = as_dtype(np.result_type(x.dtype, scalar_type(0)))
     target = builder.out or builder.result(x.shape, work, x.order())
@@ -58,15 +58,15 @@ def _plan_scale(builder: Builder, scalar_type: type) -> None:
 
 def copy(x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     """A copy in C order; or ``out[...] = x``, which broadcasts, and casts as ``astype`` does."""
-    return run(_plan_copy, (None, "C"), (x,), out, stream)
+    return run(plan_copy, (None, "C"), (x,), out, stream)
 
 
 def convert(x: Any, dtype: Any, order: str, stream: Any) -> NewArray:
     """A copy with this dtype, in the order "C", "F" or "K" (that of ``x``)."""
-    return run(_plan_copy, (as_dtype(dtype).name, order), (x,), None, stream)
+    return run(plan_copy, (as_dtype(dtype).name, order), (x,), None, stream)
 
 
-def _plan_copy(builder: Builder, parameters: tuple[str | None, str]) -> None:
+def plan_copy(builder: Builder, parameters: tuple[str | None, str]) -> None:
     (x,), (name, order) = builder.inputs, parameters
     dtype = x.dtype if name is None else np.dtype(name)
     target = builder.out or builder.result(x.shape, dtype, _axis_order(x, order))

@@ -3,90 +3,197 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import sys
+import traceback
 from typing import Any
 
 import numpy as np
 
 from numbagpu.arrays.creation import empty
+from numbagpu.arrays.elementwise import copy
 from numbagpu.bindings import driver
-from numbagpu.runtime.streams import current_capture, revalidated
+from numbagpu.errors import CaptureError
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.ordering import current_lanes, lead, ordering, sharers_of
+from numbagpu.runtime.streams import choose_lane, refuse_outside, revalidated
 
 DLPACK_CUDA = 2
 _NO_ORDERING = -1
 _DLPACK_BFLOAT = 4
+_DLPACK_IS_COPIED = 2
+_FLAGS_OFFSET = 24  # In what a versioned capsule points to.
 # Where the type code lies in what each kind of capsule points to.
 _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 
-def expose(x: Any) -> int:
-    """The address, for code that will use it on the array's stream where we cannot see."""
-    block, lane = x._block, revalidated(x._lane)
-    if x._lane.capture is None:
-        x._lane = lane
-    elif block.sole is x._lane:  # Made in a capture, so there is no work to follow.
-        lane = x._lane
-    block.note_exposure()
-    if capture := current_capture():
-        capture.note((), (x,))
-    elif block.sole is not lane:
+def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> int:
+    """The address, for a plain Numba launch. It is ordered as our own calls are."""
+    lane, block = choose_lane(stream, x._lane), x._block
+    if lane.borrowed or not (block.sole is lane or block.is_settled(lane)):
+        if lane.capture is None:
+            block.check_values()
+        # We cannot tell what the kernel does, and a write would fail a tensor's backward pass.
+        is_written = x._layout.writeable and (x._lane.current is None or lane.capture is not None)
         with lane.device.activated():
-            block.before_exposure(lane)
-            lane.mark()
+            ordered = ordering(lane, (), (x,)) if is_written else ordering(lane, (x,), ())
+            ordered.__enter__()
+        afterwards.append(ordered.__exit__)
+    if (original := x._stands_for) is not None:
+        written = functools.partial(copy, x.reshape(original.shape), out=original, stream=lane)
+        afterwards.append(written)
+    return int(x._address)
+
+
+def share(x: Any, consumer: int | None = None) -> Lane:
+    """Prepares for code that we cannot see to use the array, and returns the array's lane.
+
+    That lane, the ``consumer``'s stream and the current streams of PyTorch and CuPy follow all
+    earlier work on the array. A consumer may well ignore the stream that it is told of.
+    """
+    block, device = x._block, x._layout.device
+    with device.activated():
+        lane, currents = choose_lane(None, x._lane), current_lanes(device)
+        if lane.capture is not None and _is_captured(x, lane, consumer, currents):
+            reads, writes = ((), (x,)) if x._layout.writeable else ((x,), ())
+            lane.capture.note(lane, reads, writes)
+            with device.order_lock:
+                block.share([])
+            return lane
+        lane = revalidated(x._lane)
+        lane = lane if lane.capture is None else device.legacy
+        earlier = sharers_of([block], device)
+        if consumer == driver.LEGACY_STREAM:
+            currents.append(device.legacy)
+        elif consumer is not None:  # Only the consumer matters, if we can tell who it is.
+            currents = [each for each in currents if each.handle == consumer] or currents
+        currents = [each for each in currents if each.capture is None]
+        sources = {*block.users(), block.home_now() or lane, *earlier}
+        with device.order_lock:
+            block.share([each for each in currents if not each.borrowed])
+        if consumer == _NO_ORDERING:
+            return lane
+        for target in {lane, *currents}:
+            for source in sources:
+                lead(source, target)
+            target.mark()
+        if consumer is not None and all(each.handle != consumer for each in currents):
+            for source in sources:
+                source.precede(consumer)
+        with device.order_lock:
+            if lane not in block.users():  # Code that heeds the array's stream works there.
+                block.writers, block.ordered = (*block.writers, lane), ()
+    return lane
+
+
+def _is_captured(x: Any, lane: Lane, consumer: int | None, currents: list[Lane]) -> bool:
+    """Whether the consumer's work will be in the capture. Raises if it would be lost in silence."""
+    assert lane.capture is not None
+    if consumer is None:
+        is_captured = lane.capture.is_foreign or all(each.capture for each in currents)
+    else:
+        is_captured = consumer == _NO_ORDERING or (
+            consumer != driver.LEGACY_STREAM and lane.device.is_capturing(consumer)
+        )
+    # The default stream says nothing: a consumer names it when it has no work to order.
+    if is_captured or consumer == driver.LEGACY_STREAM:
+        return True
+    refuse_outside(lane)
+    if lane.capture.owns(x._block):
+        raise CaptureError(
+            "an array made in a capture has no values until its graph is launched; "
+            "to use it in that graph, make graph.stream the current stream"
+        )
+    return False
+
+
+def expose(x: Any) -> int:
+    """The address, for Numba's own copies and reductions, which default to the legacy stream."""
+    share(x, driver.LEGACY_STREAM)
     return int(x._address) if x.size else 0
 
 
 def array_interface(x: Any) -> dict[str, Any]:
-    address, lane = expose(x), x._lane
-    if lane.capture is not None:  # A consumer may wait for the stream, and ruin the capture.
-        lane = lane.device.legacy
+    lane = share(x)
     return {
         "version": 3,
         "shape": x.shape,
         "strides": None if x.flags["C"] else x.strides,
         "typestr": x.dtype.str,
-        "data": (address, not x._layout.writeable),
-        "stream": None if current_capture() else lane.handle,
+        "data": (int(x._address) if x.size else 0, not x._layout.writeable),
+        # A consumer may wait for the stream, which would ruin a capture.
+        "stream": None if lane.capture is not None else lane.handle,
     }
 
 
-def to_dlpack(x: Any, stream: int | None, max_version: tuple[int, int] | None) -> Any:
-    from cuda.core import Buffer
-    from cuda.core.utils import StridedMemoryView
-
-    layout, itemsize = x._layout, x.dtype.itemsize
-    if any(stride % itemsize for stride in layout.view.moving_strides()):
+def _check_dlpack(x: Any, stream: int | None, is_versioned: bool) -> None:
+    strides = x._layout.view.moving_strides()
+    if any(stride % x.itemsize for stride in strides):
         raise BufferError(
             f"DLPack cannot express the strides {x.strides} of {x.dtype}; copy it first"
         )
     if stream == 0:
         raise BufferError("stream 0 is ambiguous in DLPack; pass 1 for the legacy default stream")
+    if not (is_versioned or x._layout.writeable):
+        raise BufferError(
+            "the array is read-only, which a consumer of DLPack before 1.0 cannot be told; "
+            "export a copy, as by x.copy()"
+        )
+    if x.size and min(strides, default=0) < 0 and (not is_versioned or _is_asked_by_pytorch()):
+        raise BufferError(
+            f"this consumer cannot take a reversed view, with strides {x.strides}; "
+            "export a copy, as by x.copy()"
+        )
+
+
+def _is_asked_by_pytorch() -> bool:
+    """It aborts the process on a negative stride, and DLPack has no way for it to say so."""
+    frames = traceback.walk_stack(sys._getframe())
+    return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
+
+
+def to_dlpack(
+    x: Any, stream: int | None, max_version: tuple[int, int] | None, is_copy: bool
+) -> Any:
+    from cuda.core import Buffer
+    from cuda.core.utils import StridedMemoryView
+
+    layout, is_versioned = x._layout, max_version is not None and max_version[0] >= 1
+    _check_dlpack(x, stream, is_versioned)
+    share(x, stream or driver.LEGACY_STREAM)
     with layout.device.activated():
-        x._block.note_exposure()
-        if capture := current_capture():
-            capture.note((), (x,))
-        elif stream != _NO_ORDERING:
-            for lane in {*x._block.users(), x._lane}:
-                if lane.borrowed or lane.handle != (stream or driver.LEGACY_STREAM):
-                    driver.wait_for_event(stream or driver.LEGACY_STREAM, lane.fence().event)
         # cuda-core tells the device from the address, so even an empty array needs a real one.
-        memory = x if x.size else empty(1, x.dtype, stream=0)
+        memory = x if x.size else empty(1, x.dtype, stream=layout.device.side)
         nbytes = memory._layout.high - memory._layout.low
         buffer = Buffer.from_handle(memory._address, nbytes, owner=memory._block)
-        strides = tuple(stride // itemsize for stride in x.strides)
+        # The stride of a unit axis means nothing, but PyTorch would abort on a negative one.
+        strides = tuple(
+            (stride if extent > 1 and x.size else abs(stride)) // x.itemsize
+            for extent, stride in zip(x.shape, x.strides, strict=True)
+        )
         is_bfloat = x.dtype.name == "bfloat16"
         dtype = np.dtype("uint16") if is_bfloat else x.dtype
         view = StridedMemoryView.from_buffer(
             buffer, x.shape, strides, dtype=dtype, is_readonly=not layout.writeable
         )
         capsule = view.__dlpack__(stream=_NO_ORDERING, max_version=max_version)
-        return mark_as_bfloat(capsule) if is_bfloat else capsule
+    if is_copy and is_versioned:
+        ctypes.c_uint64.from_address(
+            _contents(capsule)[1] + _FLAGS_OFFSET
+        ).value |= _DLPACK_IS_COPIED
+    return mark_as_bfloat(capsule) if is_bfloat else capsule
+
+
+def _contents(capsule: Any) -> tuple[bytes, int]:
+    """A capsule's name, and the address that it holds."""
+    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
+    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    name = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
+    return name, get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
 
 
 def mark_as_bfloat(capsule: Any) -> Any:
     """Relabels a new capsule of 16-bit words. cuda-core promises to export only NumPy's dtypes."""
-    get_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)
-    get_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    name = get_name(("PyCapsule_GetName", ctypes.pythonapi))(capsule)
-    tensor = get_pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, name)
+    name, tensor = _contents(capsule)
     ctypes.c_uint8.from_address(tensor + _TYPE_CODE_OFFSETS[name]).value = _DLPACK_BFLOAT
     return capsule

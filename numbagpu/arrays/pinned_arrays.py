@@ -15,7 +15,6 @@ import numpy as np
 from numbagpu.arrays.creation import check_new
 from numbagpu.bindings import driver
 from numbagpu.layout import as_dtype, as_shape, span
-from numbagpu.runtime.blocks import ForeignBlock
 from numbagpu.runtime.call import queueing
 from numbagpu.runtime.devices import Device, current_device
 from numbagpu.runtime.lanes import Fence, Lane
@@ -105,7 +104,5 @@ def copying(
                 is_kept = True
     finally:
         if not is_kept and lane.capture is None:  # Not the pool's, or the call failed half-way.
-            ForeignBlock(host, host.nbytes, lane)  # Dropping it hands the owner to the holds.
-    if not is_kept and device.holds.is_due(host.nbytes):
-        with device.activated():
-            device.holds.release()
+            device.holds.expect(host.nbytes)
+            device.holds.hold(host, host.nbytes, [lane])

@@ -13,10 +13,11 @@ from numbagpu.arrays.pinned_arrays import HostArray, Pinning, pinning_of
 from numbagpu.arrays.results import Out
 from numbagpu.bindings import driver
 from numbagpu.layout import DType, Ints, as_dtype
-from numbagpu.runtime.call import check_device, check_out, queueing
+from numbagpu.runtime.call import queueing
 from numbagpu.runtime.foreign import adopt, adopt_input, is_on_device
 from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.streams import choose_lane, wait_for
+from numbagpu.runtime.operands import check_device, check_out
+from numbagpu.runtime.streams import choose_lane, is_named, wait_for
 
 
 def to_device(host: Any, *, out: Out | None = None, stream: Any = None) -> Out:
@@ -25,8 +26,8 @@ def to_device(host: Any, *, out: Out | None = None, stream: Any = None) -> Out:
     ``out`` is a CUDA array of the same shape, in any layout, with a dtype of the same kind. Without
     it, Fortran order is kept and any other layout becomes C order.
 
-    From ordinary memory this waits for the copy. From pinned memory it does not, so leave the
-    source alone until the stream gets there.
+    This waits for the copy, unless the source is pinned and a stream is named. Then leave the
+    source alone until that stream gets there.
     """
     if not isinstance(host, np.ndarray) and is_on_device(host):
         source = adopt_input(host)
@@ -44,8 +45,8 @@ def to_device(host: Any, *, out: Out | None = None, stream: Any = None) -> Out:
         lane = choose_lane(stream, target._lane)
         check_device(target._layout, lane.device)
     if array.size:
-        _upload(array, target, lane)
-    target._lane = lane
+        _upload(array, target, lane, is_named(stream))
+    target._move_to(lane)
     return target if out is None else out
 
 
@@ -67,10 +68,13 @@ def _checked_out(out: Any, shape: Ints, dtype: DType) -> Any:
     return target
 
 
-def _upload(host: HostArray, target: Any, lane: Lane) -> None:
+def _upload(host: HostArray, target: Any, lane: Lane, may_queue: bool) -> None:
     address = host.ctypes.data
     pinning = pinning_of(host, address)
     if pinning is Pinning.WHOLE and pinned_copies.upload(host, address, target, lane):
+        if not may_queue and lane.capture is None:
+            with lane.device.activated():
+                wait_for(lane)
         return
     lane.refuse_capture("an upload from pageable memory", "put the data in numbagpu.pinned_empty")
     dtype = target.dtype

@@ -10,9 +10,11 @@ import numpy as np
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.results import NewArray
 from numbagpu.bindings import driver
-from numbagpu.runtime.call import check_device, queueing
+from numbagpu.runtime.call import queueing
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.foreign import adopt_any
+from numbagpu.runtime.frameworks import FrameworkBlock
+from numbagpu.runtime.operands import check_device
 from numbagpu.runtime.streams import choose_lane
 
 
@@ -25,7 +27,9 @@ def device_pointer(x: Any, *, stream: Any = None) -> int:
     array = adopt_any(x)
     check_device(array._layout, current_device())
     lane = choose_lane(stream, array._lane)
-    with queueing(lane, writes=(array,)):
+    # A tensor is ordered alike either way, and taking its address must not count as a change.
+    is_tensor = isinstance(array._block, FrameworkBlock)
+    with queueing(lane, (array,)) if is_tensor else queueing(lane, writes=(array,)):
         array._block.note_exposure()
     return int(array._address) if array.size else 0
 

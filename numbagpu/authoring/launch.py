@@ -2,23 +2,28 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import struct
 from typing import Any
 
-from numbagpu.authoring import parameters, shapes
+from numbagpu.arrays import Array
+from numbagpu.authoring import parameters, shapes, stores
 from numbagpu.bindings import driver, libraries
 from numbagpu.compat import kernels
 from numbagpu.compat.language import types
+from numbagpu.compat.objects import DeviceNDArray
 from numbagpu.layout import Ints, alignment
 from numbagpu.runtime import call
 from numbagpu.runtime.devices import Device
+from numbagpu.runtime.foreign import numba_view
+from numbagpu.runtime.frameworks import FrameworkBlock
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.launch_attributes import PORTABLE_CLUSTER, attributes
-from numbagpu.runtime.operands import Operand, new_array
+from numbagpu.runtime.operands import Operand, check_device, new_array
 from numbagpu.runtime.ordering import ordering
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.runtime.streams import choose_lane, usual_lane
 from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
 
 _CONFIG = "8I4Q"  # A CUlaunchConfig, and the size of the arguments.
@@ -41,15 +46,28 @@ def launch(
     """
     leaves: list[Any] = []
     arrays: list[Any] = []
-    described = [parameters.describe(argument, leaves, arrays) for argument in args]
-    lane = choose_lane(stream, arrays[0]._lane if arrays else None)
+    described = []
+    for argument in args:  # The commonest kinds are written out in line.
+        kind = type(argument)
+        if kind is DeviceNDArray:
+            argument = numba_view(argument)
+        elif kind is not Array:
+            described.append(parameters.describe(argument, leaves, arrays))
+            continue
+        leaves.append(argument)
+        arrays.append(argument)
+        described.append(argument._layout)
+    first = arrays[0]._lane if arrays else None
+    if usual := usual_lane(stream, first):
+        (lane, thread), in_order = usual, True
+    else:
+        lane, thread = choose_lane(stream, first), thread_state()
+        if not lane.device.is_current() or not (lane.capture is None or thread.is_relaxed):
+            with lane.device.activated():
+                options = {"shared_bytes": shared_bytes, "cluster": cluster, "stream": lane}
+                return launch(kernel, grid, block, *args, **options)
+        in_order = not lane.borrowed
     device = lane.device
-    thread = thread_state()
-    if thread.get_context_id() or thread.context_number[0] != device.context_id:
-        with device.activated():
-            return launch(
-                kernel, grid, block, *args, shared_bytes=shared_bytes, cluster=cluster, stream=lane
-            )
     signature = (_Signature, kernel, device, *described)
     typed: _Signature = call.recall(signature) or call.remember(
         signature, _Signature(kernel, args, leaves, device)
@@ -60,17 +78,23 @@ def launch(
         cluster = shapes.cluster_of(cluster, dimensions[:3], device)
     if shared_bytes or cluster:
         typed.allow(shared_bytes, cluster, device)
-    in_order = not lane.borrowed
+    is_sole = True
     for x in arrays:
         if x._block.sole is not lane:
-            in_order = False
+            is_sole, in_order = False, in_order and x._block.is_settled(lane)
     if in_order:
         typed.queue(thread, lane, dimensions, shared_bytes, cluster, args, leaves)
+        if not is_sole:
+            for x in typed.written(arrays):
+                x._block.after_write()
         return None
     if lane.capture is not None:
         typed.join(lane)
-    reads = [x for x in arrays if not x._layout.writeable]
-    with ordering(lane, reads, [x for x in arrays if x._layout.writeable]):
+    else:
+        for x in arrays:
+            x._block.check_values()
+    writes = typed.written(arrays)
+    with ordering(lane, [x for x in arrays if not any(x is y for y in writes)], writes):
         typed.queue(thread, lane, dimensions, shared_bytes, cluster, args, leaves)
     return None
 
@@ -100,6 +124,26 @@ class _Signature:
             self._converters = [field[1] for field in fields if field]
             ffi, self._start = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
             self._function, self._null = ffi.cast("CUfunction", overload.function), ffi.NULL
+
+    def written(self, arrays: list[Any]) -> list[Any]:
+        """The arrays that count as written: all that can be, but a tensor only if it really is.
+
+        A write to a tensor fails the backward pass of whatever has saved it.
+        """
+        return [
+            x
+            for number, x in enumerate(arrays)
+            if x._layout.writeable
+            and not (isinstance(x._block, FrameworkBlock) and number in self._only_read)
+        ]
+
+    @functools.cached_property
+    def _only_read(self) -> set[int]:
+        if self._pack is None or self._overload is None:
+            return set()
+        written = stores.written_parameters(self._overload.ptx())
+        addresses = parameters.array_parameters(self._overload.parameters)
+        return {number for number, each in enumerate(addresses) if each not in written}
 
     def allow(self, shared_bytes: int, cluster: Ints | None, device: Device) -> None:
         """Opts in to more shared memory, or a larger cluster, than every card gives."""
@@ -178,7 +222,7 @@ def _is_array(leaf: Any) -> bool:
 
 
 def _check_array(x: Any, device: Device) -> None:
-    call.check_device(x._layout, device)
+    check_device(x._layout, device)
     view = x._layout.view
     needed = view.dtype.alignment
     if x.size and alignment(view.start, *view.moving_strides(), limit=needed) != needed:

@@ -13,8 +13,10 @@ from numbagpu.errors import CaptureError, NoDeviceError, OutOfMemoryError, Vendo
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
+CAPTURE_IMPLICIT = 906  # The legacy stream's answer while a blocking stream is captured.
 
 _OLDEST_VERSION = 12000  # cuCtxGetId and cuStreamGetId came with CUDA 12.0.
+_CONTEXT_EVENTS_VERSION = 12050
 _INVALID_VALUE = 1
 _OUT_OF_MEMORY = 2
 _NOT_READY = 600
@@ -37,6 +39,12 @@ def api() -> Any:
 def fast() -> Any:
     """The functions of ``cdefs/cuda.h``. They return their status unchecked."""
     return libraries.open_library("cuda")
+
+
+@functools.cache
+def by_address(function: str) -> Any:
+    """One of those functions, taking streams, events and graphs as plain integers."""
+    return libraries.by_address("cuda", getattr(fast(), function))
 
 
 def address_of(function: str) -> int:
@@ -156,11 +164,6 @@ def stream_is_blocking(stream: int) -> bool:
     return not int(call("cuStreamGetFlags", stream)) & _STREAM_NON_BLOCKING
 
 
-def stream_is_capturing(stream: int) -> bool:
-    """Whoever began the capture."""
-    return bool(int(call("cuStreamIsCapturing", stream)))
-
-
 def stream_ordinal(stream: int) -> int:
     push_context(int(call("cuStreamGetCtx", stream)))
     try:
@@ -191,11 +194,22 @@ def seconds_between(start: int, end: int) -> float:
 
 
 def record_event(event: int, stream: int) -> None:
-    call("cuEventRecord", event, stream)
+    if status := by_address("cuEventRecord")(event, stream):
+        raise error("cuEventRecord", status)
+
+
+def record_context_event(event: int, context: int) -> None:
+    """The event follows the work of every stream. This ruins any capture in the context."""
+    if version() >= _CONTEXT_EVENTS_VERSION:
+        call("cuCtxRecordEvent", context, event)
+    else:
+        synchronize_context()
+        record_event(event, LEGACY_STREAM)
 
 
 def wait_for_event(stream: int, event: int) -> None:
-    call("cuStreamWaitEvent", stream, event, 0)
+    if status := by_address("cuStreamWaitEvent")(stream, event, 0):
+        raise error("cuStreamWaitEvent", status)
 
 
 def synchronize_event(event: int) -> None:

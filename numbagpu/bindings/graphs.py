@@ -2,15 +2,57 @@
 
 from __future__ import annotations
 
+import ctypes
+
 from numbagpu.bindings.driver import api, call, error
 from numbagpu.errors import CaptureError
 
 _UPDATE_FAILURE = 910
+_CAPTURE_ACTIVE = 1
+_NO_DESTRUCTOR_SYNC = _USER_OBJECT_MOVE = 1
 
 
 def begin_capture(stream: int) -> None:
     """In relaxed mode, so that every thread may go on planning, compiling and allocating."""
     call("cuStreamBeginCapture", stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+
+
+def capture_of(stream: int) -> tuple[int, int]:
+    """The id of the capture that a stream is in, whoever began it, and its graph so far."""
+    status, state, number, graph, *_ = api().cuStreamGetCaptureInfo(stream)
+    if status:
+        raise error("cuStreamGetCaptureInfo", status)
+    if int(state) != _CAPTURE_ACTIVE:
+        raise CaptureError("an earlier call has ruined this stream's capture; end the capture")
+    return int(number), int(graph)
+
+
+class Lifetime:
+    """Tells when a graph, its executables and their launches are all gone.
+
+    The driver then calls a function, on a thread of its own and perhaps while Python exits. So that
+    function is the C one that releases a lock, which needs no interpreter.
+    """
+
+    _new_lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))
+    _acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)(
+        ("PyThread_acquire_lock", ctypes.pythonapi)
+    )
+    _free = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyThread_free_lock", ctypes.pythonapi))
+    _RELEASE = ctypes.cast(ctypes.pythonapi.PyThread_release_lock, ctypes.c_void_p).value
+
+    def __init__(self, graph: int) -> None:
+        self._lock = self._new_lock()
+        self._acquire(self._lock, 0)
+        destructor = api().CUhostFn(self._RELEASE)
+        token = call("cuUserObjectCreate", self._lock, destructor, 1, _NO_DESTRUCTOR_SYNC)
+        call("cuGraphRetainUserObject", graph, token, 1, _USER_OBJECT_MOVE)
+
+    def is_over(self) -> bool:
+        if self._lock and self._acquire(self._lock, 0):
+            self._free(self._lock)
+            self._lock = None
+        return not self._lock
 
 
 def end_capture(stream: int) -> int:

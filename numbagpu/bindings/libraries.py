@@ -139,7 +139,7 @@ def by_address(name: str, function: Any) -> Any:
     That spares a hot call one ``ffi.cast`` for each.
     """
     ffi = declarations(name)
-    addresses = ("void *", "struct CUstream_st *", "struct CUgraphExec_st *")
+    addresses = ("void *", "struct CUevent_st *", "struct CUgraphExec_st *", "struct CUstream_st *")
     arguments = [
         "uintptr_t" if ctype.cname in addresses else ctype.cname
         for ctype in ffi.typeof(function).args

@@ -13,9 +13,10 @@ from numbagpu.circle.field import butterfly, inverse_butterfly, m31_reduce
 from numbagpu.compat.language import cuda, device_function, types
 from numbagpu.device.access import loader, storer
 from numbagpu.device.indexing import block_index, locate, loop_table, thread_index
-from numbagpu.runtime.call import check_out, run
+from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.operands import check_out
 from numbagpu.runtime.programs import Builder, Overlap
 
 _THREADS, _PER_THREAD = 256, 4

@@ -58,7 +58,7 @@ def eval_at_point(
     words.check_outputs(source, lane, out=(out, _result_shape(source.shape, points.shape)))
     if check:
         words.check("coefficients", source, stream)
-    return run(_plan, None, (source, _on_device(points, lane)), out, lane)
+    return run(_plan, None, (coefficients, _on_device(points, lane)), out, lane)
 
 
 def _result_shape(source: Ints, points: Ints) -> Ints:

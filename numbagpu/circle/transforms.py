@@ -12,8 +12,9 @@ from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import dense_copy
 from numbagpu.circle import planner, words
 from numbagpu.layout import Ints, View
-from numbagpu.runtime.call import check_out, run
+from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt, adopt_input
+from numbagpu.runtime.operands import check_out
 from numbagpu.runtime.programs import Builder, Overlap
 
 
@@ -34,10 +35,9 @@ def evaluate(
     """
     parameters = (rules.integer("log_blowup", log_blowup), _is_natural(order))
     if check:
-        coefficients = adopt_input(coefficients)
-        shape = _evaluated_shape(coefficients._layout.view, log_blowup)
-        words.check_outputs(coefficients, stream, out=(out, shape))
-        words.check("coefficients", coefficients, stream)
+        x = adopt_input(coefficients)
+        words.check_outputs(x, stream, out=(out, _evaluated_shape(x._layout.view, log_blowup)))
+        words.check("coefficients", x, stream)
     return run(_plan_evaluate, parameters, (coefficients,), out, stream)
 
 
@@ -52,9 +52,9 @@ def interpolate(
     """The coefficients of each column: the inverse of ``evaluate``, with the same options."""
     natural = _is_natural(order)
     if check:
-        values = adopt_input(values)
-        words.check_outputs(values, stream, out=(out, _extended_shape(values._layout.view, 0)))
-        words.check("values", values, stream)
+        x = adopt_input(values)
+        words.check_outputs(x, stream, out=(out, _extended_shape(x._layout.view, 0)))
+        words.check("values", x, stream)
     return run(_plan_interpolate, natural, (values,), out, stream)
 
 
@@ -74,22 +74,22 @@ def lde(
     coefficients. It may be ``values``, but may not overlap ``out``.
     """
     parameters = (rules.integer("log_blowup", log_blowup), _is_natural(order))
+    x: Any = adopt_input(values) if check or coefficients_out is not None else None
     if check:
-        values = adopt_input(values)
-        shape = _extended_shape(values._layout.view, log_blowup)
+        shape = _extended_shape(x._layout.view, log_blowup)
         words.check_outputs(
-            values, stream, out=(out, shape), coefficients_out=(coefficients_out, values.shape)
+            x, stream, out=(out, shape), coefficients_out=(coefficients_out, x.shape)
         )
     inputs: tuple[Any, ...] = (values,)
     overlap = None
     if coefficients_out is not None:
-        values, kept = adopt_input(values), adopt(coefficients_out)
+        kept = adopt(coefficients_out)
         check_out(kept._layout, "coefficients_out")
         if out is not None and _overlap(kept, adopt(out)) is not Overlap.NONE:
             raise rules.overlapping_outputs()
-        inputs, overlap = (values, kept), _overlap(values, kept)
+        inputs, overlap = (values, kept), _overlap(x, kept)
     if check:
-        words.check("values", values, stream)
+        words.check("values", x, stream)
     return run(_plan_lde, (*parameters, overlap), inputs, out, stream)
 
 

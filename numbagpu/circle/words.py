@@ -15,9 +15,10 @@ from numbagpu.compat.language import cuda, types
 from numbagpu.device.access import WIDEST, loader, store_least
 from numbagpu.device.indexing import block_index, locate, loop_table, thread_index
 from numbagpu.layout import Axis, Ints, View, alignment, coalesce, dense_strides, is_c_contiguous
-from numbagpu.runtime.call import check_device, check_out, run
+from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.launcher import SCALAR_BYTES, Kernel, Launch
+from numbagpu.runtime.operands import check_device, check_out
 from numbagpu.runtime.programs import Builder
 from numbagpu.runtime.streams import choose_lane
 

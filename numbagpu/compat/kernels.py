@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.bindings import driver
+from numbagpu.runtime import notices
+
+# Takes a plain launch's stream handle, its arguments and whether it waits. Gives its stream.
+Redirect = Callable[[int, Sequence[Any], bool], Any]
+
+_watchers: dict[object, Any] = {}  # Each has Numba's own method, to put back.
+_watching = threading.Lock()
 
 
 class Overload(NamedTuple):
@@ -18,6 +26,7 @@ class Overload(NamedTuple):
     is_cooperative: bool
     waits: bool
     owner: object
+    ptx: Callable[[], str]
 
 
 def is_kernel(kernel: object) -> bool:
@@ -53,7 +62,10 @@ def load(kernel: Any, types: Sequence[Any]) -> Overload:
     if has_fixed_signatures(kernel):
         compiled = kernel.overloads[_best_declared(kernel, tuple(types))]
     else:
-        compiled = kernel.compile(tuple(types))
+        compiled = kernel.overloads.get(tuple(types))
+        if compiled is None:
+            with notices.compiling(f"the kernel {kernel.__name__}", is_kept=False):
+                compiled = kernel.compile(tuple(types))
     compiled.bind()  # On this device too.
     loaded = compiled._codelibrary.get_cufunc()
     needs_numba = compiled.debug or getattr(compiled, "launch_config_sensitive", False)
@@ -66,6 +78,7 @@ def load(kernel: Any, types: Sequence[Any]) -> Overload:
         bool(compiled.cooperative),
         bool(compiled.debug),
         (compiled, loaded),
+        lambda: str(compiled.inspect_asm(None)),
     )
 
 
@@ -80,3 +93,30 @@ def _best_declared(kernel: Any, types: tuple[Any, ...]) -> Any:
             f"it is declared for {', '.join(str(signature.args) for signature in declared)}"
         )
     return tuple(best.args)
+
+
+def watch_launches(watcher: object, redirect: Redirect) -> None:
+    """Shows every plain launch to ``redirect``, while there is a watcher. It may give None.
+
+    Numba has no current stream to set, and no hook that sees a launch on its own arrays.
+    """
+    from numba.cuda.cudadrv.driver import _to_core_stream
+    from numba.cuda.dispatcher import _Kernel
+
+    def launch(self: Any, args: Any, grid: Any, block: Any, stream: Any = 0, *rest: Any) -> None:
+        other = redirect(int(getattr(stream, "handle", stream)), args, self.debug)
+        original(self, args, grid, block, _to_core_stream(other) if other else stream, *rest)
+
+    with _watching:
+        original = _watchers[watcher] = next(iter(_watchers.values()), _Kernel.launch)
+        _Kernel.launch = launch
+
+
+def unwatch_launches(watcher: object) -> None:
+    """It may be repeated."""
+    from numba.cuda.dispatcher import _Kernel
+
+    with _watching:
+        if list(_watchers) == [watcher]:
+            _Kernel.launch = _watchers[watcher]
+        _watchers.pop(watcher, None)

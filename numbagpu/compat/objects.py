@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import sys
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.compat import HAVE_NUMBA_CUDA
@@ -14,15 +15,19 @@ if TYPE_CHECKING or not HAVE_NUMBA_CUDA:
     class _DeviceNDArray:
         pass
 
+    class _ArgHint:
+        pass
+
     class NumbaStream:
         handle: Any
         external: bool
 
-    devicearray = devices = driver = dummyarray = None  # type: Any
+    DeviceNDArray = devicearray = devices = driver = dummyarray = None  # type: Any
 else:
+    from numba.cuda.args import ArgHint as _ArgHint
     from numba.cuda.cudadrv import devicearray, devices, driver, dummyarray
 
-    _DeviceNDArray = devicearray.DeviceNDArray
+    DeviceNDArray = _DeviceNDArray = devicearray.DeviceNDArray
     NumbaStream = driver.Stream
 
 
@@ -45,6 +50,25 @@ def allocation_bytes(array: Any) -> int:
     return int((owner if isinstance(owner, driver.MemoryPointer) else memory).size)
 
 
+def memory_of(array: Any) -> tuple[object, bool]:
+    """What keeps its memory, and whether that is Numba's own, which waits before it frees."""
+    memory = array.gpu_data
+    return memory, isinstance(getattr(memory, "_mem", memory), driver.AutoFreePointer)
+
+
+def is_ufunc_out(array: object) -> bool:
+    """Whether the caller's caller is a ufunc of Numba's, which is reshaping its ``out``.
+
+    It takes for granted that the result is a view, as it is for Numba's own arrays.
+    """
+    frame = sys._getframe(2)
+    if frame.f_globals.get("__name__") != "numba.cuda.deviceufunc":
+        return False
+    if frame.f_code.co_name == "attempt_ravel":  # It has done the inputs before it makes this list.
+        return frame.f_back is not None and "devarys" in frame.f_back.f_locals
+    return frame.f_locals.get("retval") is array
+
+
 def as_numba_stream(handle: int, keeper: object) -> Any:
     """A Numba stream for ``kernel[grid, block, stream]`` that keeps ``keeper`` alive."""
     stream = driver.Stream(driver.binding.CUstream(handle), external=handle != 0)
@@ -58,8 +82,11 @@ def deferred_frees() -> contextlib.AbstractContextManager[Any]:
     return deferred
 
 
-class NumbaArray(_DeviceNDArray):
-    """Supplies, on demand, the state that Numba's constructor would compute for every array."""
+class NumbaArray(_DeviceNDArray, _ArgHint):
+    """Supplies, on demand, the state that Numba's constructor would compute for every array.
+
+    As an ``ArgHint``, it learns the stream of each plain launch that it is passed to.
+    """
 
     if TYPE_CHECKING:
 
@@ -74,6 +101,7 @@ class NumbaArray(_DeviceNDArray):
         @property
         def flags(self) -> dict[str, bool]: ...
         def _expose(self) -> int: ...
+        def _enter_launch(self, stream: int, afterwards: list[Any]) -> int: ...
 
     @property
     def alloc_size(self) -> int:
@@ -95,15 +123,24 @@ class NumbaArray(_DeviceNDArray):
 
     @property
     def _strided_memory_view_shim(self) -> Any:
-        """What a plain launch reads. It is not cached, so that every launch is noticed."""
-        flags = self.flags
-        c, f = flags["C_CONTIGUOUS"], flags["F_CONTIGUOUS"]
-        layout = devicearray._StridedLayoutShim(
-            strides_in_bytes=self.strides,
-            is_contiguous_c=c,
-            is_contiguous_f=f,
-            is_contiguous_any=c or f,
-        )
-        return devicearray._StridedMemoryViewShim(
-            ptr=self._expose(), shape=self.shape, dtype=self.dtype, size=self.size, _layout=layout
-        )
+        """What a launch reads if the array is wrapped in another hint, which hides the stream."""
+        return _Argument(self._expose(), self)
+
+    def to_device(self, retr: list[Any], stream: Any = 0) -> Any:
+        """Numba calls this before a plain launch, and the functions in ``retr`` after it."""
+        return _Argument(self._enter_launch(int(getattr(stream, "handle", stream)), retr), self)
+
+
+class _Argument:
+    """What Numba reads of an array to launch a kernel on it. It is its own ``_layout``."""
+
+    __slots__ = ("dtype", "ptr", "shape", "size", "strides_in_bytes")
+    is_contiguous_c = is_contiguous_f = True  # These are read only if it has no axes.
+
+    def __init__(self, address: int, array: NumbaArray) -> None:
+        self.ptr, self.size, self.dtype = address, array.size, array.dtype
+        self.shape, self.strides_in_bytes = array.shape, array.strides
+
+    @property
+    def _layout(self) -> _Argument:
+        return self

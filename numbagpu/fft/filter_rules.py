@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -39,13 +40,14 @@ def filter_shapes(x: Ints, dtype: DType, response: Ints, axis: int, n: int | Non
             f"make it with {'fft' if kind == 'complex' else 'rfft'}(taps, {n})"
         )
     own = resized(x, {axis: bins})
-    try:
-        spectrum = np.broadcast_shapes(own, response)
-    except ValueError:
+    # Not by NumPy, which would fix the extents that torch.compile leaves open.
+    pairs = list(itertools.zip_longest(own[::-1], response[::-1], fillvalue=1))[::-1]
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
         raise ValueError(
             f"a response of shape {response} does not broadcast against the spectrum's "
             f"{own}; give each of its other axes the length of x's, or 1"
-        ) from None
+        )
+    spectrum = tuple(b if a == 1 else a for a, b in pairs)
     return FilterShapes(len(spectrum) - from_end, n, units, spectrum)
 
 

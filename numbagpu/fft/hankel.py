@@ -22,6 +22,7 @@ from numbagpu.fft.host_tables import add_table
 from numbagpu.fft.products import add_product
 from numbagpu.fft.rules import checked_length
 from numbagpu.runtime.call import run
+from numbagpu.runtime.frameworks import traced_as_constant
 from numbagpu.runtime.programs import Builder
 
 
@@ -49,7 +50,7 @@ def fht(
 ) -> Out:
     """The Hankel transform of order ``mu`` along the last axis, sampled ``dln`` apart in log r."""
     numbers = _checked(dln=dln, mu=mu, offset=offset, bias=bias)
-    return run(_plan, _Transform(*numbers, inverse=False), (a,), out, stream)
+    return run(plan_hankel, _Transform(*numbers, inverse=False), (a,), out, stream)
 
 
 def ifht(
@@ -64,7 +65,7 @@ def ifht(
 ) -> Out:
     """The inverse of ``fht`` with the same arguments."""
     numbers = _checked(dln=dln, mu=mu, offset=offset, bias=bias)
-    return run(_plan, _Transform(*numbers, inverse=True), (A,), out, stream)
+    return run(plan_hankel, _Transform(*numbers, inverse=True), (A,), out, stream)
 
 
 def fhtoffset(dln: float, mu: float, initial: float = 0.0, bias: float = 0.0) -> float:
@@ -75,6 +76,7 @@ def fhtoffset(dln: float, mu: float, initial: float = 0.0, bias: float = 0.0) ->
     return kind.offset + (half_turns - round(half_turns)) * kind.dln
 
 
+@traced_as_constant
 def _checked(**given: Any) -> tuple[float, float, float, float]:
     for name, value in given.items():
         if np.iscomplexobj(number := as_scalar(value, name)):
@@ -87,7 +89,7 @@ def _checked(**given: Any) -> tuple[float, float, float, float]:
     return dln, mu, offset, bias
 
 
-def _plan(builder: Builder, kind: _Transform) -> None:
+def plan_hankel(builder: Builder, kind: _Transform) -> None:
     (x,) = builder.inputs
     axis = normalize_axis_index(-1, len(x.shape))
     n = checked_length(x.shape[axis])

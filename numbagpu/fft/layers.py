@@ -14,9 +14,10 @@ from numbagpu.device.conversions import complex_product, storage
 from numbagpu.device.phases import half_turns
 from numbagpu.fft.lines import PER_THREAD, THREADS, find_line, interleaved_lines, sweep
 from numbagpu.layout import View
-from numbagpu.runtime.call import check_out, run
+from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.operands import check_out
 from numbagpu.runtime.programs import Builder
 
 _load, _store = loader(1), storer(1)

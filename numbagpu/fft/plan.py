@@ -11,17 +11,31 @@ from numbagpu.arrays.results import Out
 from numbagpu.fft import functions, rules
 from numbagpu.fft.callbacks import Job, plan_fused, plan_passes
 from numbagpu.fft.linking import RefusedError
-from numbagpu.fft.planner import plan_linked_transform, plan_transform
+from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths
 from numbagpu.fft.sides import fusible_transform
-from numbagpu.layout import as_dtype, as_shape, dense_strides
+from numbagpu.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
 from numbagpu.runtime import plans
 from numbagpu.runtime.call import prepare, run
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.foreign import adopt_input
 from numbagpu.runtime.operands import layout_of
+from numbagpu.runtime.programs import Builder
 
 _KINDS = ("fft", "ifft", "rfft", "irfft")
+
+
+def plan_held(builder: Builder, key: tuple[Any, ...]) -> None:
+    request, shape, dtype, may_link = key
+    _check_input(builder.inputs[0], shape, dtype)
+    plan_transform(builder, request, may_link)
+
+
+def _check_input(x: View, shape: Ints, dtype: DType) -> None:
+    if x.shape != shape:
+        raise ValueError(f"the plan is for shape {shape}, but x has shape {x.shape}")
+    if x.dtype != dtype:
+        raise TypeError(f"the plan is for dtype {dtype}, but x has {x.dtype}; use astype")
 
 
 class Plan:
@@ -71,10 +85,10 @@ class Plan:
             strides = dense_strides(self.shape, self.dtype.itemsize)
             layout = layout_of(self.shape, strides, self.dtype, 0, device)
             try:
-                prepare(plan_linked_transform, self._request, layout, self._held)
+                prepare(plan_held, self._key(), layout, self._held)
             except RefusedError:
                 self._may_link = False
-                prepare(plan_transform, self._request, layout, self._held)
+                prepare(plan_held, self._key(), layout, self._held)
             return
         loader, load_arrays = functions.bind("load", load)
         storer, store_arrays = functions.bind("store", store)
@@ -89,21 +103,14 @@ class Plan:
         arrays, job, held = self._arrays, self._job, self._held
         if held is None:
             raise ValueError("the plan is closed; make a new one")
-        x = adopt_input(x)
-        if job is None or job.load is None:
-            if x.shape != self.shape:
-                raise ValueError(f"the plan is for shape {self.shape}, but x has shape {x.shape}")
-            if x.dtype != self.dtype:
-                raise TypeError(
-                    f"the plan is for dtype {self.dtype}, but x has {x.dtype}; use astype"
-                )
         if job is None:
-            if self._may_link:
-                try:
-                    return run(plan_linked_transform, self._request, (x,), out, stream, None, held)
-                except RefusedError:
-                    self._may_link = False
-            return run(plan_transform, self._request, (x,), out, stream, None, held)
+            try:
+                return run(plan_held, self._key(), (x,), out, stream, None, held)
+            except RefusedError:
+                self._may_link = False
+            return run(plan_held, self._key(), (x,), out, stream, None, held)
+        if job.load is None:
+            _check_input(adopt_input(x)._layout.view, self.shape, self.dtype)
         try:
             if self.is_fused:
                 try:
@@ -116,6 +123,9 @@ class Plan:
                 "Numba could not compile load or store. They are device functions, in which x and "
                 f"out have one axis, and only out may be written.\n{error}"
             ) from None
+
+    def _key(self) -> tuple[Any, ...]:
+        return self._request, self.shape, self.dtype, self._may_link
 
     def close(self) -> None:
         """Lets go of the vendor's plans and the parameters. Queued work is not disturbed."""

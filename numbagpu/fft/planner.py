@@ -27,6 +27,7 @@ _LONGEST_SINGLE_KERNEL = 8192
 
 
 def plan_transform(builder: Builder, request: Request, may_link: bool = False) -> None:
+    """With ``may_link``, callbacks replace the passes that normalise and that protect the input."""
     (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
     recipe = rules.recipe(name, x.shape, x.dtype, s, axes, norm)
     check_result(builder, recipe)
@@ -47,11 +48,6 @@ def plan_transform(builder: Builder, request: Request, may_link: bool = False) -
         chain.deliver(data)
     else:
         chain.deliver(builder.result(recipe.shape, recipe.dtype, order))
-
-
-def plan_linked_transform(builder: Builder, request: Request) -> None:
-    """With cuFFT callbacks in place of the passes that normalise and that protect the input."""
-    plan_transform(builder, request, may_link=True)
 
 
 def _has_order(view: View, order: Ints) -> bool:

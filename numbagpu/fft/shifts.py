@@ -21,17 +21,17 @@ def fftshift(
     x: Any, axes: int | Sequence[int] | None = None, *, out: Out | None = None, stream: Any = None
 ) -> Out:
     """Moves the zero frequency to the centre of each of ``axes``; by default, of all."""
-    return run(_plan, (None if axes is None else as_ints(axes), 1), (x,), out, stream)
+    return run(plan_shift, (None if axes is None else as_ints(axes), 1), (x,), out, stream)
 
 
 def ifftshift(
     x: Any, axes: int | Sequence[int] | None = None, *, out: Out | None = None, stream: Any = None
 ) -> Out:
     """The inverse of ``fftshift``. They differ for odd lengths."""
-    return run(_plan, (None if axes is None else as_ints(axes), -1), (x,), out, stream)
+    return run(plan_shift, (None if axes is None else as_ints(axes), -1), (x,), out, stream)
 
 
-def _plan(builder: Builder, parameters: tuple[Ints | None, int]) -> None:
+def plan_shift(builder: Builder, parameters: tuple[Ints | None, int]) -> None:
     (x,), (axes, direction) = builder.inputs, parameters
     rank = len(x.shape)
     axes = normalize_axis_tuple(range(rank) if axes is None else axes, rank, allow_duplicate=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.runtime.foreign import adopt_input, is_on_device
+from numbagpu.runtime.frameworks import framework_of
 from numbagpu.runtime.operands import Operand
 
 _SCALARS = (int, float, complex, np.number)
@@ -28,6 +29,11 @@ def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     if type(value) is dict:
         return {name: map_arrays(function, item) for name, item in value.items()}
     return function(value) if _is_array(value) else value
+
+
+def refuse_gradient(x: Any) -> None:
+    if not isinstance(x, Operand) and (framework := framework_of(x)):
+        framework.refuse_gradient(x, "a graphed function")
 
 
 def hidden_arrays(value: Any) -> Iterator[tuple[type, Operand]]:
@@ -67,15 +73,17 @@ def _is_array(value: Any) -> bool:
 class Arguments:
     """``arrays`` are the distinct device arrays as ``Array``s, and ``given`` as they were passed.
 
-    ``signature`` is all that selects a graph. ``scalars`` are the numbers' exact values.
+    ``signature`` is all that selects a graph. ``scalars`` are the numbers' exact values, and
+    ``objects`` the arguments that may have state of their own, such as ``self``.
     """
 
-    __slots__ = ("_numbers", "arrays", "given", "scalars", "signature")
+    __slots__ = ("_numbers", "arrays", "given", "objects", "scalars", "signature")
 
     def __init__(self, value: Any) -> None:
         self.arrays: list[Any] = []
         self.given: list[Any] = []
         self.scalars: list[object] = []
+        self.objects: list[object] = []
         self._numbers: dict[int, int] = {}
         self.signature = self._describe(value)
 
@@ -103,10 +111,12 @@ class Arguments:
                 f"a graphed function cannot take a {kind.__name__}, whose changes it would miss; "
                 "pass device arrays, numbers and hashable values, or tuples, lists or dicts of them"
             )
+        self.objects.append(value)
         return kind, value
 
     def _describe_array(self, value: Any) -> object:
         if id(value) not in self._numbers:
+            refuse_gradient(value)
             self._numbers[id(value)] = len(self.arrays)
             self.arrays.append(adopt_input(value))
             self.given.append(value)

@@ -3,26 +3,61 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any, NoReturn, TypeVar
+import functools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from numbagpu import arrays  # noqa: F401 - ``keep`` makes an Array, which must be registered.
 from numbagpu.errors import CaptureError
 from numbagpu.graphs import recording
+from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.runtime import forks, plans
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.foreign import adopt_any, is_on_device
-from numbagpu.runtime.streams import choose_lane, current_capture, enclosing
+from numbagpu.runtime.streams import choose_lane, is_named
 
 Kept = TypeVar("Kept")
+
+
+class _Exit:
+    """An ``__exit__`` that also abandons the capture if Ctrl-C keeps it from running.
+
+    No ``try`` covers the end of ``__enter__`` or the start of ``__exit__``. But a ``with``
+    statement looks this method up before it enters, and drops it however the block is left.
+    """
+
+    def __get__(self, block: Graph | _Update | None, _: type) -> Callable[..., None]:
+        if block is None:
+            return lambda block, *exception: block._graph._leave(*exception)
+        graph = block._graph
+        method = functools.partial(graph._leave)
+        if graph._capture is None:
+            weakref.finalize(method, graph._abandon, None, graph._entries + 1).atexit = False
+        return method
+
+
+class _Update:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __enter__(self) -> Graph:
+        return self._graph._enter(is_update=True)
+
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: Any) -> None: ...
+    else:
+        __exit__ = _Exit()
 
 
 class Graph:
     """Records the work of a ``with`` block, without running it, for ``launch`` to run at one go.
 
-    It takes numbagpu's calls in this thread, and any other work that is queued on ``stream``.
-    Addresses and scalars are fixed at capture: a launch reads and writes the same arrays again.
+    It takes this thread's work that names no stream, whether numbagpu's, Numba's, PyTorch's or
+    CuPy's, and any work that is queued on ``stream``. Addresses and scalars are fixed at capture: a
+    launch reads and writes the same arrays again.
     """
 
     def __init__(self) -> None:
@@ -32,10 +67,15 @@ class Graph:
         self._lock = forks.lock()
         self._plan: plans.Plan | None = None
         self._kept: dict[int, tuple[object, Block | None]] = {}
-        self._blocks: list[contextlib.AbstractContextManager[Graph]] = []
-        self._is_capturing = self._is_closed = False
+        self._capture: OwnCapture | None = None
+        self._entries = 0
+        self._is_closed = False
         self.updated_in_place = False
         """Whether the last ``update`` could keep the executable graph, which is the quicker way."""
+
+    @property
+    def _graph(self) -> Graph:
+        return self
 
     @property
     def stream(self) -> Any:
@@ -49,36 +89,54 @@ class Graph:
         )
 
     def __enter__(self) -> Graph:
-        block = self._capturing(is_update=False)
-        block.__enter__()
-        self._blocks.append(block)
-        return self
+        return self._enter(is_update=False)
 
-    def __exit__(self, *exception: Any) -> None:
-        self._blocks.pop().__exit__(*exception)
+    if TYPE_CHECKING:
+
+        def __exit__(self, *exception: Any) -> None: ...
+    else:
+        __exit__ = _Exit()
 
     def update(self) -> contextlib.AbstractContextManager[Graph]:
         """Captures again, in a ``with`` block. If that fails, the graph stays as it was."""
-        return self._capturing(is_update=True)
+        return _Update(self)
 
-    @contextlib.contextmanager
-    def _capturing(self, is_update: bool) -> Iterator[Graph]:
+    def _enter(self, is_update: bool) -> Graph:
         with self._lock:
             self._check_can_begin(is_update)
-            self._is_capturing = True
+            self._entries += 1
+            self._capture = capture = OwnCapture(self._device, self._stream, is_strict=False)
         try:
-            with recording.capturing(self._device, self._stream) as capture:
-                yield self
-            with self._lock:
-                self._plan, self.updated_in_place = recording.instantiate(capture, self._plan)
-                for kept in self._kept.values():
-                    self._plan.native.keep(*kept)
+            capture.begin()
+        except BaseException:
+            self._abandon(None, self._entries)
+            raise
+        return self
+
+    def _leave(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        try:
+            if error is None and (capture := self._capture) is not None:
+                capture.finish()
+                with self._lock:
+                    self._plan, self.updated_in_place = recording.instantiate(capture, self._plan)
+                    for kept in self._kept.values():
+                        self._plan.native.keep(*kept)
+                    self._capture = None
         finally:
-            self._is_capturing = False
+            self._abandon(error, self._entries)
+
+    def _abandon(self, error: BaseException | None, entry: int) -> None:
+        if entry == self._entries and (capture := self._capture) is not None:
+            try:
+                capture.abandon(error)
+            except Exception:  # An interrupt leaves the capture for ``_Exit`` to try again.
+                self._capture = None
+                raise
+            self._capture = None
 
     def _check_can_begin(self, is_update: bool) -> None:
         self._check_open()
-        if self._is_capturing or current_capture():
+        if self._capture is not None or choose_lane(None, self._device.legacy).capture:
             raise CaptureError("a capture has already begun; leave its with block first")
         if is_update and not self._plan:
             raise CaptureError("there is nothing to update yet; capture with 'with graph:' first")
@@ -97,12 +155,12 @@ class Graph:
         lane = choose_lane(stream, self._device.legacy)
         with self._lock:
             plan = self._plan
-            if plan is None or self._is_capturing:
+            if plan is None or self._capture is not None:
                 self._check_open()
                 raise CaptureError("the graph is not captured yet; launch it after its with block")
             lane.refuse_capture("another graph's launch", "repeat its calls instead")
             recording.replay(plan, lane)
-            if stream is None and enclosing.get() is None:
+            if not is_named(stream):
                 with self._device.activated():
                     lane.precede(int(self._stream.handle))
 
@@ -126,7 +184,7 @@ class Graph:
     def close(self) -> None:
         """Lets go of everything, once the launches already queued are over. It does not wait."""
         with self._lock:
-            if self._is_capturing:
+            if self._capture is not None:
                 raise CaptureError("the graph is being captured; close it after its with block")
             self._is_closed, self._plan, self._kept = True, None, {}
         plans.destroy_retired()

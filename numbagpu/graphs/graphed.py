@@ -15,19 +15,24 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.elementwise import convert, copy
+from numbagpu.arrays.elementwise import copy, plan_copy
+from numbagpu.errors import CaptureError
 from numbagpu.graphs import recording
-from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays
+from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
+from numbagpu.graphs.capturing import OwnCapture
+from numbagpu.graphs.state import State
 from numbagpu.runtime import plans
-from numbagpu.runtime.call import check_device
-from numbagpu.runtime.capture import Capture
+from numbagpu.runtime.call import run
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.foreign import adopt_input
+from numbagpu.runtime.frameworks import framework_of
 from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import layout_of
+from numbagpu.runtime.operands import check_device, layout_of
 from numbagpu.runtime.streams import choose_lane, enclosing
 
 _Span = tuple[int, int, bool]  # A range of addresses, and whether the graph writes there.
+# A function may set something up at its first call. If it changes its state again, it always will.
+_MOST_CHANGES = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,16 +45,26 @@ class GraphedStats:
     misses: int
     """Captures for a signature that had no graph."""
     updates: int
-    """Captures because a number among the arguments had changed."""
+    """Captures because a number among the arguments, or something else it reads, had changed."""
 
 
 class _Frame:
-    """What one capture left: the graph's own copies of the arguments, and what was returned."""
+    """What one capture left: the graph's own copies of the arguments, and what was returned.
+
+    ``state`` is what else the function read. ``changes`` counts the captures in a row, up to this
+    one, in which it changed some of that itself. A replay would not, so such a graph runs once.
+    """
 
     def __init__(
-        self, capture: Capture, scalars: list[object], inputs: list[Any], result: Any
+        self,
+        capture: OwnCapture,
+        scalars: list[object],
+        inputs: list[Any],
+        result: Any,
+        state: State,
     ) -> None:
-        self.scalars, self.inputs, self.result = scalars, inputs, result
+        self.scalars, self.inputs, self.result, self.state = scalars, inputs, result, state
+        self.changes = 0
         self.written = [
             x._address in capture.written_addresses and x._layout.writeable for x in inputs
         ]
@@ -73,18 +88,29 @@ class _Frame:
         for x, own, written in zip(arguments.arrays, self.inputs, self.written, strict=True):
             if written:
                 copy(own, out=x, stream=lane)
-        handed = {id(own): given for own, given in zip(self.inputs, arguments.given, strict=True)}
-
-        def hand_over(array: Any) -> Any:
-            if id(array) not in handed:
-                source = adopt_input(array)
-                handed[id(array)] = convert(source, source.dtype, "K", lane)
-            return handed[id(array)]
-
-        return map_arrays(hand_over, self.result)
+        return _hand_over(self.result, self.inputs, arguments, lane, must_copy=True)
 
 
-def _check_result(result: Any, capture: Capture) -> None:
+def _hand_over(
+    result: Any, inputs: list[Any], arguments: Arguments, lane: Lane, must_copy: bool
+) -> Any:
+    """The result with the arguments as they were given, and new arrays of the first's library."""
+    handed = {id(own): given for own, given in zip(inputs, arguments.given, strict=True)}
+    framework = framework_of(arguments.given[0]) if inputs else None
+
+    def hand_over(x: Any) -> Any:
+        if id(x) not in handed:
+            if not must_copy and framework in (None, framework_of(x)):
+                return x
+            source = (adopt_input(x),)
+            handed[id(x)] = run(plan_copy, (None, "K"), source, None, lane, None, None, framework)
+        return handed[id(x)]
+
+    return map_arrays(hand_over, result)
+
+
+def _check_result(result: Any, capture: OwnCapture) -> None:
+    map_arrays(refuse_gradient, result)
     for kind, x in hidden_arrays(result):
         if capture.owns(x._block):
             raise TypeError(
@@ -140,22 +166,28 @@ class _Graphed:
             for x in arguments.arrays:
                 check_device(x._layout, lane.device)
             with self._lock:
-                plan = self._plan_for(arguments, args, kwargs, lane)
+                plan, is_current = self._plan_for(arguments, args, kwargs, lane)
                 frame: _Frame = plan.native.frame
-                if frame.is_faithful(arguments.arrays):
+                if is_current and frame.is_faithful(arguments.arrays):
                     return frame.run(plan, arguments, lane)
+                if is_current and frame.changes:  # Calling it now would change them twice.
+                    raise CaptureError(
+                        "a graphed function cannot both change the objects that it reads and take "
+                        "arguments that overlap its other arrays; call it without @graphed"
+                    )
         return self._call_plainly(arguments, args, kwargs, lane)
 
     def _call_plainly(self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane) -> Any:
-        arrays = [x.bind(lane.numba_stream) for x in arguments.arrays]
+        arrays = [x.view() for x in arguments.arrays]
+        for x in arrays:
+            x._lane = lane
         # Unlike ``ng.stream``, this overrides an enclosing capture, as ``stream=`` must.
-        token = enclosing.set(lane if lane.capture else lane.numba_stream)
+        token = enclosing.set(lane)
         try:
             result = self._call_on(arrays, arguments, args, kwargs, lane)
         finally:
             enclosing.reset(token)
-        given = {id(x): original for x, original in zip(arrays, arguments.given, strict=True)}
-        return map_arrays(lambda x: given.get(id(x), x), result)
+        return _hand_over(result, arrays, arguments, lane, must_copy=False)
 
     def _call_on(
         self, arrays: list[Any], arguments: Arguments, args: Any, kwargs: Any, lane: Lane
@@ -167,36 +199,54 @@ class _Graphed:
             kwargs["stream"] = lane.numba_stream
         return self._function(*args, **kwargs)
 
-    def _plan_for(self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane) -> plans.Plan:
+    def _plan_for(
+        self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane
+    ) -> tuple[plans.Plan, bool]:
+        """The graph for this signature, and whether it does what this call asks for."""
         device = lane.device
         key = plans.PlanKey(self._name, device, arguments.signature)
         previous = plans.cache.lookup(key)
-        if previous and previous.native.frame.scalars == arguments.scalars:
-            self._counts["hits"] += 1
-            return previous
-        capture, inputs, result = self._capture(arguments, args, kwargs, device)
+        old: _Frame | None = previous.native.frame if previous else None
+        if previous and old:
+            if old.changes >= _MOST_CHANGES:
+                return previous, False
+            if not old.changes and old.scalars == arguments.scalars and old.state.is_unchanged():
+                self._counts["hits"] += 1
+                return previous, True
+        roots = [self._function, *arguments.objects]
+        before = State(roots)
+        capture, inputs, result = self._capture(arguments, args, kwargs, device, before)
         plan, _ = recording.instantiate(capture, previous)
-        plan.native.frame = _Frame(capture, arguments.scalars, inputs, result)
+        frame = plan.native.frame = _Frame(capture, arguments.scalars, inputs, result, State(roots))
+        if not before.has_same_items() or frame.state.arrays.keys() - before.arrays.keys():
+            frame.changes = 1 + (old.changes if old else 0)
         plans.cache.insert(key, plan)
         self._counts["updates" if previous else "misses"] += 1
-        return plan
+        return plan, True
 
     def _capture(
-        self, arguments: Arguments, args: Any, kwargs: Any, device: Device
-    ) -> tuple[Capture, list[Any], Any]:
+        self, arguments: Arguments, args: Any, kwargs: Any, device: Device, state: State
+    ) -> tuple[OwnCapture, list[Any], Any]:
         """It starts again for each plan that has to be built between captures."""
         with device.activated():
             stream = recording.lease_stream(device)
         held: list[plans.Plan] = []
         while True:
+            capture = OwnCapture(device, stream, is_strict=True)
             try:
-                with recording.capturing(device, stream) as capture:
-                    inputs = [_stand_in(x) for x in arguments.arrays]
-                    capture.written_addresses.clear()  # Making them counted as writing them.
-                    result = self._call_on(inputs, arguments, args, kwargs, capture.lane)
-                    _check_result(result, capture)
+                capture.begin()
+                for x in state.arrays.values():  # CuPy does not show us which ones it uses.
+                    if (framework := framework_of(x)) and framework.current.library == "cupy":
+                        capture.note_library(framework.lane(device))
+                inputs = [_stand_in(x) for x in arguments.arrays]
+                result = self._call_on(inputs, arguments, args, kwargs, capture.lane)
+                _check_result(result, capture)
+                capture.finish()
                 return capture, inputs, result
-            except plans.UnplannedError as error:
+            except BaseException as error:
+                capture.abandon(error)
+                if not (isinstance(error, plans.UnplannedError) and state.has_same_items()):
+                    raise
                 with error.key.device.activated():
                     held += plans.cache.fetch([plans.PlanRequest(error.key)])[0]
 
@@ -209,7 +259,7 @@ class _Graphed:
         return GraphedStats(len(sizes), sum(sizes), *counts)
 
     def invalidate(self) -> None:
-        """Forgets the graphs, as you must after changing anything else that the function reads."""
+        """Forgets the graphs, so that the next call captures again."""
         with self._lock:
             plans.cache.discard(self._is_own)
         plans.destroy_retired()
@@ -220,8 +270,9 @@ def graphed(function: Callable[..., Any]) -> Any:
 
     Each call copies its arrays into the graph's own, launches it, copies back those that the
     function writes, and returns copies of the results: the caller owns them. A number with a new
-    value has the function captured again. The wrapper takes ``stream=``, and has ``stats()`` and
-    ``invalidate()``.
+    value has the function captured again, as does a change to the attributes or variables that it
+    reads. One that keeps changing those itself is simply called. The wrapper takes ``stream=``, and
+    has ``stats()`` and ``invalidate()``.
     """
     state = _Graphed(function)
 

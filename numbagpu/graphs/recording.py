@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
-from numbagpu.bindings import driver, graphs, libraries
+from numbagpu.bindings import driver, graphs
 from numbagpu.compat.objects import as_numba_stream
+from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.runtime import plans
 from numbagpu.runtime.blocks import Block, ForeignBlock
-from numbagpu.runtime.capture import Capture
 from numbagpu.runtime.devices import Device
+from numbagpu.runtime.frameworks import FrameworkBlock
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.ordering import Ordered
 
@@ -38,50 +37,56 @@ class Recording:
     workspace_bytes = 0
     frame: Any = None  # What ``graphed`` keeps with it.
 
-    def __init__(self, capture: Capture, executable: int) -> None:
+    def __init__(self, capture: OwnCapture, executable: int) -> None:
         self.executable = executable
         self._held: list[object] = [capture.kept, capture.reads, capture.writes]
-        self._reads: list[Block] = []
-        self._writes: list[Block] = []
-        self._order_against(capture.reads, capture.writes)
-        self._start = libraries.by_address("cuda", driver.fast().cuGraphLaunch)
-
-    def _order_against(self, reads: set[Block], writes: set[Block]) -> None:
-        """Foreign arrays are ordered through their streams, so one of each stream is enough."""
-        blocks = (*self._writes, *reads, *writes)
-        foreign = {block.home: block for block in blocks if isinstance(block, ForeignBlock)}
-        self._reads = [b for b in {*self._reads, *reads} if not isinstance(b, ForeignBlock)]
-        own = [b for b in {*self._writes, *writes} if not isinstance(b, ForeignBlock)]
-        self._writes = [*own, *foreign.values()]
+        self._reads = [block for block in capture.reads if _is_ours(block)]
+        self._writes = [block for block in capture.writes if _is_ours(block)]
+        # Other libraries' arrays are ordered through their streams, so one of each is enough.
+        self._homes = {home: ForeignBlock(None, 0, home) for home in capture.homes}
+        self._writes += self._homes.values()
+        self._checked = _distinct(capture.reads | capture.writes)
+        self._changed = _distinct(capture.writes)
+        self._start = driver.by_address("cuGraphLaunch")
 
     def keep(self, thing: object, block: Block | None) -> None:
         self._held += thing, block
-        if block is not None:
-            self._order_against(set(), {block})
+        if block is not None and _is_ours(block):
+            self._reads = [other for other in self._reads if other is not block]
+            self._writes = list({*self._writes, block})
+        elif isinstance(block, ForeignBlock):
+            for home in {block.home, getattr(block, "current", block.home)} - {*self._homes}:
+                self._homes[home] = ForeignBlock(None, 0, home)
+                self._writes.append(self._homes[home])
 
     def launch(self, lane: Lane) -> None:
+        for block in self._checked:
+            block.check_values()
         with Ordered(lane, self._reads, self._writes):
             if status := self._start(self.executable, lane.handle):
                 raise driver.error("cuGraphLaunch", status)
+        for block in self._changed:
+            block.after_write()
 
     def destroy(self) -> None:
         if self.executable:
             graphs.destroy(self.executable)
-        self.executable, self.frame, self._held, self._reads, self._writes = 0, None, [], [], []
+        self.executable, self.frame = 0, None
+        self._held, self._reads, self._writes, self._checked, self._changed = [], [], [], [], []
 
 
-@contextlib.contextmanager
-def capturing(device: Device, stream: Any) -> Iterator[Capture]:
-    plans.destroy_retired()  # None can be while a capture lasts.
-    with device.activated():
-        capture = Capture(device, stream)
-        with capture.recording():
-            yield capture
+def _is_ours(block: Block) -> bool:
+    return not isinstance(block, ForeignBlock)
 
 
-def instantiate(capture: Capture, previous: plans.Plan | None) -> tuple[plans.Plan, bool]:
+def _distinct(blocks: set[Block]) -> list[Block]:
+    """One for each tensor's or CuPy array's memory."""
+    return list({b.address: b for b in blocks if isinstance(b, FrameworkBlock)}.values())
+
+
+def instantiate(capture: OwnCapture, previous: plans.Plan | None) -> tuple[plans.Plan, bool]:
     """The plan of a finished capture, and whether it took over the executable of ``previous``."""
-    device, graph = capture.lane.device, capture.graph
+    device, graph = capture.device, capture.graph
     assert graph is not None
     with device.activated():
         try:
@@ -92,7 +97,7 @@ def instantiate(capture: Capture, previous: plans.Plan | None) -> tuple[plans.Pl
             else:
                 executable = graphs.instantiate(graph)
         finally:
-            graphs.destroy_graph(graph)
+            capture.drop_graph()
     return plans.Plan(
         device, Recording(capture, executable), _GRAPH_BYTES + capture.nbytes
     ), in_place

@@ -18,9 +18,10 @@ from numbagpu.htj2k.blocks.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
 from numbagpu.htj2k.staging import lay_out_tables, put_tables
-from numbagpu.runtime.call import check_device, check_out, queueing
+from numbagpu.runtime.call import queueing
 from numbagpu.runtime.foreign import adopt, adopt_input
 from numbagpu.runtime.lanes import Fence, Lane
+from numbagpu.runtime.operands import check_device, check_out
 from numbagpu.runtime.streams import choose_lane
 
 
@@ -110,11 +111,11 @@ def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = No
 
     work = BlockWork(table_of(jobs, payload.size, planes), lane.device)
     with lane.device.activated():
-        statuses = empty(jobs.size, np.uint8, stream=lane.numba_stream)
+        statuses = empty(jobs.size, np.uint8, stream=lane)
     with queueing(lane, (payload,), (*targets, statuses)):
         launches = _queue(work, lane, payload._address, statuses._address)
     for target in targets:
-        target._lane = lane
+        target._move_to(lane)
     return Dispatch(CleanupStatistics(launches, jobs.size, int(jobs["length"].sum())), statuses)
 
 

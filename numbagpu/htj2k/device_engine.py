@@ -68,7 +68,7 @@ class DeviceEngine:
     def decode(self, part: Any, places: Places) -> None:
         part.queue(places)
         if isinstance(self._out, Array):
-            self._out._lane = self._lane
+            self._out._move_to(self._lane)
 
 
 def _slabs(forms: list[Form]) -> Iterator[tuple[list[Form], list[int], int]]:

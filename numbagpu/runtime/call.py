@@ -7,20 +7,21 @@ writes its steps. It runs once; later calls with that signature only replay the 
 from __future__ import annotations
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from numbagpu.runtime import plans
+from numbagpu.runtime import frameworks, plans
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.foreign import adopt, adopt_input
+from numbagpu.runtime.frameworks import Framework, framework_of, library_of, runners
 from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import Layout, Operand, new_array
+from numbagpu.runtime.operands import Layout, Operand, check_device, check_out, new_array
 from numbagpu.runtime.ordering import ordering
 from numbagpu.runtime.programs import Builder, Overlap, Program
-from numbagpu.runtime.streams import choose_lane, enclosing
+from numbagpu.runtime.streams import choose_lane, current_lane, usual_lane
 from numbagpu.runtime.thread_state import ThreadState, thread_state
-from numbagpu.runtime.thread_state import local as _local
 
 Planner = Callable[[Builder, Any], None]
 Remembered = TypeVar("Remembered")
@@ -29,8 +30,8 @@ Result = TypeVar("Result")
 _MOST_PROGRAMS = 2048
 _programs: dict[tuple[Any, ...], Any] = {}
 recall: Callable[[tuple[Any, ...]], Any] = _programs.get
-_NO_PLANS: tuple[Sequence[plans.Plan], int] = ((), 0)
-_enclosing, _fetch = enclosing.get, plans.cache.fetch
+NO_PLANS: tuple[Sequence[plans.Plan], int] = ((), 0)
+_fetch = plans.cache.fetch
 
 
 def run(
@@ -41,39 +42,41 @@ def run(
     stream: Any,
     scalars: Any = None,
     keep: set[plans.Plan] | None = None,
+    framework: Framework | None = None,
 ) -> Result:
     """Queues one call and returns its result. ``keep`` collects the vendor plans that it used.
 
-    Every call pays for this function, so its common case is written out in line.
+    The result and the scratch are those of ``framework``, if one is given. Every call pays for this
+    function, so its common case is written out in line.
     """
     ours = Operand.concrete
-    target: Any = out if out is None or type(out) is ours else adopt(out)
+    target: Any = out
     for x in inputs:
         if type(x) is not ours:
-            inputs = [adopt_input(x) for x in inputs]
-            break
+            runner = getattr(runners, library_of(type(x)))
+            return runner(planner, parameters, inputs, out, stream, scalars, keep)  # type: ignore[no-any-return]
+    if out is not None and type(out) is not ours:
+        runner = getattr(runners, library_of(type(out)))
+        return runner(planner, parameters, inputs, out, stream, scalars, keep)  # type: ignore[no-any-return]
 
-    lane = inputs[0]._lane if inputs else None if target is None else target._lane
-    if stream is not None or lane is None or lane.borrowed or _enclosing() is not None:
-        lane = choose_lane(stream, lane)
-    device = lane.device
-    try:
-        thread = _local.state
-    except AttributeError:
-        thread = thread_state()
-    if thread.get_context_id() or thread.context_number[0] != device.context_id:
-        with device.activated():
-            return run(planner, parameters, inputs, out, stream, scalars, keep)
+    first = inputs[0]._lane if inputs else None if target is None else target._lane
+    if usual := usual_lane(stream, first):
+        (lane, thread), in_order = usual, True
+    else:
+        lane, thread = choose_lane(stream, first), thread_state()
+        if not lane.device.is_current() or not (lane.capture is None or thread.is_relaxed):
+            with lane.device.activated():
+                return run(planner, parameters, inputs, out, lane, scalars, keep, framework)
+        in_order = not lane.borrowed
 
     # The signature: out's layout or else the device, then each input's layout and overlap.
     addresses = []
-    in_order = not lane.borrowed
     if target is None:
-        signature: tuple[Any, ...] = (planner, parameters, device)
+        signature: tuple[Any, ...] = (planner, parameters, lane.device)
         for x in inputs:
             signature += x._layout, None
             addresses.append(x._address)
-            if x._block.sole is not lane:
+            if x._block.sole is not lane and not x._block.is_settled(lane):
                 in_order = False
     else:
         written, start = target._layout, target._address
@@ -81,45 +84,87 @@ def run(
         for x in inputs:
             read, distance = x._layout, x._address - start
             apart = distance + read.low >= written.high or distance + read.high <= written.low
-            signature += read, None if apart else _overlap(read, written, distance)
+            signature += read, None if apart else overlap(read, written, distance)
             addresses.append(x._address)
-            if x._block.sole is not lane:
+            if x._block.sole is not lane and not x._block.is_settled(lane):
                 in_order = False
-    program: Program = _programs.get(signature) or _plan(signature, device)
+    program: Program = recall(signature) or plan(signature, lane.device)
 
     if program.warning is not None:
-        warnings.warn(program.warning, stacklevel=3)
+        warn(program.warning)
     encoded = program.encode(scalars) if program.encode else b""
-    held, work_bytes = _fetch(program.plans) if program.plans else _NO_PLANS
+    held, work_bytes = _fetch(program.plans) if program.plans else NO_PLANS
     if keep is not None:
         keep.update(held)
     if target is None:
-        block = device.pool.allocate(program.result_bytes, lane)
-        out = target = new_array(program.result, block.address, block, lane)
+        if framework is None:
+            block = lane.device.pool.allocate(program.result_bytes, lane)
+            out = target = new_array(program.result, block.address, block, lane)
+        else:
+            out = framework.allocate(program.result)
+            target = framework.adopt(out)
     addresses.append(target._address)
 
-    if not in_order or target._block.sole is not lane:
-        with ordering(lane, inputs, [target, *[inputs[k] for k in program.overwritten]]):
+    block = target._block
+    if not in_order or program.overwritten or not (block.sole is lane or block.is_settled(lane)):
+        # Making an array without filling it is no write.
+        writes = [target, *[inputs[k] for k in program.overwritten]] if program.actions else []
+        with ordering(lane, inputs, writes):
             # Held until the fence that stands for a borrowed stream has been recorded.
-            _scratch = _queue(program, thread, lane, addresses, encoded, held, work_bytes)
-    elif work_bytes or program.scratch_bytes:
-        _queue(program, thread, lane, addresses, encoded, held, work_bytes)
+            _scratch = queue(program, thread, lane, addresses, encoded, held, work_bytes, framework)
     else:
-        for action in program.actions:
-            action(thread, lane, addresses, encoded, held)
-    if in_order and lane.borrowed:  # Another thread has disowned it meanwhile.
-        lane.mark()
-    if out is target:
-        target._lane = lane  # type: ignore[union-attr]
+        if work_bytes or program.scratch_bytes:
+            queue(program, thread, lane, addresses, encoded, held, work_bytes, framework)
+        else:
+            for action in program.actions:
+                action(thread, lane, addresses, encoded, held)
+        if block.sole is not lane:
+            block.after_write()
+        if lane.borrowed:  # Another thread has disowned it meanwhile.
+            lane.mark()
+    if target._lane is not lane:
+        target._move_to(lane)
     return out  # type: ignore[return-value]  # It is no longer None.
 
 
-def _overlap(read: Layout, written: Layout, distance: int) -> int:
+def run_adopted(
+    planner: Planner,
+    parameters: Any,
+    inputs: Sequence[Any],
+    out: Any,
+    stream: Any,
+    scalars: Any,
+    keep: set[plans.Plan] | None,
+) -> Any:
+    """``run`` for operands of any libraries."""
+    operands = (*inputs, out)
+    owners = list(map(framework_of, operands))
+    for owner in owners:
+        if owner is not None and (recorder := owner.recorder(operands)):
+            return recorder(planner, parameters, inputs, out, stream, scalars, keep)
+    arrays = [adopt_input(x) for x in inputs]
+    target = None if out is None else adopt(out)
+    result = run(planner, parameters, arrays, target, stream, scalars, keep, owners[0])
+    return result if out is None else out
+
+
+setattr(runners, frameworks.OTHER, run_adopted)
+
+
+def warn(warning: Warning) -> None:
+    """Blames the first caller outside numbagpu."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("numbagpu."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)
+
+
+def overlap(read: Layout, written: Layout, distance: int) -> int:
     same = not distance and (read is written or read.view == written.view)
     return Overlap.SAME if same else Overlap.PARTIAL
 
 
-def _plan(signature: tuple[Any, ...], device: Device) -> Program:
+def plan(signature: tuple[Any, ...], device: Device) -> Program:
     planner, parameters, last, *operands = signature
     layouts, overlaps = operands[::2], operands[1::2]
     out = last if isinstance(last, Layout) else None
@@ -141,25 +186,7 @@ def remember(signature: tuple[Any, ...], program: Remembered) -> Remembered:
     return program
 
 
-def check_device(layout: Layout, device: Device) -> None:
-    if layout.device is not device:
-        with layout.device.activated():  # Raises if that device has been reset.
-            raise ValueError(
-                f"the arrays are on different devices, {device.ordinal} and "
-                f"{layout.device.ordinal}; move them to one device first"
-            )
-
-
-def check_out(out: Layout, name: str = "out") -> None:
-    if not out.writeable:
-        raise ValueError(
-            f"{name} is read-only (as are JAX arrays, and tensors that require gradients); "
-            f"pass a writeable array{', or leave out unset' if name == 'out' else ''}"
-        )
-    out.view.check_as_out(name)
-
-
-def _queue(
+def queue(
     program: Program,
     thread: ThreadState,
     lane: Lane,
@@ -167,16 +194,27 @@ def _queue(
     encoded: bytes,
     held: Sequence[plans.Plan],
     work_bytes: int,
+    framework: Framework | None,
 ) -> object:
-    """Queues the steps with the stream's scratch, which no other thread may use in between."""
-    scratch = None
+    """Queues the steps with their scratch, which no other thread may use in between."""
+    scratch: Any = None
     with lane.lock:
         if nbytes := program.scratch_bytes + work_bytes:
-            scratch = lane.device.workspaces.get(nbytes, lane)
-            addresses += scratch.address, scratch.address + program.scratch_bytes
+            if framework is not None and _lends_scratch(framework, lane):
+                scratch, start = framework.scratch(nbytes, lane.device)
+            else:
+                scratch = lane.device.workspaces.get(nbytes, lane)
+                start = scratch.address
+            addresses += start, start + program.scratch_bytes
         for action in program.actions:
             action(thread, lane, addresses, encoded, held)
     return scratch
+
+
+def _lends_scratch(framework: Framework, lane: Lane) -> bool:
+    if lane.capture is not None and not (lane.capture.is_foreign and framework.has_graph_pools):
+        return False
+    return current_lane(framework.current, lane.device) is lane
 
 
 @contextlib.contextmanager
@@ -204,7 +242,7 @@ def prepare_program(
     device = inputs[0].device
     with device.activated():
         signature = (planner, parameters, out or device, *(k for x in inputs for k in (x, None)))
-        program: Program = _programs.get(signature) or _plan(signature, device)
+        program: Program = recall(signature) or plan(signature, device)
         keep.update(_fetch(program.plans)[0])
     return program
 

@@ -1,127 +1,164 @@
-"""One capture of a stream, and all that the calls in it use."""
+"""One capture of a stream, ours or another library's, and all that our calls in it use."""
 
 from __future__ import annotations
 
-import contextlib
+import collections
+import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from numbagpu.bindings import graphs
-from numbagpu.compat import objects
+from numbagpu.bindings import driver, graphs
 from numbagpu.errors import CaptureError
-from numbagpu.runtime import streams
 from numbagpu.runtime.blocks import Block, ForeignBlock
-from numbagpu.runtime.call import check_device
+from numbagpu.runtime.device_waits import wait_for_lanes
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import Operand
+from numbagpu.runtime.lanes import Fence, Lane
+from numbagpu.runtime.operands import Operand, check_device
 
 _MOST_WASTE = 4  # A dropped block serves a request of at least this fraction of its size.
+_joining = threading.Lock()
+_NOWHERE: Any = collections.deque(maxlen=0)
 
 
 class Capture:
-    """``reads`` and ``writes`` are what a launch must be ordered against, and ``spans`` the address
-    ranges of the operands from outside, each with whether it is written.
+    """``lane`` is that of the first stream that our calls used in it.
 
     Memory for results and scratch is taken on the device's side stream, so the graph has no
     allocation nodes. What is dropped during the capture serves later calls of the same graph.
+    In a *strict* capture, work on a stream that is not captured raises.
     """
 
-    def __init__(self, device: Device, stream: Any) -> None:
-        self.lane = Lane(device, int(stream.handle), stream, borrowed=True)
-        self.reads: set[Block] = set()
-        self.writes: set[Block] = set()
-        self.spans: set[tuple[int, int, bool]] = set()
+    is_foreign = False
+    is_strict = True
+    lane: Lane
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
         self.kept: dict[int, object] = {}
-        self.nbytes = 0
-        self.graph: int | None = None
-        self.written_addresses: set[int] = set()  # Of its own blocks.
+        self.lanes: dict[int, Lane] = {}  # By handle, with the streams that were forked from it.
+        self.outer: dict[str, Lane] = {}  # Each library's current stream, where we replaced it.
+        self._latest: Lane | None = None
         self._lent: weakref.WeakSet[Block] = weakref.WeakSet()
         self._dropped: list[Block] = []
+        self._pollable: set[int] = set()
+
+    def lane_on(self, handle: int, stream: Any, is_kept: bool) -> Lane:
+        """``is_kept`` says whether holding ``stream`` keeps the handle valid."""
+        if (lane := self.lanes.get(handle)) is None:
+            lane = self.lanes[handle] = Lane(self.device, handle, stream, True, self)
+            vars(self).setdefault("lane", lane)
+        if is_kept and handle not in self._pollable:
+            lane.keeper, self._pollable = stream, self._pollable | {handle}
+        return lane
+
+    def pollable_handles(self) -> set[int]:
+        return self._pollable
 
     def keep(self, thing: object) -> None:
         self.kept[id(thing)] = thing
 
     def owns(self, block: Block) -> bool:
-        return block.returns is self._dropped
+        return not isinstance(block, ForeignBlock) and block.returns is self._dropped
 
-    def note(self, reads: Sequence[Operand], writes: Sequence[Operand]) -> None:
+    def note(self, lane: Lane, reads: Sequence[Operand], writes: Sequence[Operand]) -> None:
+        """Comes before each piece of work. Ours are kept in order, even on forked streams."""
         for operands, is_written in (reads, False), (writes, True):
             for x in operands:
-                check_device(x._layout, self.lane.device)
-                block = x._block
-                if self.owns(block):
-                    if is_written:
-                        self.written_addresses.add(block.address)
-                elif block.nbytes:
-                    self._refuse_unfinished(block)
-                    (self.writes if is_written else self.reads).add(block)
-                    start, layout = x._address, x._layout
-                    self.spans.add((start + layout.low, start + layout.high, is_written))
+                check_device(x._layout, self.device)
+                if x._block.nbytes:
+                    self._refuse_unfinished(x._block)
+                    self._note(lane, x, is_written)
+        latest, self._latest = self._latest, lane
+        if latest is not None and latest is not lane:
+            lane.wait(Fence(self.device.spare_events, latest.handle))
+
+    def _note(self, lane: Lane, x: Operand, is_written: bool) -> None:
+        raise NotImplementedError
 
     def _refuse_unfinished(self, block: Block) -> None:
-        owner = block.sole and block.sole.capture
-        if owner and owner is not self and not isinstance(block, ForeignBlock):
-            raise CaptureError("the array belongs to another graph's capture; let that end first")
+        if not isinstance(block, ForeignBlock):
+            for user in block.users():
+                if user.capture not in (None, self) and user.capture.lane is user:
+                    raise CaptureError(
+                        "the array belongs to another graph's capture; let that end first"
+                    )
 
     def allocate(self, nbytes: int) -> Block:
-        device = self.lane.device
         spare = [
             b for b in self._dropped if b.is_plain and nbytes <= b.nbytes <= _MOST_WASTE * nbytes
         ]
-        if spare:
-            dropped = min(spare, key=lambda block: block.nbytes)
+        dropped = min(spare, key=lambda block: block.nbytes, default=None)
+        if dropped is not None:
             self._dropped.remove(dropped)
-            block = Block(dropped.address, dropped.nbytes, self.lane, self._dropped)
-        else:
-            block = device.pool.allocate(nbytes, device.side)
-            block.sole, block.returns = self.lane, self._dropped
-            self.nbytes += nbytes
+        block = self._lend(nbytes, dropped)
         self._lent.add(block)
         return block
 
-    @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
-        """Afterwards ``graph`` is the driver's, unless an exception comes out."""
-        lane, device = self.lane, self.lane.device
-        handle, outside = lane.handle, streams.lane_of(lane.keeper, device)
-        with contextlib.ExitStack() as undo:
-            undo.enter_context(objects.deferred_frees())
-            device.captures.begin(lane)
-            undo.callback(device.captures.end, lane)
-            undo.callback(self._settle_blocks)
-            undo.callback(lane.become_default)
-            undo.callback(outside.set_capture, None)
-            lane.set_capture(self)
-            outside.set_capture(self)
-            streams.capturing[handle] = lane
-            undo.callback(streams.capturing.pop, handle)
-            undo.callback(streams.enclosing.reset, streams.enclosing.set(lane))
-            graphs.begin_capture(handle)
-            try:
-                yield
-            except BaseException as error:
-                _abandon(handle, error)
-                raise
-            self.graph = graphs.end_capture(handle)
+    def _lend(self, nbytes: int, dropped: Block | None) -> Block:
+        """A block that returns to ``_dropped``, over the memory of ``dropped`` or new memory."""
+        raise NotImplementedError
 
-    def _settle_blocks(self) -> None:
-        """Its own blocks become the pool's again, and are held like any other that it writes."""
-        device, blocks = self.lane.device, list({*self._lent} - {*self._dropped})
-        blocks += [Block(dead.address, dead.nbytes, self.lane, []) for dead in self._dropped]
-        for block in blocks:
-            block.sole, block.writers, block.readers, block.ordered = device.side, (), (), ()
-            device.pool.take_back_later(block)
+
+class ForeignCapture(Capture):
+    """One that another library began. We see neither its end nor its launches.
+
+    So the graph itself keeps what our calls use, and their arrays count as shared from then on.
+    """
+
+    is_foreign = True
+
+    def __init__(self, device: Device, graph: int) -> None:
+        super().__init__(device)
+        device.holds.expect(0)
+        self._lifetime = graphs.Lifetime(graph)
+        device.holds.add(self)
+
+    def _note(self, lane: Lane, x: Operand, is_written: bool) -> None:
+        block = x._block
+        if is_written:
+            block.after_write()
+        if id(block) in self.kept or block.is_kept_by_graphs:
+            return
+        if not self.owns(block):
+            if not is_written:
+                block.check_values()
+            wait_for_lanes(list(block.users()))  # Its launches cannot be made to follow them.
+            self.keep(block)
+        is_plain = block.is_plain and self.owns(block)
+        with self.device.order_lock:
+            block.share([lane] if lane.handle in self._pollable else [])
+        block.is_plain, block.is_unwritten = is_plain, False  # The graph may still reuse it.
+
+    def _lend(self, nbytes: int, dropped: Block | None) -> Block:
+        side = self.device.side
+        base = dropped and dropped.base
+        if base is None:
+            base = self.device.pool.allocate(nbytes, side)
+            base.note_exposure()
+            self.keep(base)
+            driver.synchronize_stream(side.handle)
+        block = Block(base.address, base.nbytes, side, self._dropped)
+        block.base = base
+        return block
+
+    def release(self) -> bool:
+        """Lets go of everything, if the graph is gone."""
+        if not self._lifetime.is_over():
+            return False
+        for block in list(self._lent):
+            block.returns = _NOWHERE
         self._dropped.clear()
-        self.writes.update(blocks)
-        self.reads -= self.writes
+        self.kept.clear()
+        self._pollable = set()
+        return True
 
 
-def _abandon(handle: int, error: BaseException) -> None:
-    """Another library reports an illegal call in its own way, so that is named for what it is."""
-    try:
-        graphs.destroy_graph(graphs.end_capture(handle))
-    except CaptureError as ruined:
-        if isinstance(error, Exception) and not isinstance(error, CaptureError):
-            raise ruined from error
+def capture_on(handle: int, device: Device) -> Capture:
+    """The capture that a stream is in. The driver has said that there is one."""
+    with _joining, device.activated():
+        number, graph = graphs.capture_of(handle)
+        capture = device.captures.by_id.get(number)
+        if capture is None:
+            capture = device.captures.by_id[number] = ForeignCapture(device, graph)
+        return capture

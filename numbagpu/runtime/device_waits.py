@@ -6,80 +6,114 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from numbagpu.bindings import driver
+from numbagpu.errors import CaptureError
+from numbagpu.runtime import current_streams
 from numbagpu.runtime.lanes import Lane
+
+if TYPE_CHECKING:
+    from numbagpu.runtime.capture import Capture
+    from numbagpu.runtime.devices import Device
 
 PATIENCE_SECONDS = 30.0  # A capture may be compiling; but it may also be waiting for the waiter.
 
 
 class Captures:
-    """``count`` is how many streams of the device numbagpu is capturing."""
+    """``by_id`` has the captures that our calls have been part of, by the driver's id."""
 
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, device: Device) -> None:
+        self.by_id: weakref.WeakValueDictionary[int, Capture] = weakref.WeakValueDictionary()
+        self._device = device
         self._waits = 0
+        self._wanted: set[Lane] = set()  # Our own, from before they begin.
         self._threads: dict[Lane, int] = {}  # Those that have begun, and who began each.
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # Unlike the condition's, its methods outlast a Ctrl-C.
+        self._changed = threading.Condition(self._lock)
         self._lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
 
     def note_lane(self, lane: Lane) -> None:
-        with self._changed:
+        with self._lock:
             self._lanes.add(lane)
 
     def begin(self, lane: Lane) -> None:
-        with self._changed:
-            self.count += 1
+        with self._lock:
+            self._wanted.add(lane)
             if not self.is_own():  # Or else whoever is waiting is waiting for this thread.
                 self._changed.wait_for(lambda: not self._waits)
             self._threads[lane] = threading.get_ident()
 
     def end(self, lane: Lane) -> None:
-        with self._changed:
-            self.count -= 1
-            del self._threads[lane]
+        """It may be repeated."""
+        with self._lock:
+            self._wanted.discard(lane)
+            self._threads.pop(lane, None)
             self._changed.notify_all()
 
     def is_own(self) -> bool:
-        """Whether this thread is capturing."""
-        with self._changed:
+        """Whether this thread is in a capture that numbagpu began."""
+        with self._lock:
             return threading.get_ident() in self._threads.values()
+
+    def sees_foreign(self) -> bool:
+        """Whether another library is capturing.
+
+        The driver has no harmless way to ask that of a whole device. So this misses a non-blocking
+        stream that another thread captures, unless we have met it or it is PyTorch's usual one.
+        """
+        device = self._device
+        with self._lock:
+            handles = {lane.handle for lane in self._lanes if not lane.borrowed}
+            joined = [capture.pollable_handles() for capture in list(self.by_id.values())]
+            own = {lane.handle for lane in self._wanted}
+        handles.update(*joined, current_streams.capture_candidates(device.ordinal))
+        return any(map(device.is_capturing, handles - own))
 
     @contextlib.contextmanager
     def held_off(self) -> Iterator[bool]:
-        """Says whether no stream is capturing. If so, none begins to within the block."""
-        with self._changed:
-            is_clear = not self.count
+        """Says whether no stream is capturing. If so, none of ours begins to within the block."""
+        with self._lock:
+            is_clear = not (self._wanted or self.sees_foreign())
             self._waits += is_clear
         try:
             yield is_clear
         finally:
-            with self._changed:
+            with self._lock:
                 self._waits -= is_clear
                 self._changed.notify_all()
 
     @contextlib.contextmanager
     def waited_out(self) -> Iterator[bool]:
-        """Like ``held_off``, but first gives other threads' captures time to end."""
-        with self._changed:
+        """Like ``held_off``, but first gives our captures in other threads time to end."""
+        with self._lock:
             self._waits += 1
         try:
-            with self._changed:
+            with self._lock:
                 patience = 0 if self.is_own() else PATIENCE_SECONDS
                 is_clear = self._changed.wait_for(lambda: not self._threads, patience)
-            yield is_clear
+            yield is_clear and not self.sees_foreign()
         finally:
-            with self._changed:
+            with self._lock:
                 self._waits -= 1
                 self._changed.notify_all()
 
     def wait_for_device(self) -> None:
-        """During a capture, for every stream that is blocking or that numbagpu has met."""
+        """During a capture, for every other stream that is blocking or that numbagpu has met."""
         with self.held_off() as is_clear:
             if is_clear:
                 driver.synchronize_context()
                 return
-        with self._changed:
+        with self._lock:
             lanes = list(self._lanes)
-        for fence in [lane.fence() for lane in lanes]:
-            driver.synchronize_event(fence.event)
+        wait_for_lanes(lanes)
+
+
+def wait_for_lanes(lanes: list[Lane]) -> None:
+    """Blocks until their work is done, but for those that are being captured."""
+    fences = []
+    for lane in lanes:
+        with contextlib.suppress(CaptureError):
+            fences.append(lane.fence())
+    for fence in fences:
+        driver.synchronize_event(fence.event)

@@ -41,9 +41,9 @@ class Device:
         self.order_lock = threading.Lock()
         self.spare_events: list[int] = []
         self.resources: dict[Any, Any] = {}  # Loaded kernels and vendor handles.
-        self.captures = Captures()
+        self.captures = Captures(self)
         self.legacy = Lane(self, driver.LEGACY_STREAM, None, borrowed=False)
-        self.holds = Holds(driver.device_memory(ordinal) // 4)
+        self.holds = Holds(self, driver.device_memory(ordinal) // 4)
         self.pool = Pool(self, self._reclaim)
         self.workspaces = Workspaces(self.pool)
         self.pinned = PinnedPool(self.captures)
@@ -65,29 +65,48 @@ class Device:
     def is_alive(self) -> bool:
         return driver.context_id(self.context) == self.context_id
 
+    def is_capturing(self, stream: int) -> bool:
+        """Whether work queued on the stream would not run now, whoever began the capture."""
+        thread = thread_state()
+        if thread.context_id() != self.context_id:
+            with self.activated():
+                return self.is_capturing(stream)
+        status = thread.get_capture_status(stream, thread.capture_status)
+        if status and status != driver.CAPTURE_IMPLICIT:
+            raise driver.error("cuStreamIsCapturing", status)
+        return bool(status or thread.capture_status[0])
+
     @contextlib.contextmanager
     def activated(self) -> Iterator[None]:
-        """Makes the context current. A thread that had none keeps it, as with CUDA's runtime."""
-        current = thread_state().context_id()
-        if current == self.context_id:
-            yield
-            return
-        if not self.is_alive():
-            raise Error(f"device {self.ordinal} was reset; arrays and streams made before are gone")
-        if current is None:
-            driver.set_context(self.context)
-            if status := thread_state().get_context_id():  # As it does for good after a fault.
-                raise driver.error("cuCtxGetId", status)
-            yield
-            return
-        driver.push_context(self.context)
+        """Makes the context current. A thread that had none keeps it, as with CUDA's runtime.
+
+        The thread is relaxed meanwhile, or our housekeeping would ruin a capture of PyTorch's.
+        """
+        thread = thread_state()
+        current, was_relaxed = thread.context_id(), thread.is_relaxed
+        is_pushed = False
+        if current != self.context_id:
+            if not self.is_alive():
+                raise Error(
+                    f"device {self.ordinal} was reset; arrays and streams made before are gone"
+                )
+            if current is None:
+                driver.set_context(self.context)
+                if status := thread.get_context_id():  # As it does for good after a fault.
+                    raise driver.error("cuCtxGetId", status)
+            else:
+                driver.push_context(self.context)
+                is_pushed = True
         try:
+            thread.relax(True)
             yield
         finally:
-            driver.pop_context()
+            thread.relax(was_relaxed)
+            if is_pushed:
+                driver.pop_context()
 
     def trim(self) -> None:
-        self.holds.close_batch()
+        self.holds.release_finished()  # Other libraries' graphs hold blocks of ours.
         self.workspaces.release()
         self.pinned.trim()
         self.pool.trim()

@@ -1,94 +1,148 @@
-"""Keeps other libraries' arrays alive until the work that we queued on them has finished."""
+"""Keeps memory alive until work that nobody waits for has finished, and no longer.
+
+That is the memory of libraries whose allocators know nothing of streams, and all that another
+library's graph uses. A thread lets go of it, since the caller may never call us again.
+"""
 
 from __future__ import annotations
 
+import atexit
 import collections
+import contextlib
+import queue
 import threading
-from typing import NamedTuple
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol
 
 from numbagpu.bindings import driver
-from numbagpu.runtime.blocks import ForeignBlock
-from numbagpu.runtime.lanes import Fence
+from numbagpu.errors import CaptureError, Error
+from numbagpu.runtime import forks
+from numbagpu.runtime.lanes import Fence, Lane
 
-# One event covers a batch, which closes at whichever of these comes first.
+if TYPE_CHECKING:
+    from numbagpu.runtime.devices import Device
+
+# A caller who keeps adding looks for what has finished, at whichever of these comes first.
 _BATCH_OPERANDS = 64
 _BATCH_BYTES = 16 << 20
 _FEW_OWNERS = 3  # One call's operands, however large, are no reason to wait.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.005, 0.25  # In seconds.
 
 
-class _Batch(NamedTuple):
-    fences: list[Fence]
-    owners: dict[int, tuple[object, int]]  # By id, with the bytes that each pins.
+class Held(Protocol):
+    def release(self) -> bool:
+        """Lets go if the device has finished, and says whether it had."""
 
-    def is_done(self) -> bool:
-        return all(fence.is_done() for fence in self.fences)
+
+class _Hold:
+    """``owner`` pins ``nbytes``, until the work now on ``lanes`` is done."""
+
+    def __init__(self, owner: object, nbytes: int, lanes: Iterable[Lane]) -> None:
+        self.owner, self.nbytes = owner, nbytes
+        self.fences: list[Fence] = []
+        self._lanes = list(lanes)
+
+    def place_fences(self) -> None:
+        with contextlib.suppress(CaptureError):  # That stream can be asked after its capture.
+            while self._lanes:
+                self.fences.append(self._lanes[-1].fence())
+                self._lanes.pop()
+
+    def release(self) -> bool:
+        self.place_fences()
+        if self._lanes or not all(fence.is_done() for fence in self.fences):
+            return False
+        self.owner = None
+        return True
 
 
 class Holds:
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, device: Device, most_bytes: int) -> None:
         # By block id. Held from here, or the collector would finalise an owner with its array.
         self.adopted: dict[int, object] = {}
-        self.dropped: list[ForeignBlock] = []
-        self._batches: collections.deque[_Batch] = collections.deque()
-        self._counts: collections.Counter[int] = collections.Counter()
-        self._held_bytes = self._new_bytes = 0
+        self._device = device
+        self._held: collections.deque[Held] = collections.deque()
+        self._new_bytes = self._new_operands = 0
         self._most_bytes = most_bytes
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # An owner's finalizer may call numbagpu.
+        self._thread: threading.Thread | None = None
+        self._wakes: queue.SimpleQueue[None] = queue.SimpleQueue()  # Finalizers may put to it.
+        self._is_woken = self._is_stopped = False
 
-    def is_due(self, nbytes: int) -> bool:
-        """Counts one more foreign operand, and says whether it is time for ``release``."""
+    def expect(self, nbytes: int) -> None:
+        """Comes before each ``hold`` or ``add``, which a finalizer may then make.
+
+        A host far ahead of the device could pin all of its memory in temporaries, so beyond a
+        budget this waits for the oldest.
+        """
+        if self._thread is None:
+            self._start()
         self._new_bytes += nbytes
-        return self._new_bytes >= _BATCH_BYTES or len(self.dropped) >= _BATCH_OPERANDS
+        self._new_operands += 1
+        if self._new_bytes < _BATCH_BYTES and self._new_operands < _BATCH_OPERANDS:
+            return
+        self._new_bytes = self._new_operands = 0
+        with self._device.activated():
+            holds = [each for each in self._held.copy() if isinstance(each, _Hold)]
+            sizes = {id(each.owner): each.nbytes for each in holds}  # An owner counts once.
+            if len(sizes) > _FEW_OWNERS and sum(sizes.values()) > self._most_bytes:
+                for fence in holds[0].fences:
+                    driver.synchronize_event(fence.event)
+            self.release_finished(most_busy=8)
 
-    def close_batch(self) -> None:
-        with self._lock:
-            self._new_bytes = 0
-            blocks = self.dropped[:]
-            if not blocks:
-                return
-            lanes = {lane for block in blocks for lane in (block.home, *block.recorded)}
-            batch = _Batch([lane.fence() for lane in lanes], {})
-            for block in blocks:
-                owner = self.adopted.pop(id(block))
-                batch.owners[id(owner)] = owner, block.nbytes
-            del self.dropped[: len(blocks)]
-            self._count(batch, 1)
-            self._batches.append(batch)
+    def hold(self, owner: object, nbytes: int, lanes: Iterable[Lane]) -> None:
+        """Keeps ``owner`` until the work that is now on these lanes is done."""
+        hold = _Hold(owner, nbytes, lanes)
+        with contextlib.suppress(Exception), self._device.activated():
+            hold.place_fences()
+        self.add(hold)
 
-    def _count(self, batch: _Batch, change: int) -> None:
-        """An owner that is in many batches pins its memory once."""
-        for key, (_, nbytes) in batch.owners.items():
-            before = self._counts.pop(key, 0)
-            if before + change:
-                self._counts[key] = before + change
-            if not (before and before + change):
-                self._held_bytes += change * nbytes
+    def add(self, held: Held) -> None:
+        self._held.append(held)
+        if not self._is_woken:
+            self._is_woken = True
+            self._wakes.put(None)
 
     def release_finished(self, most_busy: float = float("inf")) -> None:
-        """Looks at batches, oldest first, until it has met ``most_busy`` unfinished ones."""
-        finished = []  # So that owners' finalizers run after the lock is given up.
-        busy: list[_Batch] = []
+        """Goes from the oldest until it has met ``most_busy`` unfinished. The device is active."""
+        if not self._held and self._thread is None:
+            return
+        busy: list[Held] = []
         with self._lock:
             try:
-                while self._batches and len(busy) < most_busy:
-                    if self._batches[0].is_done():
-                        self._count(self._batches[0], -1)
-                        finished.append(self._batches.popleft())
-                    else:
-                        busy.append(self._batches.popleft())
+                while self._held and len(busy) < most_busy:
+                    busy.append(self._held.popleft())
+                    if busy[-1].release():
+                        busy.pop()
             finally:
-                self._batches.extendleft(reversed(busy))
+                self._held.extendleft(reversed(busy))
 
-    def release(self) -> None:
-        """Lets go of what the device has finished with.
+    def _start(self) -> None:
+        with self._lock, contextlib.suppress(RuntimeError):  # At exit, no thread can start.
+            if self._thread is None:
+                self._thread = threading.Thread(target=self._watch, name="numbagpu-holds")
+                self._thread.daemon = True
+                self._thread.start()
+                atexit.register(self._stop)
 
-        A host far ahead of the device could otherwise pin all of its memory in temporaries that
-        their own library would have reused, so beyond a budget this waits for the oldest.
-        """
-        self.close_batch()
-        with self._lock:
-            over = self._held_bytes > self._most_bytes and len(self._counts) > _FEW_OWNERS
-            fences = self._batches[0].fences if over else []
-        for fence in fences:
-            driver.synchronize_event(fence.event)
-        self.release_finished(most_busy=8)
+    def _stop(self) -> None:
+        """The thread must not be inside the driver while that unloads."""
+        if not forks.is_inherited():
+            with self._lock:
+                self._is_stopped = True
+
+    def _watch(self) -> None:
+        pause = _SHORTEST_PAUSE
+        while True:
+            try:
+                self._wakes.get(timeout=pause if self._held else None)
+                time.sleep(pause := _SHORTEST_PAUSE)
+            except queue.Empty:
+                pause = min(2 * pause, _LONGEST_PAUSE)
+            self._is_woken = False
+            with self._lock, contextlib.suppress(Error):  # The caller's next wait reports it.
+                if self._is_stopped or not self._device.is_alive():
+                    return
+                with self._device.activated():
+                    self.release_finished()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.bindings import driver
@@ -13,6 +14,7 @@ from numbagpu.runtime import forks
 
 if TYPE_CHECKING:
     from numbagpu.runtime.capture import Capture
+    from numbagpu.runtime.current_streams import CurrentStream
     from numbagpu.runtime.devices import Device
 
 # Keeps a slow thread from replacing a later fence with an earlier one. Finalizers take it too.
@@ -35,13 +37,15 @@ class Fence:
     __slots__ = ("_heir", "_spare", "event")
     _is_in_cycle = staticmethod(gc.is_finalized)  # Only the collector says so before ``__del__``.
 
-    def __init__(self, spare: list[int], stream: int) -> None:
+    def __init__(
+        self, spare: list[int], stream: int, record: Callable[[int, int], None] | None = None
+    ) -> None:
         try:
             self.event = spare.pop()
         except IndexError:
             self.event = driver.create_event()
         self._spare = spare
-        driver.record_event(self.event, stream)
+        (record or driver.record_event)(self.event, stream)
 
     def is_done(self) -> bool:
         return driver.event_is_done(self.event)
@@ -62,7 +66,8 @@ class Lane:
     on it, and each such call leaves a fence to stand for the stream afterwards.
 
     A lane with a ``capture`` is being recorded into a graph. It counts as borrowed, so that nothing
-    but our calls on it touches its handle.
+    but our calls on it touches its handle. Another library may begin to capture any lane's stream
+    unannounced. Calls then get a separate lane for it, and this one gives no fences meanwhile.
     """
 
     __slots__ = (
@@ -70,17 +75,29 @@ class Lane:
         "capture", "device", "handle", "keeper", "lock",
     )  # fmt: skip
 
-    def __init__(self, device: Device, handle: int, keeper: Any, borrowed: bool) -> None:
+    current: CurrentStream | None = None  # Only for a ``CurrentLane``.
+
+    def __init__(
+        self,
+        device: Device,
+        handle: int,
+        keeper: Any,
+        borrowed: bool,
+        capture: Capture | None = None,
+    ) -> None:
         self.device = device
         self.handle = handle
         self.keeper = keeper
         self.borrowed = borrowed
-        self.capture: Capture | None = None
-        self.blocking = handle == driver.LEGACY_STREAM or driver.stream_is_blocking(handle)
+        self.capture = capture
+        is_open = capture is None  # The driver answers few questions about a captured stream.
+        is_legacy = handle == driver.LEGACY_STREAM
+        self.blocking = is_legacy or (is_open and driver.stream_is_blocking(handle))
         self.lock = threading.Lock()  # Held while a call that uses scratch queues its work.
         self._numba_stream: Any = None
-        self._last = Fence(device.spare_events, handle) if borrowed else None
-        device.captures.note_lane(self)
+        self._last = Fence(device.spare_events, handle) if borrowed and is_open else None
+        if is_open:
+            device.captures.note_lane(self)
         forks.guard(self)
 
     @property
@@ -96,7 +113,7 @@ class Lane:
         """Notes how far a borrowed stream has been filled, while its handle is known to be good."""
         if self.borrowed:
             with _marking:
-                if self.capture is None:
+                if self.capture is None and not self.device.is_capturing(self.handle):
                     self._last = Fence(self.device.spare_events, self.handle)
 
     def set_capture(self, capture: Capture | None) -> None:
@@ -107,7 +124,7 @@ class Lane:
         """Once a capture is over, the arrays that remember its lane are on the default stream."""
         with _marking:
             self.handle, self.keeper, self.blocking = driver.LEGACY_STREAM, 0, True
-            self.capture = None
+            self.capture, self._numba_stream = None, None
 
     def refuse_capture(self, what: str, remedy: str = "do it before or after the capture") -> None:
         if self.capture is not None:
@@ -116,7 +133,7 @@ class Lane:
     def disown(self) -> None:
         """From now on the stream is borrowed, though arrays that remember it still keep it."""
         with _marking:
-            self._last = Fence(self.device.spare_events, self.handle)
+            self._last = self.fence()
             self.borrowed = True
             self.mark()  # Another thread may have queued work in between.
 
@@ -124,6 +141,11 @@ class Lane:
         """A point after all the work known to be on this stream."""
         if self.borrowed and self._last is not None:
             return self._last
+        if self.device.is_capturing(self.handle):
+            raise CaptureError(
+                "an array was last used on a stream that is now being captured, so nothing outside "
+                "the graph can follow that work; make the call in the capture, or after it"
+            )
         return Fence(self.device.spare_events, self.handle)
 
     def wait(self, fence: Fence) -> None:
@@ -144,3 +166,10 @@ class Lane:
         # An event on the legacy stream would also wait for every other blocking stream.
         if other is not self and not (self.blocking and other is self.device.legacy):
             self.wait(other.fence())
+
+
+class CurrentLane(Lane):
+    """Stands for whichever stream is current in PyTorch or CuPy at the time of a call."""
+
+    def __init__(self, device: Device, current: CurrentStream) -> None:
+        self.device, self.current, self.borrowed, self.capture = device, current, True, None

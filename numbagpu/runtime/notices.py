@@ -2,11 +2,15 @@
 
 Compilations that follow each other closely form a burst. Once a burst has taken two seconds, one
 line goes to stderr. A timer prints it, since a single compilation can take ten times as long.
+
+Numba's compiler leaves reference cycles that hold its callers' frames, and so their arrays. The
+collector rests during a compilation, which keeps those cycles young and cheap to collect after it.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -28,7 +32,7 @@ class _Bursts:
         self._active = 0
         self._spent = 0.0
         self._changed = -BURST_GAP_SECONDS  # When compiling last began or ended.
-        self._is_told = False
+        self._is_told = self.was_collecting = False
         self._timer: threading.Timer | None = None
 
     def begin(self, line: str) -> None:
@@ -37,6 +41,8 @@ class _Bursts:
             self._active += 1
             if self._active > 1:
                 return
+            self.was_collecting = gc.isenabled()
+            gc.disable()
             now = time.monotonic()
             if now - self._changed >= BURST_GAP_SECONDS:
                 self._spent, self._is_told = 0.0, False
@@ -58,6 +64,11 @@ class _Bursts:
             if self._timer is not None:
                 self._timer.cancel()
                 self._timer = None
+            if not self.was_collecting:
+                return
+            self.was_collecting = False
+            gc.enable()
+        gc.collect(1)  # Enabling it may already have moved them on by a generation.
 
     def _tell(self, line: str) -> None:
         with self._lock:
@@ -78,6 +89,8 @@ def _is_wanted() -> bool:
 
 def _start_afresh() -> None:
     global _bursts
+    if _bursts.was_collecting:  # The thread that would have turned it on again is gone.
+        gc.enable()
     _bursts = _Bursts()
 
 

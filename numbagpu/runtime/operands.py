@@ -16,7 +16,9 @@ _MOST_LAYOUTS = 4096
 class Layout:
     """All that planning may depend on. Equal layouts share one object, so keys compare quickly."""
 
-    __slots__ = ("_contiguity", "_order", "device", "high", "low", "size", "view", "writeable")
+    __slots__ = (
+        "_contiguity", "_order", "derived", "device", "high", "low", "size", "view", "writeable",
+    )  # fmt: skip
 
     def __init__(self, view: View, device: Device, writeable: bool) -> None:
         self.view = view
@@ -24,6 +26,7 @@ class Layout:
         self.writeable = writeable
         self.size = math.prod(view.shape)
         self.low, self.high = span(view.shape, view.strides, view.dtype.itemsize)
+        self.derived: dict[Any, Any] = {}  # What other libraries need of it, made on first use.
         self._contiguity: tuple[bool, bool] | None = None
         self._order: tuple[Ints, bool] | None = None
 
@@ -61,6 +64,24 @@ def layout_of(
     return layout
 
 
+def check_device(layout: Layout, device: Device) -> None:
+    if layout.device is not device:
+        with layout.device.activated():  # Raises if that device has been reset.
+            raise ValueError(
+                f"the arrays are on different devices, {device.ordinal} and "
+                f"{layout.device.ordinal}; move them to one device first"
+            )
+
+
+def check_out(out: Layout, name: str = "out") -> None:
+    if not out.writeable:
+        raise ValueError(
+            f"{name} is read-only (as are JAX arrays, and tensors that require gradients, until "
+            f".detach()); pass a writeable array{', or leave out unset' if name == 'out' else ''}"
+        )
+    out.view.check_as_out(name)
+
+
 class Operand:
     """The base of ``Array``, which lives a layer up and registers itself as ``concrete``."""
 
@@ -70,6 +91,11 @@ class Operand:
     _address: int
     _block: Block
     _lane: Lane
+
+    def _move_to(self, lane: Lane) -> None:
+        """Makes ``lane`` its default, unless it follows another library's current stream."""
+        if self._lane.current is None:
+            self._lane = lane
 
 
 def new_array(layout: Layout, address: int, block: Block, lane: Lane) -> Any:

@@ -54,7 +54,8 @@ def _apart_from_captures(key: PlanKey) -> Iterator[None]:
     captures = key.device.captures
     with captures.waited_out() as is_clear:
         if not is_clear:
-            whose = "this capture" if captures.is_own() else "another thread's unfinished capture"
+            is_here = captures.is_own() or captures.sees_foreign()
+            whose = "this capture" if is_here else "another thread's unfinished capture"
             error = UnplannedError(
                 f"{key.device_wait}, which would ruin {whose}; make the same call once before the "
                 "capture begins, or use @graphed, which does so itself"
@@ -84,10 +85,12 @@ class _Usage:
         self.fences: list[Fence] = []
 
     def is_idle(self) -> bool:
-        while self.lanes:
-            self.fences.append(self.lanes.pop().fence())
+        for lane in list(self.lanes):
+            with contextlib.suppress(CaptureError):  # It can be asked once its capture is over.
+                self.fences.append(lane.fence())
+                self.lanes.discard(lane)
         self.fences = [fence for fence in self.fences if not fence.is_done()]
-        return not self.fences
+        return not (self.fences or self.lanes)
 
 
 _retired: collections.deque[_Usage] = collections.deque()

@@ -2,6 +2,9 @@
 
 The driver's pool splits and joins memory. In front of it, dropped blocks wait on shelves, by
 stream and size, so that a loop allocates with no driver call at all.
+
+Any stream may still be using an exposed block. Those are set aside, and go to the shelves together,
+behind one event that follows all streams.
 """
 
 from __future__ import annotations
@@ -11,7 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numbagpu.bindings import driver
-from numbagpu.errors import OutOfMemoryError
+from numbagpu.errors import CaptureError, OutOfMemoryError
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.lanes import Fence, Lane
 
@@ -23,6 +26,7 @@ _UNLIMITED = (1 << 64) - 1
 # Shelved memory beyond these goes back to the driver's pool before more is taken from it.
 _MOST_SHELVED_BYTES = 64 << 20
 _MOST_SHELVES = 512
+_MOST_EXPOSED = 256
 
 _Shelved = tuple[int, tuple[Fence, ...]]
 
@@ -44,7 +48,8 @@ class Pool:
         self._lock = threading.Lock()
         self._returned: list[Block] = []
         self._shelves: dict[tuple[Lane, int], list[_Shelved]] = {}
-        self._shelved_bytes = 0
+        self._shelved_bytes = self._exposed_bytes = 0
+        self._exposed: list[tuple[Lane, int, int]] = []  # With their sizes and addresses.
         self.limit: int | None = None
         self.lent_bytes = self.scratch_bytes = self.peak = self.hits = self.misses = 0
 
@@ -90,6 +95,8 @@ class Pool:
         with self._lock:
             if self._returned:
                 self._shelve_returned()
+            if self._exposed and self._is_short(nbytes):
+                self._shelve_exposed()
             shelf = self._shelves.get((lane, nbytes))
             if shelf:
                 address, fences = shelf[-1]
@@ -113,23 +120,48 @@ class Pool:
             except IndexError:  # Another thread's ``allocate`` was quicker.
                 return
             lane, nbytes = block.sole, block.nbytes
-            fences: tuple[Fence, ...] = ()
+            fences: tuple[Fence, ...] | None = ()
             if lane is None or not block.is_plain:
                 lane = block.users()[-1]
                 try:
-                    fences = block.fences_for_reuse(lane)
+                    fences = None if block.exposed else block.fences_for_reuse(lane)
+                except CaptureError:  # One of its streams is being captured.
+                    fences = None
                 except BaseException:
                     returned.append(block)
                     raise
-            self._shelves.setdefault((lane, nbytes), []).append((block.address, fences))
-            self._shelved_bytes += nbytes
+            if fences is None:
+                self._exposed.append((lane, nbytes, block.address))
+                self._exposed_bytes += nbytes
+            else:
+                self._shelves.setdefault((lane, nbytes), []).append((block.address, fences))
+                self._shelved_bytes += nbytes
             self.lent_bytes -= nbytes
             if block.is_scratch:
                 self.scratch_bytes -= nbytes
 
-    def _take_from_driver(self, nbytes: int, lane: Lane) -> int:
+    def _room_after(self, nbytes: int) -> int:
         most = self._capacity if self.limit is None else min(self.limit, self._capacity)
-        room = most - self.lent_bytes - nbytes
+        return most - self.lent_bytes - nbytes
+
+    def _is_short(self, nbytes: int) -> bool:
+        """Until then we spare the streams that event, and a capture unknown to us its risk."""
+        allowance = min(self._room_after(nbytes), _MOST_SHELVED_BYTES)
+        return self._exposed_bytes >= allowance or len(self._exposed) >= _MOST_EXPOSED
+
+    def _shelve_exposed(self) -> None:
+        device = self._device
+        with device.captures.held_off() as is_clear:
+            if not is_clear:
+                return
+            fences = (Fence(device.spare_events, device.context, driver.record_context_event),)
+        exposed, self._exposed, self._exposed_bytes = self._exposed, [], 0
+        for lane, nbytes, address in exposed:
+            self._shelves.setdefault((lane, nbytes), []).append((address, fences))
+            self._shelved_bytes += nbytes
+
+    def _take_from_driver(self, nbytes: int, lane: Lane) -> int:
+        room = self._room_after(nbytes)
         if room < 0:  # The driver would take all free memory, from other processes too, to fail.
             raise OutOfMemoryError
         allowance = min(room, _MOST_SHELVED_BYTES)
@@ -149,6 +181,8 @@ class Pool:
             if self._shelved_bytes <= keep_bytes and len(self._shelves) <= keep_shelves:
                 break
             (lane, nbytes), shelf = key, self._shelves[key]
+            if not lane.borrowed and self._device.is_capturing(lane.handle):
+                continue
             while shelf:
                 self._free(*shelf[-1], lane, caller)
                 del shelf[-1]
@@ -196,6 +230,8 @@ class Pool:
         """Waits for the device, and returns all unused memory to it."""
         with self._lock:
             self._shelve_returned()
+            if self._exposed:
+                self._shelve_exposed()
             self._clear_shelves(0, 0, None)
         self._device.captures.wait_for_device()
         driver.trim_pool(self._handle, 0)

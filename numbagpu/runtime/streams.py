@@ -9,18 +9,20 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from numbagpu.bindings import driver
 from numbagpu.compat.objects import NumbaStream
-from numbagpu.runtime import plans
+from numbagpu.errors import CaptureError
+from numbagpu.runtime import current_streams, plans
+from numbagpu.runtime.capture import Capture, capture_on
+from numbagpu.runtime.current_streams import CurrentStream, awaited, found, imported
 from numbagpu.runtime.devices import Device, current_device, device_at, initialize
 from numbagpu.runtime.lanes import Lane
-
-if TYPE_CHECKING:
-    from numbagpu.runtime.capture import Capture
+from numbagpu.runtime.thread_state import ThreadState
+from numbagpu.runtime.thread_state import local as _local
 
 enclosing: ContextVar[Any] = ContextVar("numbagpu.stream", default=None)
 
@@ -28,10 +30,12 @@ enclosing: ContextVar[Any] = ContextVar("numbagpu.stream", default=None)
 # finalizers do. So only streams held from here count as owned, and the oldest make way.
 _MOST_OWNED = 128
 _owned_by_handle: dict[int, Lane] = {}
+_owned_by_object: dict[int, Lane] = {}  # By the id of the stream that each of those holds.
 _by_id: weakref.WeakValueDictionary[int, Lane] = weakref.WeakValueDictionary()
 _recent: collections.deque[Lane] = collections.deque(maxlen=16)  # For callers who come back.
 _lock = threading.RLock()
-capturing: dict[int, Lane] = {}  # By handle. The driver answers few questions about these.
+capturing: dict[int, Lane] = {}  # By handle, the streams that numbagpu itself is capturing.
+_enclosing, _LEGACY = enclosing.get, driver.LEGACY_STREAM
 
 
 def _handle_of(stream: Any) -> int:
@@ -67,27 +71,39 @@ def _keeps_its_stream(stream: Any, handle: int) -> bool:
     return False
 
 
-def known_lane(handle: int, device: Device) -> Lane | None:
-    """The lane for a handle, if that can be told without asking the driver."""
-    if handle <= driver.LEGACY_STREAM:
-        return device.legacy
-    return _owned_by_handle.get(handle) or capturing.get(handle)
-
-
 def lane_of(stream: Any, device: Device | None) -> Lane:
     """``device`` is the operands', if there are any. A default stream has none of its own."""
     handle = _handle_of(stream)
-    if handle <= driver.LEGACY_STREAM:
+    if handle <= _LEGACY:
         return (device or current_device()).legacy
-    lane = _owned_by_handle.get(handle)
-    if lane is None or not (lane.keeper is stream or lane.device is device):
-        lane = capturing.get(handle) or _identify(stream, handle, device)
+    owned = _owned_by_handle.get(handle)
+    lane = capturing.get(handle)
+    if lane is None:
+        home = owned.device if owned else device or current_device()
+        if home.is_capturing(handle):
+            keeper = owned.keeper if owned else stream
+            is_kept = _keeps_its_stream(keeper, handle)
+            lane = capture_on(handle, home).lane_on(handle, keeper, is_kept)
+        elif owned and (owned.keeper is stream or owned.device is device):
+            lane = owned
+        else:
+            lane = _identify(stream, handle, device)
     if device is not None and lane.device is not device:
         raise ValueError(
             f"the stream is on device {lane.device.ordinal} but the arrays are on device "
             f"{device.ordinal}; use a stream of the arrays' device"
         )
     return lane
+
+
+def current_lane(current: CurrentStream, device: Device) -> Lane:
+    """The lane of the stream that is now current in PyTorch or CuPy."""
+    handle = current.handle(device.ordinal)
+    if handle <= _LEGACY:
+        return device.legacy
+    if (lane := _owned_by_handle.get(handle)) and not device.is_capturing(handle):
+        return lane
+    return capturing.get(handle) or lane_of(current.stream(device.ordinal), device)
 
 
 def _identify(stream: Any, handle: int, device: Device | None) -> Lane:
@@ -105,9 +121,10 @@ def _identify(stream: Any, handle: int, device: Device | None) -> Lane:
             _recent.append(lane)
         if keeps and _owned_by_handle.get(handle) is not lane:
             lane.keeper, lane.borrowed = stream, False
-            _owned_by_handle[handle] = lane
+            _owned_by_handle[handle] = _owned_by_object[id(stream)] = lane
             if len(_owned_by_handle) > _MOST_OWNED:
-                _disown(next(iter(_owned_by_handle.values())))
+                with contextlib.suppress(CaptureError):  # A later stream will try again.
+                    _disown(next(iter(_owned_by_handle.values())))
         return lane
 
 
@@ -116,35 +133,107 @@ def _disown(lane: Lane) -> None:
         with lane.device.activated():
             lane.disown()
     lane.device.workspaces.forget(lane)
-    del _owned_by_handle[lane.handle]
+    del _owned_by_handle[lane.handle], _owned_by_object[id(lane.keeper)]
 
 
 def revalidated(lane: Lane) -> Lane:
     """The lane for this thread to use now, for an array that remembers this one."""
-    if not lane.borrowed:
+    device = lane.device
+    if not lane.borrowed and (lane is device.legacy or not device.is_capturing(lane.handle)):
         return lane
-    if (capture := lane.capture) is not None:  # Other threads' work must not slip into the graph.
-        return capture.lane if capture is current_capture() else lane.device.legacy
+    if lane.current is not None:
+        return current_lane(lane.current, device)
+    capture = lane.capture
+    if capture is not None and not capture.is_foreign:
+        # Other threads' work must not slip into the graph.
+        return capture.lane if capture is current_capture() else device.legacy
     if getattr(lane.keeper, "is_closed", False):
-        return lane.device.legacy
-    return lane_of(lane.keeper, lane.device)
+        return device.legacy
+    return lane_of(lane.keeper, device)
+
+
+def _captured_lane(device: Device) -> Lane | None:
+    """The current stream of PyTorch or CuPy, if it is being captured."""
+    for current in current_streams.loaded():
+        handle = current.handle(device.ordinal)
+        if handle > _LEGACY and device.is_capturing(handle):
+            return current_lane(current, device)
+    return None
 
 
 def choose_lane(stream: Any, first: Lane | None) -> Lane:
     """Applies the rule for ``stream=``. ``first`` is the first operand's lane."""
-    if stream is None:
-        stream = enclosing.get()
-    if type(stream) is Lane:  # A capture's, or from a call of ours that has chosen already.
+    if type(stream) is Lane:  # From a call of ours that has chosen already.
         return stream
+    outer, device = _enclosing(), None if first is None else first.device
     if stream is not None:
-        return lane_of(stream, None if first is None else first.device)
-    if first is None:
-        return current_device().legacy
-    return revalidated(first)
+        lane = lane_of(stream, device)
+        if lane.capture is None:
+            refuse_outside(outer if type(outer) is Lane else _captured_lane(lane.device))
+        return lane
+    if type(outer) is Lane:
+        if first is not None and first.current is not None and outer.capture is not None:
+            forked = revalidated(first)
+            return forked if forked.capture is outer.capture else outer
+        return outer
+    if outer is not None:
+        lane = lane_of(outer, device)
+    else:
+        lane = current_device().legacy if first is None else revalidated(first)
+    return lane if lane.capture is not None else _captured_lane(lane.device) or lane
+
+
+def refuse_outside(captured: Lane | None) -> None:
+    """For work that is about to go to a stream outside the capture that this thread is in."""
+    if captured is not None and captured.capture is not None and captured.capture.is_strict:
+        raise CaptureError(
+            "work on a stream that is not being captured would run once, and be missing from the "
+            "graph; leave the stream unset, or name the captured one. For a kernel of your own, "
+            "numbagpu.launch finds it"
+        )
+
+
+def usual_lane(stream: Any, lane: Lane | None) -> tuple[Lane, ThreadState] | None:
+    """What ``choose_lane`` would give, if it is an owned lane and this thread is ready for it.
+
+    Ready means that the device is current and nothing is being captured. Every call pays for this
+    function, so all of it is written out in line.
+    """
+    if stream is not None or (stream := _enclosing()) is not None:
+        named = _owned_by_object.get(id(stream))
+        if named is None or type(_enclosing()) is Lane or (lane and lane.device != named.device):
+            return None
+        lane = named
+    elif lane is None:
+        return None
+    elif lane.borrowed:
+        if lane.current is None:
+            return None
+        handle = lane.current.handle(lane.device.ordinal)
+        lane = lane.device.legacy if handle <= _LEGACY else _owned_by_handle.get(handle)
+        if lane is None:
+            return None
+    device, own = lane.device, lane.handle
+    try:
+        thread = _local.state
+    except AttributeError:
+        return None
+    if thread.get_context_id() or thread.context_number[0] != device.context_id:
+        return None
+    status = thread.capture_status
+    if own != _LEGACY and (thread.get_capture_status(own, status) or status[0]):
+        return None
+    if awaited and not imported.isdisjoint(awaited):
+        return None
+    for _, current, _ in found:
+        handle = current(device.ordinal)
+        if _LEGACY < handle != own and (thread.get_capture_status(handle, status) or status[0]):
+            return None
+    return lane, thread
 
 
 def current_capture() -> Capture | None:
-    """The capture that this thread is in."""
+    """The capture that numbagpu has begun in this thread."""
     lane = enclosing.get()
     return lane.capture if type(lane) is Lane else None
 
@@ -153,8 +242,7 @@ def current_capture() -> Capture | None:
 def stream(stream: Any) -> Iterator[Any]:
     """Makes ``stream`` the default for numbagpu's calls in this thread, within a ``with`` block.
 
-    Numba's own launches are not affected; give them the stream, or a result's ``.stream``. Within a
-    capture, the graph's stream stays the default.
+    Numba's own launches are not affected. Within a capture, the captured stream stays the default.
     """
     if stream is not None:
         _handle_of(stream)
@@ -165,10 +253,14 @@ def stream(stream: Any) -> Iterator[Any]:
         enclosing.reset(token)
 
 
+def is_named(stream: Any) -> bool:
+    """Whether the caller has chosen a stream, by ``stream=`` or by ``with numbagpu.stream``."""
+    return stream is not None or _enclosing() is not None
+
+
 def wait_for(lane: Lane) -> None:
     """Blocks until the lane is idle. Its device is active."""
     lane.refuse_capture("waiting for the stream")
-    lane.device.holds.close_batch()
     driver.synchronize_stream(lane.handle)
     lane.device.holds.release_finished()
 
@@ -178,10 +270,9 @@ def synchronize(stream: Any = None) -> None:
     initialize()
     lane = choose_lane(stream, None)
     with lane.device.activated():
-        if stream is not None or enclosing.get() is not None:
+        if is_named(stream) or lane.capture is not None:
             wait_for(lane)
             return
-        lane.device.holds.close_batch()
         lane.device.captures.wait_for_device()
         lane.device.holds.release_finished()
     plans.destroy_retired()

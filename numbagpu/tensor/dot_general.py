@@ -11,10 +11,12 @@ from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
+from numbagpu.runtime.frameworks import traced_as_constant
 from numbagpu.runtime.programs import Builder
 from numbagpu.tensor import by_cutensor, factors, staging
 from numbagpu.tensor.dtypes import check_addend, compute_type
 from numbagpu.tensor.pairs import Labelled, Pair
+from numbagpu.tensor.subscripts import Sublists
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 
@@ -46,8 +48,7 @@ def dot_general(
     ``beta`` zero, ``out`` is not read. Single precision is exact float32 arithmetic unless
     ``precision`` is "tf32" or "3xtf32".
     """
-    known = _known_dimensions.get(id(dimension_numbers))
-    dimensions = _remembered(dimension_numbers) if known is None else known[0]
+    dimensions = _remembered(dimension_numbers)
     if type(alpha) not in COMMON_TYPES or type(beta) not in COMMON_TYPES:
         alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     options = (
@@ -59,11 +60,14 @@ def dot_general(
         type(beta),
         beta != 0,
     )
-    return run(_plan, options, (lhs, rhs), out, stream, (alpha, beta))
+    return run(plan_dot_general, options, (lhs, rhs), out, stream, (alpha, beta))
 
 
+@traced_as_constant
 def _remembered(numbers: Any) -> _Dimensions:
     """Parses the dimension numbers, and remembers those that cannot change, such as constants."""
+    if known := _known_dimensions.get(id(numbers)):
+        return known[0]
     dimensions = _dimensions(numbers)
     with contextlib.suppress(TypeError):
         hash(numbers)
@@ -84,7 +88,7 @@ def _dimensions(numbers: Any) -> _Dimensions:
     return as_ints(lhs_contract), as_ints(rhs_contract), as_ints(lhs_batch), as_ints(rhs_batch)
 
 
-def _plan(builder: Builder, options: tuple[Any, ...]) -> None:
+def plan_dot_general(builder: Builder, options: tuple[Any, ...]) -> None:
     dimensions, conj_lhs, conj_rhs, precision, alpha_type, beta_type, reads_out = options
     lhs, rhs = builder.inputs
     _check_dtypes(lhs, rhs, builder.out, (alpha_type, beta_type))
@@ -92,15 +96,9 @@ def _plan(builder: Builder, options: tuple[Any, ...]) -> None:
     if reads_out:
         check_addend(builder.out, lhs.dtype, "no")
 
-    lhs_contract, lhs_batch = _normalized("lhs", lhs, dimensions[0], dimensions[2])
-    rhs_contract, rhs_batch = _normalized("rhs", rhs, dimensions[1], dimensions[3])
-    partners = _paired("contracting", lhs, rhs, lhs_contract, rhs_contract)
-    partners |= _paired("batch", lhs, rhs, lhs_batch, rhs_batch)
-    # An axis of lhs is labelled by its number, and so is its partner in rhs.
+    (_, rhs_labels), labels = dot_general_sublists(lhs.shape, rhs.shape, *dimensions)
+    assert labels is not None
     rank = len(lhs.shape)
-    rhs_labels = tuple(partners.get(axis, rank + axis) for axis in range(len(rhs.shape)))
-    lhs_free = [axis for axis in range(rank) if axis not in partners.values()]
-    labels = (*lhs_batch, *lhs_free, *(label for label in rhs_labels if label >= rank))
     out = builder.result(tuple((lhs.shape + rhs.shape)[label] for label in labels), lhs.dtype)
     operands = Labelled(lhs, tuple(range(rank)), conj_lhs), Labelled(rhs, rhs_labels, conj_rhs)
     if not (lhs.size and rhs.size):
@@ -111,6 +109,19 @@ def _plan(builder: Builder, options: tuple[Any, ...]) -> None:
         pair = Pair(*_without_batch_broadcasts(*operands, set(labels)), target, compute, reads_out)
         with staging.for_vendors(builder, pair) as described:
             by_cutensor.add(builder, described)
+
+
+def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:
+    """An axis of ``lhs`` is labelled by its number, and so is its partner in ``rhs``."""
+    lhs_contract, lhs_batch = _normalized("lhs", len(lhs), dimensions[0], dimensions[2])
+    rhs_contract, rhs_batch = _normalized("rhs", len(rhs), dimensions[1], dimensions[3])
+    partners = _paired("contracting", lhs, rhs, lhs_contract, rhs_contract)
+    partners |= _paired("batch", lhs, rhs, lhs_batch, rhs_batch)
+    rank = len(lhs)
+    rhs_labels = tuple(partners.get(axis, rank + axis) for axis in range(len(rhs)))
+    lhs_free = [axis for axis in range(rank) if axis not in partners.values()]
+    labels = (*lhs_batch, *lhs_free, *(label for label in rhs_labels if label >= rank))
+    return Sublists((tuple(range(rank)), rhs_labels), labels)
 
 
 def _without_batch_broadcasts(
@@ -133,8 +144,7 @@ def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[ty
             raise TypeError(f"{name} is complex, but the operands are {lhs.dtype}; cast them first")
 
 
-def _normalized(name: str, x: View, contract: Ints, batch: Ints) -> tuple[Ints, Ints]:
-    rank = len(x.shape)
+def _normalized(name: str, rank: int, contract: Ints, batch: Ints) -> tuple[Ints, Ints]:
     roles: dict[int, str] = {}
     for role, axes in (("contracting", contract), ("batch", batch)):
         for axis in axes:
@@ -151,16 +161,16 @@ def _normalized(name: str, x: View, contract: Ints, batch: Ints) -> tuple[Ints, 
     return tuple(axis % rank for axis in contract), tuple(axis % rank for axis in batch)
 
 
-def _paired(role: str, lhs: View, rhs: View, lhs_axes: Ints, rhs_axes: Ints) -> dict[int, int]:
+def _paired(role: str, lhs: Ints, rhs: Ints, lhs_axes: Ints, rhs_axes: Ints) -> dict[int, int]:
     """The axis of ``lhs`` for each of these axes of ``rhs``."""
     if len(lhs_axes) != len(rhs_axes):
         raise ValueError(
             f"lhs has {role} axes {lhs_axes} but rhs has {rhs_axes}; they must pair up one to one"
         )
     for left, right in zip(lhs_axes, rhs_axes, strict=True):
-        if lhs.shape[left] != rhs.shape[right]:
+        if lhs[left] != rhs[right]:
             raise ValueError(
-                f"{role} extents differ: lhs axis {left} has {lhs.shape[left]}, "
-                f"but rhs axis {right} has {rhs.shape[right]}"
+                f"{role} extents differ: lhs axis {left} has {lhs[left]}, "
+                f"but rhs axis {right} has {rhs[right]}"
             )
     return dict(zip(rhs_axes, lhs_axes, strict=True))

@@ -15,7 +15,8 @@ from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.layout import Ints, View, as_dtype, as_ints
 from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt_input
+from numbagpu.runtime.foreign import adopt_input, lasting
+from numbagpu.runtime.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.streams import choose_lane
 from numbagpu.tensor import dtypes, paths, planner
 from numbagpu.tensor.planner import plan
@@ -60,19 +61,16 @@ def einsum(
         conj = operand_numbers(conj)
     for x in arrays:
         if type(x) in NUMBERS:
-            arrays, stream = with_numbers_on_device(arrays, out, stream)
+            arrays = with_numbers_on_device(arrays, out, stream)
             break
     key = (
         subscripts, dtype, optimize, memory_limit, conj, precision, autotune, order, casting,
         type(alpha), type(beta), alpha != 1, beta != 0,
     )  # fmt: skip
     if len(arrays) == 1 and out is None and _allows_view(planner.Options(*key)):
-        x = adopt_input(arrays[0])
-        if view := _rearranged(subscripts, x._layout.view, casting):
-            result = x._viewed(view)
-            result._lane = choose_lane(stream, x._lane)
-            return result  # type: ignore[no-any-return]
-        arrays = [x]
+        view = _view(subscripts, arrays[0], casting, stream)
+        if view is not None:
+            return view  # type: ignore[no-any-return]
     return run(plan, key, arrays, out, stream, (alpha, beta))
 
 
@@ -81,12 +79,34 @@ def _allows_view(options: planner.Options) -> bool:
     return not (changes_values or options.precision) and options.order in (None, "K", "k")
 
 
-@functools.lru_cache(maxsize=1024)
-def _rearranged(subscripts: Any, view: View, casting: str) -> View | None:
-    dtypes.work_dtype([view], None, None, casting)  # Checks the rule's name.
-    expression = resolve(subscripts, [view.shape])
+def _view(subscripts: Any, x: Any, casting: str, stream: Any) -> Any:
+    """The view that a permutation or a diagonal is; None for any other expression."""
+    if (framework := framework_of(x)) is not None:
+        axes = _destinations(subscripts, x.ndim, casting)
+        return None if axes is None else framework.rearranged(x, axes)
+    x = adopt_input(x)
+    if (view := _rearranged(subscripts, x._layout.view, casting)) is None:
+        return None
+    result = lasting(x)._viewed(view)
+    result._move_to(choose_lane(stream, x._lane))
+    return result
+
+
+@traced_as_constant
+def _destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
+    """For each of the operand's axes, the result's axis that it becomes."""
+    dtypes.work_dtype([View((), (), np.dtype(bool))], None, None, casting)  # Checks the name.
+    expression = resolve(subscripts, [(1,) * rank])
     if not planner.only_rearranges(expression):
         return None
+    return tuple(map(expression.output.index, expression.inputs[0]))
+
+
+@functools.lru_cache(maxsize=1024)
+def _rearranged(subscripts: Any, view: View, casting: str) -> View | None:
+    if _destinations(subscripts, len(view.shape), casting) is None:
+        return None
+    expression = resolve(subscripts, [view.shape])
     return planner.arranged(planner.labelled(view, expression.inputs[0]), expression.output)
 
 
@@ -105,12 +125,16 @@ def separated(first: Any, rest: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     return split_interleaved((first, *rest))
 
 
-def with_numbers_on_device(operands: Sequence[Any], out: Any, stream: Any) -> tuple[list[Any], Any]:
-    """Makes each host number a 0-d array, on the call's stream, which it also returns."""
-    arrays = [x if type(x) in NUMBERS else adopt_input(x) for x in operands]
-    first = next((x for x in (*arrays, out) if x is not None and type(x) not in NUMBERS), None)
+def with_numbers_on_device(operands: Sequence[Any], out: Any, stream: Any) -> list[Any]:
+    """Makes each host number a 0-d array, of the first array's library and on the call's stream."""
+    arrays = [x for x in (*operands, out) if x is not None and type(x) not in NUMBERS]
+    first = arrays[0] if arrays else None
+    if (framework := framework_of(first)) is not None:
+        return [framework.number(x, first) if type(x) in NUMBERS else x for x in operands]
     lane = choose_lane(stream, None if first is None else adopt_input(first)._lane)
-    for number, x in enumerate(arrays):
-        if type(x) in NUMBERS:
-            arrays[number] = fill(empty((), np.asarray(x).dtype, stream=lane), x, stream=lane)
-    return arrays, lane
+    return [
+        fill(empty((), np.asarray(x).dtype, stream=lane), x, stream=lane)
+        if type(x) in NUMBERS
+        else x
+        for x in operands
+    ]

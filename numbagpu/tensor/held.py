@@ -11,11 +11,25 @@ from numbagpu.layout import DType, Ints, as_dtype
 from numbagpu.runtime import plans
 from numbagpu.runtime.call import prepare_program, run
 from numbagpu.runtime.foreign import adopt, adopt_input
-from numbagpu.runtime.operands import Operand
+from numbagpu.runtime.programs import Builder
 from numbagpu.tensor import paths
 from numbagpu.tensor.einsum import NUMBERS, operand_numbers, separated, with_numbers_on_device
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import resolve
+
+
+def plan_held(builder: Builder, key: tuple[Any, ...]) -> None:
+    """``key`` is that of ``einsum``, and then each operand's shape and dtype."""
+    options, *forms = key
+    if len(builder.inputs) != len(forms):
+        raise ValueError(f"the contraction has {len(forms)} operands, not {len(builder.inputs)}")
+    for number, (x, (shape, dtype)) in enumerate(zip(builder.inputs, forms, strict=True)):
+        if (x.shape, x.dtype) != (shape, dtype):
+            raise (TypeError if x.shape == shape else ValueError)(
+                f"operand {number} is {x.dtype} of shape {x.shape}, but the contraction was "
+                f"planned for {dtype} of shape {shape}; make another, or use einsum"
+            )
+    plan(builder, options)
 
 
 class Contraction:
@@ -44,7 +58,7 @@ class Contraction:
         stream: Any = None,
     ) -> None:
         subscripts, examples = separated(subscripts, operands)
-        layouts = [x._layout for x in with_numbers_on_device(examples, out, stream)[0]]
+        layouts = [adopt_input(x)._layout for x in with_numbers_on_device(examples, out, stream)]
         self._forms = [(x.view.shape, x.view.dtype) for x in layouts]
         expression = resolve(subscripts, [shape for shape, _ in self._forms])
         optimize, memory_limit = paths.hashable(optimize, memory_limit)
@@ -60,7 +74,7 @@ class Contraction:
         self._held: set[plans.Plan] = set()
         key = Options(*self._options, type(alpha), type(beta), alpha != 1, beta != 0)
         target = None if out is None else adopt(out)._layout
-        program = prepare_program(plan, key, layouts, target, self._held)
+        program = prepare_program(plan_held, (key, *self._forms), layouts, target, self._held)
 
         self.path: list[Ints] = list(path)
         self.routes: list[str] = list(program.report.routes)
@@ -91,29 +105,13 @@ class Contraction:
         arrays: Sequence[Any] = operands
         stream = self._stream if stream is None else stream
         for x in operands:
-            if type(x) is not Operand.concrete:
-                if NUMBERS.isdisjoint(map(type, operands)):
-                    arrays = [adopt_input(each) for each in operands]
-                else:
-                    arrays, stream = with_numbers_on_device(operands, out, stream)
+            if type(x) in NUMBERS:
+                arrays = with_numbers_on_device(operands, out, stream)
                 break
-        forms = [(x._layout.view.shape, x._layout.view.dtype) for x in arrays]
-        if forms != self._forms:
-            raise self._mismatch(forms)
         key = (*self._options, type(alpha), type(beta), alpha != 1, beta != 0)
-        return run(plan, key, arrays, out, stream, (alpha, beta), self._held)
+        return run(plan_held, (key, *self._forms), arrays, out, stream, (alpha, beta), self._held)
 
     __call__ = execute
-
-    def _mismatch(self, forms: list[tuple[Ints, DType]]) -> Exception:
-        if len(forms) != len(self._forms):
-            return ValueError(f"the contraction has {len(self._forms)} operands, not {len(forms)}")
-        number = next(k for k, form in enumerate(forms) if form != self._forms[k])
-        (shape, dtype), (planned_shape, planned_dtype) = forms[number], self._forms[number]
-        return (TypeError if shape == planned_shape else ValueError)(
-            f"operand {number} is {dtype} of shape {shape}, but the contraction was planned for "
-            f"{planned_dtype} of shape {planned_shape}; make another, or use einsum"
-        )
 
     def close(self) -> None:
         """Lets go of the plans. Work that is already queued still finishes."""

@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.arrays.results import NewArray, Out
+from numbagpu.arrays.results import Out
 from numbagpu.layout import Ints, as_ints
 from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt_input
+from numbagpu.runtime.foreign import adopt_input, lasting
+from numbagpu.runtime.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.programs import Builder
 from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.planner import Options, plan
@@ -30,7 +31,7 @@ def tensordot(
     stream: Any = None,
 ) -> Out:
     """Sums over the last ``axes`` axes of ``a`` and the first of ``b``, or two lists of axes."""
-    return run(_plan_tensordot, (_paired(axes), precision, autotune), (a, b), out, stream, (1, 0))
+    return run(plan_tensordot, (_paired(axes), precision, autotune), (a, b), out, stream, (1, 0))
 
 
 def _paired(axes: Any) -> tuple[Ints, Ints]:
@@ -44,9 +45,13 @@ def _paired(axes: Any) -> tuple[Ints, Ints]:
     return as_ints(sides[0]), as_ints(sides[1])
 
 
-def _plan_tensordot(builder: Builder, parameters: tuple[Any, ...]) -> None:
-    (a_axes, b_axes), precision, autotune = parameters
+def plan_tensordot(builder: Builder, parameters: tuple[Any, ...]) -> None:
+    axes, precision, autotune = parameters
     a, b = (x.shape for x in builder.inputs)
+    _plan_product(builder, tensordot_sublists(a, b, *axes), precision, autotune)
+
+
+def tensordot_sublists(a: Ints, b: Ints, a_axes: Ints, b_axes: Ints) -> Sublists:
     if len(a_axes) != len(b_axes):
         raise ValueError(f"shape-mismatch for sum: axes {a_axes} of a, but {b_axes} of b")
     a_axes = normalize_axis_tuple(a_axes, len(a), "a")
@@ -59,7 +64,7 @@ def _plan_tensordot(builder: Builder, parameters: tuple[Any, ...]) -> None:
             )
         right[j] = i
     output = tuple(label for label in left + right if label not in a_axes)
-    _plan_product(builder, Sublists((tuple(left), tuple(right)), output), precision, autotune)
+    return Sublists((tuple(left), tuple(right)), output)
 
 
 def matmul(
@@ -72,11 +77,14 @@ def matmul(
     stream: Any = None,
 ) -> Out:
     """``a @ b``: matrices in the last two axes, or vectors, with the other axes broadcast."""
-    return run(_plan_matmul, (precision, autotune), (a, b), out, stream, (1, 0))
+    return run(plan_matmul, (precision, autotune), (a, b), out, stream, (1, 0))
 
 
-def _plan_matmul(builder: Builder, parameters: tuple[Any, ...]) -> None:
-    a, b = (x.shape for x in builder.inputs)
+def plan_matmul(builder: Builder, parameters: tuple[Any, ...]) -> None:
+    _plan_product(builder, matmul_sublists(*(x.shape for x in builder.inputs)), *parameters)
+
+
+def matmul_sublists(a: Ints, b: Ints) -> Sublists:
     if not (a and b):
         raise ValueError(f"matmul: operand {int(bool(a))} has no axes; use scale for a scalar")
     if a[-1] != (inner := b[-2:][0]):
@@ -91,7 +99,7 @@ def _plan_matmul(builder: Builder, parameters: tuple[Any, ...]) -> None:
         )
     rows, columns = (_ROW,) * (len(a) > 1), (_COLUMN,) * (len(b) > 1)
     inputs = (..., *rows, _INNER), (..., _INNER, *columns)
-    _plan_product(builder, Sublists(inputs, (..., *rows, *columns)), *parameters)
+    return Sublists(inputs, (..., *rows, *columns))
 
 
 def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune: bool) -> None:
@@ -101,7 +109,18 @@ def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune
     plan(builder, options)
 
 
-def transpose(a: Any, axes: Any = None) -> NewArray:
+def transpose(a: Any, axes: Any = None) -> Any:
     """A view of any CUDA array with its axes permuted, or by default reversed."""
-    array: NewArray = adopt_input(a)
-    return array.transpose(axes)
+    if (framework := framework_of(a)) is not None:
+        axes = None if axes is None else as_ints(axes)
+        return framework.rearranged(a, _destinations(axes, a.ndim))
+    return lasting(adopt_input(a)).transpose(axes)
+
+
+@traced_as_constant
+def _destinations(axes: Ints | None, rank: int) -> Ints:
+    """For each axis, the one that it becomes."""
+    if axes is not None and len(axes) != rank:
+        raise ValueError(f"axes {axes} do not match an array with {rank} axes")
+    order = normalize_axis_tuple(range(rank)[::-1] if axes is None else axes, rank)
+    return tuple(map(order.index, range(rank)))

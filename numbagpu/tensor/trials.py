@@ -61,8 +61,9 @@ class Bench:
 
 @contextlib.contextmanager
 def bench_for(device: Device, pair: Pair) -> Iterator[Bench]:
-    if not device.captures.count:
-        device.captures.wait_for_device()  # The caller's work would slow the first routes down.
+    with device.captures.held_off() as is_clear:
+        if is_clear:
+            driver.synchronize_context()  # The caller's work would slow the first routes down.
     with contextlib.ExitStack() as undo:
         undo.callback(plans.destroy_retired)
         undo.callback(driver.synchronize_stream, device.side.handle)

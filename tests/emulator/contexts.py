@@ -21,10 +21,11 @@ class Context:
 
 
 class Contexts(threading.local):
-    """``stack`` holds handles and belongs to the thread; the rest is shared."""
+    """``stack``, of handles, and ``capture_mode`` belong to the thread; the rest is shared."""
 
     def __init__(self, primary, ids):
         self.stack = []
+        self.capture_mode = 0
         self._primary = primary
         self._ids = ids
 

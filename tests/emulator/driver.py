@@ -2,6 +2,7 @@
 
 import ctypes
 import types
+import weakref
 
 from cuda.bindings import driver as real
 
@@ -41,6 +42,14 @@ def gives(wrapper):
     return mark
 
 
+class Several(tuple):
+    """A function's results, where it has more than one."""
+
+
+class _UserObject:
+    """Its destructor runs once no graph holds it."""
+
+
 def result_of(status):
     if isinstance(status, str):
         return getattr(real.CUresult, "CUDA_ERROR_" + status.removeprefix("CUDA_ERROR_"))
@@ -69,6 +78,8 @@ class Api:
                     raise
                 return (result_of(error.status), None)[: 2 if wrapper else 1]
             success = real.CUresult.CUDA_SUCCESS
+            if isinstance(value, Several):
+                return success, *value
             return (success, wrapper(value)) if wrapper else (success,)
 
         setattr(self, name, call)
@@ -80,6 +91,7 @@ class Driver:
         self._contexts = contexts
         self._streams = streams
         self._memory = memory
+        self._user_objects = {}
         self.pinned = Pinned()
         self.modules = Handles("module", 0xA_0000_0000)
         self.functions = Handles("function", 0xF_0000_0000)
@@ -173,6 +185,7 @@ class Driver:
             raise Refusal("NOT_READY")
 
     def cuStreamSynchronize(self, stream):
+        self._streams.unsafe_call()
         self._streams.wait(self._streams.ahead_of(self._uncaptured(stream)))
         self._memory.trim_to_thresholds()
 
@@ -192,6 +205,11 @@ class Driver:
         require(event.context is stream.context, message, "INVALID_HANDLE")
         event.stalls = self._streams.advance(stream)
 
+    def cuCtxRecordEvent(self, context, event):
+        context = self._contexts.find(int(context))
+        self._streams.outside_capture(*self._streams.capturing_in(context))
+        self._event(event).stalls = self._streams.ahead_in(context)
+
     @gives(float)
     def cuEventElapsedTime(self, start, end):
         """Always a millisecond."""
@@ -201,10 +219,12 @@ class Driver:
         return 1.0
 
     def cuEventQuery(self, event):
+        self._streams.unsafe_call()
         if not self._streams.is_reached(self._event(event).stalls):
             raise Refusal("NOT_READY")
 
     def cuEventSynchronize(self, event):
+        self._streams.unsafe_call()
         self._streams.wait(self._event(event).stalls)
         self._memory.trim_to_thresholds()
 
@@ -246,6 +266,7 @@ class Driver:
 
     @gives(real.CUdeviceptr)
     def cuMemAllocFromPoolAsync(self, nbytes, pool, stream):
+        self._streams.unsafe_call()
         self._uncaptured(stream)
         stream = self._streams.find_current(int(stream))
         allocation = self._memory.allocate(self._memory.pools[int(pool)], nbytes)
@@ -314,21 +335,39 @@ class Driver:
     def cuStreamBeginCapture(self, stream, mode):
         stream = self._uncaptured(stream)
         require(not stream.blocking, "capturing a blocking stream would ban the default one")
-        require(mode.name.endswith("RELAXED"), f"{mode.name} is not emulated")
-        stream.recorded = []
+        stream.recorded, stream.is_relaxed = [], mode.name.endswith("RELAXED")
+        graph = types.SimpleNamespace(context=stream.context, work=stream.recorded, objects=[])
+        stream.graph = self.graphs.add(graph)
 
-    @gives(real.CUstreamCaptureStatus)
     def cuStreamIsCapturing(self, stream):
-        return int(self._streams.find(int(stream)).recorded is not None)
+        stream = self._streams.find(int(stream))
+        return 0 if stream.recorded is None else 1 + stream.ruined
+
+    def cuStreamGetCaptureInfo(self, stream):
+        graph = self._streams.find(int(stream)).graph
+        return Several((self.cuStreamIsCapturing(stream), graph, graph, [], [], 0))
 
     @gives(real.CUgraph)
     def cuStreamEndCapture(self, stream):
         stream = self._streams.find(int(stream))
         require(stream.recorded is not None, "the stream is not capturing", "ILLEGAL_STATE")
-        work, ruined, stream.recorded, stream.ruined = stream.recorded, stream.ruined, None, False
+        ruined, stream.recorded, stream.ruined, stream.is_relaxed = stream.ruined, None, False, True
         if ruined:
+            self.graphs.remove(stream.graph)
             raise Refusal("STREAM_CAPTURE_INVALIDATED")
-        return self.graphs.add(types.SimpleNamespace(context=stream.context, work=work))
+        return stream.graph
+
+    @gives(int)
+    def cuUserObjectCreate(self, pointer, destroy, references, flags):
+        require((references, flags) == (1, 1), "only one reference, and no synchronisation")
+        token = _UserObject()
+        weakref.finalize(token, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(destroy)), pointer)
+        self._user_objects[id(token)] = token
+        return id(token)
+
+    def cuGraphRetainUserObject(self, graph, token, references, flags):
+        require((references, flags) == (1, 1), "only moving the one reference is emulated")
+        self.graphs[int(graph)].objects.append(self._user_objects.pop(token))
 
     def cuGraphDestroy(self, graph):
         self.graphs.remove(int(graph))

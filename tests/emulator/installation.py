@@ -25,7 +25,7 @@ def install():
     emulator = Emulator()
     driver.api = lambda: emulator.api
     libraries.open_library = emulator.open_library
-    for opened in (driver.fast, cublas.library, cufft.library, cutensor.library):
+    for opened in (driver.fast, driver.by_address, cublas.library, cufft.library, cutensor.library):
         opened.cache_clear()
     compiler.compile_kernel = images.compile_kernel
     ltoir.compile_function = callbacks.compile_function
@@ -55,4 +55,7 @@ def _load_users_kernel(kernel, argument_types):
     """Numba's own compilation would load the kernel into a real context."""
     binary = _compile_users_kernel(kernel, tuple(argument_types))
     function = driver.load_function(binary.image, binary.entry)
-    return kernels.Overload(tuple(argument_types), function, 1024, 0, False, False, None)
+    ptx = functools.partial(
+        compiler.compile_ptx, kernel.py_func, argument_types, COMPUTE_CAPABILITY, 1024
+    )
+    return kernels.Overload(tuple(argument_types), function, 1024, 0, False, False, None, ptx)

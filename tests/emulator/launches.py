@@ -65,6 +65,15 @@ class Launches(Double):
     def cuEventRecord(self, event, stream):
         self._driver.cuEventRecord(event, stream)
 
+    def cuStreamWaitEvent(self, stream, event, flags):
+        self._driver.cuStreamWaitEvent(stream, event, flags)
+
+    def cuStreamIsCapturing(self, stream, status):
+        status[0] = self._driver.cuStreamIsCapturing(stream)
+
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        mode[0], self._contexts.capture_mode = self._contexts.capture_mode, mode[0]
+
     def cuEventSynchronize(self, event):
         self._driver.cuEventSynchronize(event)
 

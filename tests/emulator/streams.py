@@ -11,6 +11,7 @@ from tests.emulator.faults import HostWaited, Refusal
 LEGACY_HANDLES = (0, 1)
 PER_THREAD_HANDLE = 2
 PATIENCE_SECONDS = 10
+_RELAXED = 2
 
 
 @dataclasses.dataclass(eq=False)
@@ -21,6 +22,8 @@ class Stream:
     legacy: bool = False
     recorded: list | None = None  # While it captures: the names and functions of its work.
     ruined: bool = False
+    graph: int | None = None  # The handle of the graph that it records into, which is its id too.
+    is_relaxed: bool = True
 
     def follows(self, other):
         """Whether new work here waits for earlier work there, with no event."""
@@ -100,6 +103,11 @@ class Streams:
         if any(stream.recorded is not None for stream in streams):
             raise Refusal("STREAM_CAPTURE_UNSUPPORTED")
 
+    def unsafe_call(self):
+        """For one that a capture in global mode allows only to a relaxed thread."""
+        if self._contexts.capture_mode != _RELAXED:
+            self.outside_capture(*(s for s in self.created.values() if not s.is_relaxed))
+
     def submit(self, stream, name, work):
         if stream.ruined:
             raise Refusal("STREAM_CAPTURE_INVALIDATED")
@@ -122,6 +130,7 @@ class Streams:
 
     def maybe_wait_for_device(self):
         """For calls that a real library is free to synchronise in: loading, planning, unloading."""
+        self.unsafe_call()
         if self.pessimistic:
             self.wait(self.ahead_in(self._contexts.current()))
 

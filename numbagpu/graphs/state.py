@@ -1,0 +1,187 @@
+"""Notices when something that a ``graphed`` function reads, besides its arguments, has changed.
+
+That is what its code names: attributes of ``self`` and of other objects, closure variables and
+globals, the items of containers among those, and the same for the functions that it calls.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import operator
+import sys
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from numbagpu.arrays.pinned_arrays import Pinning, pinning_of
+from numbagpu.runtime.foreign import is_on_device
+
+MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
+_INSTALLED = ("site-packages", "dist-packages")
+# Their objects hold none of the caller's state, except for those of the classes below.
+_LIBRARIES = {"cuda", "cupy", "cupyx", "jax", "numba", "numbagpu", "numpy", "scipy", "torch"}
+_CONTAINERS = {"argparse.Namespace", "torch.nn.modules.module.Module", "types.SimpleNamespace"}
+_ALWAYS_NAMED = ("__call__", "__wrapped__", "forward")  # These are called without being named.
+_PLAIN = (int, float, complex, str, bytes, np.generic, types.NoneType)
+_MISSING = object()
+
+
+class State:
+    """What can be reached from ``roots`` now. ``arrays`` are the device arrays there, by id.
+
+    It reads the code of the roots' own packages, and any that is not installed.
+    """
+
+    def __init__(self, roots: list[Any]) -> None:
+        self._packages = {_package_of(each) for root in roots for each in (root, type(root))}
+        self.arrays: dict[int, Any] = {}
+        self._readers: list[Callable[[], Any]] = []
+        self._values: list[Any] = []
+        self._sized: list[Any] = []
+        self._hosts: list[np.ndarray[Any, Any]] = []
+        self._names = set(_ALWAYS_NAMED)
+        self._seen: dict[int, Any] = {}
+        self._owners: list[tuple[Any, set[str]]] = []  # Each with the names already followed.
+        self._pending = list(roots)
+        while self._pending:
+            while self._pending:
+                self._visit(self._pending.pop())
+            for owner, followed in self._owners:  # Code that was met later may name more of them.
+                self._follow_attributes(owner, followed)
+        self._sizes = list(map(len, self._sized))
+        self._contents = [host.tobytes() for host in self._hosts]
+        del self._seen, self._owners
+
+    def is_unchanged(self) -> bool:
+        return list(map(len, self._sized)) == self._sizes and self.has_same_items()
+
+    def has_same_items(self) -> bool:
+        """As ``is_unchanged``, but containers may have grown."""
+        try:
+            found = list(map(operator.call, self._readers))
+        except (LookupError, ValueError):
+            return False
+        return (
+            all(map(operator.is_, found, self._values)) or all(map(_same, found, self._values))
+        ) and [host.tobytes() for host in self._hosts] == self._contents
+
+    def _watch(self, reader: Callable[..., Any], *arguments: Any) -> None:
+        self._readers.append(functools.partial(reader, *arguments))
+        self._values.append(reader(*arguments))
+        self._pending.append(self._values[-1])
+
+    def _visit(self, value: Any) -> None:
+        if isinstance(value, _PLAIN) or value is _MISSING or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if isinstance(value, types.FunctionType):
+            self._visit_function(value)
+        elif isinstance(value, types.MethodType):
+            self._pending += value.__func__, value.__self__
+        elif isinstance(value, functools.partial):
+            self._pending += value.func, value.args, value.keywords
+        elif isinstance(value, property | staticmethod | classmethod):
+            self._pending.append(value.fget if isinstance(value, property) else value.__func__)
+        elif isinstance(value, tuple | list | dict | collections.deque):
+            self._visit_container(value)
+        elif isinstance(value, np.ndarray):
+            # A graph reads pinned memory at each launch, so that is free to change.
+            is_small = 0 < value.size <= MOST_ITEMS
+            if is_small and pinning_of(value, value.ctypes.data) is Pinning.NONE:
+                self._hosts.append(value)
+        elif isinstance(value, types.ModuleType | type):
+            if self._is_users(value):
+                self._owners.append((value, set()))
+        elif _is_device_array(value):
+            self.arrays[id(value)] = value
+        elif _may_hold_state(type(value)):
+            self._owners.append((value, set()))
+            self._pending += type(value).__mro__
+
+    def _is_users(self, thing: Any) -> bool:
+        """Whether a module, class or function is the caller's own, rather than a library's."""
+        package = _package_of(thing)
+        if _is_library(package):
+            return False
+        path = str(getattr(sys.modules.get(package), "__file__", ""))
+        return package in self._packages or not any(folder in path for folder in _INSTALLED)
+
+    def _visit_container(self, value: Any) -> None:
+        if not isinstance(value, tuple):
+            self._sized.append(value)
+        if len(value) > MOST_ITEMS:
+            return
+        if isinstance(value, tuple):
+            self._pending += value
+        else:
+            read = dict.__getitem__ if isinstance(value, dict) else operator.getitem
+            for key in list(value) if isinstance(value, dict) else range(len(value)):
+                self._watch(read, value, key)
+
+    def _visit_function(self, function: types.FunctionType) -> None:
+        self._pending.append(vars(function).get("__wrapped__"))
+        if not self._is_users(function):
+            return
+        names = set(_names_in(function.__code__))
+        self._names |= names
+        self._pending += function.__defaults__, function.__kwdefaults__
+        for name in names & function.__globals__.keys():
+            self._watch(function.__globals__.get, name, _MISSING)
+        for cell in function.__closure__ or ():
+            if cell != types.CellType():
+                self._watch(getattr, cell, "cell_contents")
+
+    def _follow_attributes(self, owner: Any, followed: set[str]) -> None:
+        own = vars(owner) if type(owner).__dictoffset__ else {}
+        is_instance = not isinstance(owner, types.ModuleType | type)
+        # Such a class, as PyTorch's Module is, finds attributes in containers of its own.
+        takes_all = is_instance and hasattr(type(owner), "__getattr__")
+        for name in (self._names | own.keys() if takes_all else self._names) - followed:
+            followed.add(name)
+            slot = getattr(type(owner), name, _MISSING) if is_instance else _MISSING
+            if isinstance(slot, types.MemberDescriptorType):
+                self._watch(getattr, owner, name, _MISSING)
+            elif name in own or not (slot is _MISSING or callable(slot)):
+                self._watch(own.get, name, _MISSING)  # It may come to hide its class's value.
+
+
+def _same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, _PLAIN) and repr(a) == repr(b))
+
+
+def _is_device_array(value: Any) -> bool:
+    """Asks the type first, since an object may answer to any name."""
+    exports = any(hasattr(type(value), name) for name in ("__cuda_array_interface__", "__dlpack__"))
+    return exports and is_on_device(value)
+
+
+def _package_of(thing: Any) -> str:
+    if isinstance(thing, types.FunctionType):  # Its own word may be that of a function it wraps.
+        name = thing.__globals__.get("__name__")
+    elif isinstance(thing, types.ModuleType):
+        name = thing.__name__
+    else:
+        name = getattr(thing, "__module__", "")
+    return str(name).partition(".")[0]
+
+
+def _is_library(package: str) -> bool:
+    return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def _may_hold_state(kind: type) -> bool:
+    bases = {f"{base.__module__}.{base.__name__}" for base in kind.__mro__}
+    return not (_is_library(_package_of(kind)) and bases.isdisjoint(_CONTAINERS))
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    """With its strings, which may reach ``getattr``."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+        elif isinstance(constant, str):
+            yield constant

@@ -1,0 +1,135 @@
+"""What the runtime needs of PyTorch, and the usual call on plain tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.autograd import forward_ad
+
+from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
+from numbagpu.integrations.pytorch import captures, recording, tensors
+from numbagpu.layout import diagonal_shape
+from numbagpu.runtime import current_streams
+from numbagpu.runtime.call import run_adopted
+from numbagpu.runtime.devices import Device, device_at
+from numbagpu.runtime.framework_calls import Readings, runner
+from numbagpu.runtime.frameworks import Framework
+from numbagpu.runtime.operands import Layout, layout_of, new_array
+
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+_is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+_dispatch_modes = torch._C._len_torch_dispatch_stack
+_is_grad_enabled = torch.is_grad_enabled
+
+
+class _PyTorch(Framework):
+    has_graph_pools = True
+
+    @functools.cached_property
+    def current(self) -> current_streams.CurrentStream:  # type: ignore[override]
+        return current_streams.of_torch(torch)  # A build without CUDA has none.
+
+    def is_on_device(self, x: Any) -> bool:
+        return tensors.is_on_device(x)
+
+    def adopt(self, x: Any, may_resolve: bool = False) -> Any:
+        ordinal, storage = tensors.ordinal_of(x), tensors.storage_of(x)
+        if x.is_conj() or x.is_neg():
+            if may_resolve:
+                return self.adopt(x.detach().resolve_conj().resolve_neg())
+            raise ValueError(
+                "the tensor is lazily conjugated or negated, so its memory does not hold its "
+                "values; call resolve_conj().resolve_neg() first"
+            )
+        device, dtype, address = device_at(ordinal), tensors.numpy_dtype(x.dtype), x.data_ptr()
+        strides = tuple([stride * dtype.itemsize for stride in x.stride()])
+        writeable = not (x.requires_grad and _is_grad_enabled())  # Autograd cannot record a write.
+        layout = layout_of(tuple(x.shape), strides, dtype, address, device, writeable)
+        lane = self.lane(device)
+        return new_array(layout, address, tensors.TensorBlock(x, storage, lane), lane)
+
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        shape, strides, dtype = layout.view[:3]
+        steps = tuple(stride // dtype.itemsize for stride in strides)
+        device = tensors.device_named(layout.device.ordinal)
+        return functools.partial(
+            torch.empty_strided, shape, steps, dtype=tensors.torch_dtype(dtype), device=device
+        )
+
+    def scratch(self, nbytes: int, device: Device) -> tuple[object, int]:
+        owner = torch.empty(nbytes, dtype=torch.uint8, device=tensors.device_named(device.ordinal))
+        return owner, owner.data_ptr()
+
+    def number(self, value: Any, like: Any) -> Any:
+        if type(value) in _NUMBERS:
+            return like.new_full((), value, dtype=_NUMBERS[type(value)])
+        return like.new_full((), value.item(), dtype=tensors.torch_dtype(np.asarray(value).dtype))
+
+    def recorder(self, operands: Sequence[Any]) -> Callable[..., Any] | None:
+        return recording.recorder(operands)
+
+    def refuse_gradient(self, x: Any, what: str) -> None:
+        if recording.has_gradient(x):
+            raise recording.cut_gradient(what)
+
+    def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
+        if not torch.compiler.is_compiling():
+            tensors.ordinal_of(x)
+        diagonal_shape(x.shape, x.stride(), axes)  # Checks the extents.
+        labels = list(axes)
+        for axis in axes:
+            while labels.count(axis) > 1:
+                first = labels.index(axis)
+                second = labels.index(axis, first + 1)
+                x = x.diagonal(0, first, second)
+                labels = [*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], axis]
+        return x.permute([labels.index(axis) for axis in range(len(labels))])
+
+    def capturing(self, capture: Any) -> contextlib.AbstractContextManager[None]:
+        return captures.joining(capture, self)
+
+
+FRAMEWORK = _PyTorch()
+_readings = Readings(FRAMEWORK)
+_known = _readings.known.get
+
+
+def _read(x: Any) -> Any:
+    if type(x) is not _Tensor and type(x) is not _Parameter:
+        return None
+    try:
+        address, is_tracked = x.data_ptr(), x.requires_grad
+        nbytes = x.untyped_storage().nbytes() - x.storage_offset() * x.itemsize
+        key = x.shape, x.stride(), x.dtype, x.get_device(), address & 255
+    except RuntimeError:  # It has no storage, or no strides.
+        return None
+    if (is_tracked and _is_grad_enabled()) or x.is_conj() or x.is_neg() or not address:
+        return None
+    layout = _known(key)
+    if layout is None:
+        if torch.jit.is_tracing():  # Its shape then holds tensors, so it is never known.
+            return None
+        layout = _readings.learn(key, x)
+    return (layout, address) if layout.high <= nbytes else None
+
+
+def _is_observed() -> bool:
+    return bool(_is_dynamo_compiling() or _dispatch_modes() or forward_ad._current_level >= 0)
+
+
+def _run_otherwise(*arguments: Any) -> Any:
+    """torch.compile traces this, so it must come to an operator before it meets the runtime."""
+    if torch.compiler.is_compiling():
+        return recording.run_as_operator(*arguments)
+    return run_adopted(*arguments)
+
+
+run = runner(
+    FRAMEWORK, _read, _Tensor.data_ptr, _run_otherwise, _is_observed, tensors.increment_versions
+)

@@ -1,0 +1,66 @@
+"""The current streams of PyTorch and CuPy, once the caller has imported them.
+
+Every call looks at these, even one on our own arrays, since a capture may have begun on them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+
+class CurrentStream(NamedTuple):
+    """Each function takes a device's ordinal. The handle is far quicker to get than the object."""
+
+    library: str
+    handle: Callable[[int], int]
+    stream: Callable[[int], Any]
+
+
+found: list[CurrentStream] = []
+awaited = {"cupy", "torch"}
+imported = sys.modules.keys()
+
+
+def loaded() -> list[CurrentStream]:
+    if not imported.isdisjoint(awaited):
+        for name in awaited & imported:
+            _meet(name, sys.modules[name])
+    return found
+
+
+def _meet(name: str, module: Any) -> None:
+    if getattr(getattr(module, "__spec__", None), "_initializing", False):
+        return  # Another thread is still importing it.
+    # Another thread may have met it first, and it may be a build without CUDA or a stand-in.
+    with contextlib.suppress(KeyError, AttributeError, RuntimeError):
+        awaited.remove(name)
+        if name == "cupy":
+            current = of_cupy(module)
+            current.handle(-1)  # Raises if it cannot use this driver.
+            found.append(current)
+        else:
+            current = of_torch(module)
+            module.cuda._lazy_call(lambda: found.append(current))  # Once it has started CUDA.
+
+
+def of_cupy(cupy: Any) -> CurrentStream:
+    stream = cupy.cuda.get_current_stream
+    return CurrentStream("cupy", lambda ordinal: stream(ordinal).ptr, stream)
+
+
+def of_torch(torch: Any) -> CurrentStream:
+    return CurrentStream("torch", torch._C._cuda_getCurrentRawStream, torch.cuda.current_stream)
+
+
+def capture_candidates(ordinal: int) -> list[int]:
+    """The streams that those libraries are likely to be capturing, in this thread or another."""
+    handles = []
+    for current in loaded():
+        handles.append(current.handle(ordinal))
+        if current.library == "torch":
+            usual = sys.modules["torch"].cuda.graph.default_capture_stream
+            handles += [usual.cuda_stream] if usual and usual.device_index == ordinal else []
+    return handles

@@ -1,0 +1,114 @@
+"""The usual call on PyTorch's or CuPy's arrays, which has no ``Array``, event or hold in it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbagpu.runtime import forks, plans
+from numbagpu.runtime.call import NO_PLANS, Planner, overlap, plan, queue, recall, warn
+from numbagpu.runtime.frameworks import Framework
+from numbagpu.runtime.operands import Layout
+from numbagpu.runtime.streams import enclosing, usual_lane
+
+# Gives an array's layout and its address; or None for anything but a plain array of that library.
+Reader = Callable[[Any], tuple[Layout, int] | None]
+
+_MOST_READINGS = 4096
+_enclosing, _fetch = enclosing.get, plans.cache.fetch
+
+
+class Readings:
+    """Layouts, by the raw attributes of a library's arrays, which need no conversion."""
+
+    def __init__(self, framework: Framework) -> None:
+        self.known: dict[tuple[Any, ...], Layout] = {}
+        self._framework = framework
+        forks.in_child(self.known.clear)
+
+    def learn(self, key: tuple[Any, ...], x: Any) -> Layout:
+        """Raises whatever a call on such an array should."""
+        if len(self.known) >= _MOST_READINGS:
+            self.known.clear()
+        layout: Layout = self._framework.adopt(x)._layout
+        self.known[key] = layout
+        return layout
+
+
+def runner(
+    framework: Framework,
+    read: Reader,
+    address_of: Callable[[Any], int],
+    otherwise: Callable[..., Any],
+    is_observed: Callable[[], bool] | None = None,
+    after_write: Callable[[tuple[Any]], None] | None = None,
+) -> Callable[..., Any]:
+    """``run`` for that library. It leaves to ``otherwise`` the calls that have another library's
+    operand, name a stream or are captured, and all while the library ``is_observed`` by a tracer.
+    """
+
+    lane_on = functools.cache(framework.lane)
+
+    def run(
+        planner: Planner,
+        parameters: Any,
+        inputs: Sequence[Any],
+        out: Any,
+        stream: Any,
+        scalars: Any,
+        keep: set[plans.Plan] | None,
+    ) -> Any:
+        if (is_observed and is_observed()) or stream is not None or _enclosing() is not None:
+            return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
+        addresses = []
+        tail: tuple[Any, ...] = ()
+        found = None
+        if out is None:
+            for x in inputs:
+                if (found := read(x)) is None:
+                    break
+                tail += found[0], None
+                addresses.append(found[1])
+        elif found := read(out):
+            written, start = found
+            for x in inputs:
+                if (found := read(x)) is None:
+                    break
+                layout, distance = found[0], found[1] - start
+                low, high = distance + layout.low, distance + layout.high
+                apart = low >= written.high or high <= written.low
+                tail += layout, None if apart else overlap(layout, written, distance)
+                addresses.append(found[1])
+        if found is None or (usual := usual_lane(None, lane_on(found[0].device))) is None:
+            return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
+
+        lane, thread = usual
+        signature = (planner, parameters, lane.device if out is None else written) + tail  # noqa: RUF005
+        program = recall(signature) or plan(signature, lane.device)
+        if program.overwritten:
+            return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
+        if program.warning is not None:
+            warn(program.warning)
+        encoded = program.encode(scalars) if program.encode else b""
+        held, work_bytes = _fetch(program.plans) if program.plans else NO_PLANS
+        if keep is not None:
+            keep.update(held)
+        if out is None:
+            allocate = program.result.derived.get(framework)
+            out = allocate() if allocate else framework.allocate(program.result)
+            addresses.append(address_of(out))
+        else:
+            addresses.append(start)
+            if after_write:
+                after_write((out,))
+        if work_bytes or program.scratch_bytes:
+            queue(program, thread, lane, addresses, encoded, held, work_bytes, framework)
+        else:
+            for action in program.actions:
+                action(thread, lane, addresses, encoded, held)
+        if lane.borrowed:  # Another thread has disowned it meanwhile.
+            lane.mark()
+        return out
+
+    return run
