@@ -31,11 +31,12 @@ class Driver:
         handle = int(self.stream)
         current = current_streams.CurrentStream("other", lambda _: handle, lambda _: self.stream)
         driver.call("cuStreamBeginCapture", handle, driver.api().CUstreamCaptureMode(0))
-        current_streams.found.append(current)
+        current_streams.add(current)
         try:
             yield
         finally:
             current_streams.found.remove(current)
+            current_streams.handles.remove(current.handle)
             graph = graphs.end_capture(handle)
             self._executable = graphs.instantiate(graph)
             graphs.destroy_graph(graph)

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.bindings import cufft, cutensor, driver, graphs, libraries
+from numbagpu.bindings import cufft, cutensor, driver, graphs
 from numbagpu.bindings.cufft import Side, Transform
 from numbagpu.errors import VendorError
 from numbagpu.tensor import dtypes, routes
@@ -216,6 +216,6 @@ class TestCutensor:
         executable = graphs.instantiate(graph)
         graphs.destroy_graph(graph)
         assert np.isnan(ng.to_host(product.arrays[2])).all(), "it ran outside the graph"
-        assert not libraries.by_address("cuda", driver.fast().cuGraphLaunch)(executable, stream)
+        assert not driver.by_address("cuGraphLaunch")(executable, stream)
         product.check()
         graphs.destroy(executable)

@@ -54,7 +54,9 @@ def extras_for(target: str, generation: str | None) -> set[str]:
         return {"demo", generation} if generation else {"demo"}
     if target == "test":
         # Even without a GPU the tests need NVIDIA's compiler and headers, and a C compiler.
-        return {"demo", "test", generation or "cu13"} | (set() if shutil.which("cc") else {"cc"})
+        generation = generation or "cu13"
+        extras = {"demo", "test", generation, f"test-{generation}"}
+        return extras | (set() if shutil.which("cc") else {"cc"})
     if generation is None:
         sys.exit("The benchmarks need an NVIDIA GPU and a driver for CUDA 12 or newer.")
     return {generation, f"bench-{generation}"}

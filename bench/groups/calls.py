@@ -33,6 +33,8 @@ UPLOADS: dict[str, Callable[[np.ndarray], Any]] = {
     NUMBA: lambda host: cuda.to_device(host, stream=peers.stream()),
 }
 FOREIGN = (CUPY, TORCH, NUMBA)
+# Our least speed on a library's own arrays, against its own call.
+ON_THEIR_ARRAYS = {TORCH: 0.85, CUPY: 1.0}
 
 Function = Callable[..., Any]
 
@@ -54,6 +56,7 @@ def rows() -> Iterator[Row]:
     with peers.on_shared_stream():  # Our calls follow their operands' stream.
         yield from _scale_rows()
         yield from _fft_rows()
+        yield from _rfft_rows()
         yield from _dot_general_rows()
 
 
@@ -75,7 +78,7 @@ def _scale_rows() -> Iterator[Row]:
     targets = [faster_than(TORCH), faster_than(CUPY), speed_at_least(3, NUMBA)]
     yield Row(f"{label}, out=", _with_out(times), targets)
     yield Row(f"{label}, allocating", _allocating(times), [speed_at_least(1, CUPY)])
-    yield from _foreign_rows("scale", times)
+    yield from _foreign_rows("scale", times, with_targets=[True])
 
 
 def _fft_rows() -> Iterator[Row]:
@@ -97,6 +100,19 @@ def _fft_rows() -> Iterator[Row]:
     yield Row(f"{label}, out=", _with_out(times), targets, note=note)
     yield Row(f"{label}, allocating", _allocating(times), [speed_at_least(1, CUPY)])
     yield from _foreign_rows("fft", times)
+
+
+def _rfft_rows() -> Iterator[Row]:
+    label = f"rfft, {LENGTH:,} float32"
+    inputs = _random((LENGTH,))
+    allocating: dict[str, Function] = {
+        OURS: lambda x: ng.fft.rfft(x),
+        TORCH: lambda x: torch.fft.rfft(x),
+        CUPY: lambda x: cupy.fft.rfft(x),
+    }
+    times = _time_forms(label, {}, allocating, [inputs], np.fft.rfft(inputs.astype(np.float64)))
+    yield Row(f"{label}, allocating", _allocating(times), [speed_at_least(1, CUPY)])
+    yield from _foreign_rows("rfft", times, with_targets=[False])
 
 
 def _dot_general_rows() -> Iterator[Row]:
@@ -131,7 +147,8 @@ def _plain_numba_scale() -> Function:
 
 
 def _allocating(times: Mapping[Form, float]) -> dict[str, float]:
-    return {form.library: seconds for form, seconds in times.items() if not form.has_out}
+    own = [form for form in times if not form.has_out and form.library == form.arrays]
+    return {form.library: times[form] for form in own}
 
 
 def _with_out(times: Mapping[Form, float]) -> dict[str, float]:
@@ -140,12 +157,19 @@ def _with_out(times: Mapping[Form, float]) -> dict[str, float]:
     return _allocating(times) | {form.library: times[form] for form in own}
 
 
-def _foreign_rows(function: str, times: Mapping[Form, float]) -> Iterator[Row]:
-    for owner in FOREIGN:
-        values = {OURS: times[Form(OURS, owner, True)]}
-        if (native := Form(owner, owner, True)) in times:
-            values[owner] = times[native]
-        yield Row(f"{function}, out=, on {owner} arrays", values)
+def _foreign_rows(
+    function: str, times: Mapping[Form, float], with_targets: Sequence[bool] = ()
+) -> Iterator[Row]:
+    """``with_targets`` says which of the two forms, by ``has_out``, have one."""
+    for form in times:
+        if form.library == OURS and (owner := form.arrays) != OURS:
+            values, targets = {OURS: times[form]}, []
+            if (native := Form(owner, owner, form.has_out)) in times:
+                values[owner] = times[native]
+            if form.has_out in with_targets and owner in ON_THEIR_ARRAYS:
+                targets = [speed_at_least(ON_THEIR_ARRAYS[owner], owner)]
+            how = "out=" if form.has_out else "allocating"
+            yield Row(f"{function}, {how}, on {owner} arrays", values, targets)
 
 
 def _random(shape: Sequence[int]) -> np.ndarray:
@@ -162,7 +186,8 @@ def _time_forms(
     """Checks and times each form of one operation, on arrays of its own."""
     functions = {Form(name, name, True): function for name, function in with_out.items()}
     functions |= {Form(name, name, False): function for name, function in allocating.items()}
-    functions |= {Form(OURS, owner, True): with_out[OURS] for owner in FOREIGN}
+    functions |= {Form(OURS, owner, True): with_out[OURS] for owner in FOREIGN if with_out}
+    functions |= {Form(OURS, owner, False): allocating[OURS] for owner in ON_THEIR_ARRAYS}
     poisoned = np.full(expected.shape, np.nan, inputs[0].dtype)
     loops = {}
     for form, function in functions.items():

@@ -42,7 +42,7 @@ def scale_and_pad(x: Any, factor: int, out: Any) -> None:
 def rows() -> Iterator[Row]:
     with peers.on_shared_stream() as stream:
         yield from _pipelines(stream)
-        yield _launch(stream)
+        yield from _launches(stream)
         for shape in CIRCLE_SHAPES:
             yield from _circle_gains(shape, stream)
 
@@ -99,24 +99,35 @@ def _pipelines(stream: Any) -> Iterator[Row]:
     yield _gain("20 allocating steps, @graphed", _medians(calls))
 
 
-def _launch(stream: Any) -> Row:
+def _launches(stream: Any) -> Iterator[Row]:
     hosts = np.random.default_rng().standard_normal((SETS, ITEMS), np.float32)
     dimensions, blank = ng.launch_dims(ITEMS), np.full(ITEMS, np.nan, np.float32)
     plain = multiply[(*dimensions, stream)]
-    ours, numbas = (
-        [(upload(host, stream=stream), upload(blank, stream=stream)) for host in hosts]
-        for upload in (ng.to_device, cuda.to_device)
-    )
-    calls: dict[str, Call] = {
-        OURS: lambda: [ng.launch(multiply, *dimensions, x, out) for x, out in ours],  # type: ignore[func-returns-value]
-        NUMBA: lambda: [plain(x, out) for x, out in numbas],
+
+    def through_launch(pairs: Any) -> None:
+        for x, out in pairs:
+            ng.launch(multiply, *dimensions, x, out)
+
+    def plainly(pairs: Any) -> None:
+        for x, out in pairs:
+            plain(x, out)
+
+    # Each row's launcher, the maker of its arrays, and its least speed against Numba's own.
+    forms: dict[str, tuple[Any, Any, float]] = {
+        "ng.launch, on numbagpu's arrays": (through_launch, ng.to_device, 2.5),
+        "ng.launch, on Numba's arrays": (through_launch, cuda.to_device, 2.5),
+        "a plain launch, on numbagpu's arrays": (plainly, ng.to_device, 0.95),
     }
-    for (name, call), pairs in zip(calls.items(), (ours, numbas), strict=True):
-        call()
+    calls: dict[str, Call] = {}
+    for name, (launcher, upload, _) in {**forms, NUMBA: (plainly, cuda.to_device, 1)}.items():
+        pairs = [(upload(host, stream=stream), upload(blank, stream=stream)) for host in hosts]
+        calls[name] = functools.partial(launcher, pairs)
+        calls[name]()
         found = np.stack([ng.to_host(out) for _, out in pairs])
-        checks.require_close(f"launch, {name}", found, hosts * FACTOR, checks.SINGLE)
+        checks.require_close(name, found, hosts * FACTOR, checks.SINGLE)
     times = {name: seconds / SETS for name, seconds in _medians(calls, 4).items()}
-    return Row("launch of a kernel with two arrays", times, [speed_at_least(2.5, NUMBA)])
+    for name, (*_, least) in forms.items():
+        yield Row(name, {OURS: times[name], NUMBA: times[NUMBA]}, [speed_at_least(least, NUMBA)])
 
 
 def _gain(label: str, times: Mapping[str, float]) -> Row:
@@ -181,6 +192,6 @@ def _circle_gains(shape: tuple[int, int], stream: Any) -> Iterator[Row]:
             call()
             ng.synchronize()
             checks.require_equal(feature, result[-1], expected)
-        # Numba frees in batches and we let go of its arrays in batches, so a round has many runs.
+        # Numba frees in batches, so a round has many runs.
         times = wall_time.medians({OURS: [on] * 32, WITHOUT: [off] * 32}, 3)
         yield _gain(f"circle pipeline, 2^{log_n} x {columns}, {feature}", times)

@@ -10,7 +10,7 @@ from typing import Any
 
 from numbagpu.arrays import Array
 from numbagpu.authoring import parameters, shapes, stores
-from numbagpu.bindings import driver, libraries
+from numbagpu.bindings import driver
 from numbagpu.compat import kernels
 from numbagpu.compat.language import types
 from numbagpu.compat.objects import DeviceNDArray
@@ -121,9 +121,8 @@ class _Signature:
         self._size = struct.calcsize(codes)
         if overload.function is not None and all(fields) and self._size <= MAX_ARGUMENT_BYTES:
             self._pack = struct.Struct(_CONFIG + codes).pack_into
-            self._converters = [field[1] for field in fields if field]
-            ffi, self._start = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
-            self._function, self._null = ffi.cast("CUfunction", overload.function), ffi.NULL
+            self._converters: list[Any] = [field[1] for field in fields if field]
+            self._start, self._function = driver.by_address("cuLaunchKernelEx"), overload.function
 
     def written(self, arrays: list[Any]) -> list[Any]:
         """The arrays that count as written: all that can be, but a tensor only if it really is.
@@ -194,8 +193,11 @@ class _Signature:
             configured(*parameters.rebuilt(args, bound))
             return
         values: list[Any] = []
-        for number, convert in enumerate(self._converters):
-            values += convert(leaves[number])
+        for leaf, convert in zip(leaves, self._converters):  # noqa: B905
+            if type(convert) is tuple:
+                values += convert[0], leaf._address, convert[1]
+            else:
+                values += convert(leaf)
         is_cooperative = self._overload.is_cooperative
         address, count, _ = (
             attributes(cluster, is_cooperative) if cluster or is_cooperative else _NO_ATTRIBUTES
@@ -212,8 +214,7 @@ class _Signature:
             self._size,
             *values,
         )
-        extra = thread.extra if self._size else self._null
-        if status := self._start(thread.config, self._function, self._null, extra):
+        if status := self._start(thread.address, self._function, 0, self._size and thread.extra):
             raise driver.error("cuLaunchKernelEx", status)
 
 

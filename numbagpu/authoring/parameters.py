@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from numbagpu.compat.language import types
 from numbagpu.compat.objects import is_numba_record
 from numbagpu.runtime.foreign import adopt_any, adopt_input, is_on_device
 
-# Struct codes, and a function from an argument to their values.
-Field = tuple[str, Callable[[Any], tuple[Any, ...]]]
+# Struct codes, and a function from an argument to their values; or for an array, the bytes before
+# and after its address.
+Field = tuple[str, Any]
 
 _PLAIN = frozenset({float, bool, complex})
 _UNSIGNED = {8: "B", 16: "H", 32: "I", 64: "Q"}
@@ -111,4 +112,4 @@ def _array_field(example: Any) -> Field:
     """Two null pointers, the size, the item's size, the address, the shape and the strides."""
     head = struct.pack("4q", 0, 0, example.size, example.itemsize)
     tail = struct.pack(f"{2 * example.ndim}q", *example.shape, *example.strides)
-    return f"0Q32sQ{len(tail)}s", lambda array: (head, array._address, tail)
+    return f"0Q32sQ{len(tail)}s", (head, tail)

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from numbagpu.bindings import calls
 from numbagpu.bindings.libraries import Library, locate
 from numbagpu.bindings.rollback import Rollback
 
@@ -108,7 +109,7 @@ class NativePlan:
             )
         self.workspace_bytes: int = work[0]
         self._handle: int = handle[0]
-        self._execute = cufft.by_address("cufftXtExec")
+        self._execute = calls.function_at(cufft.address_of("cufftXtExec"))
         self._directions = (lib.CUFFT_FORWARD, lib.CUFFT_INVERSE)
         self._work_area = 0
 

@@ -1,14 +1,15 @@
 """The CUDA driver, through cuda-bindings. Handles and addresses are plain integers.
 
-The calls that every operation makes, or compiled code does, go through cffi instead; see ``fast``.
+The calls that every operation makes, or compiled code does, go by address instead; see ``fast``.
 """
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from numbagpu.bindings import libraries
+from numbagpu.bindings import calls, libraries
 from numbagpu.errors import CaptureError, NoDeviceError, OutOfMemoryError, VendorError
 
 LEGACY_STREAM = 1
@@ -42,9 +43,9 @@ def fast() -> Any:
 
 
 @functools.cache
-def by_address(function: str) -> Any:
-    """One of those functions, taking streams, events and graphs as plain integers."""
-    return libraries.by_address("cuda", getattr(fast(), function))
+def by_address(function: str) -> Callable[..., int]:
+    """One of those functions, taking all its pointers and handles as plain integers."""
+    return calls.function_at(address_of(function))
 
 
 def address_of(function: str) -> int:

@@ -114,7 +114,6 @@ class Library:
     """An open vendor library whose calls return a status of the enum ``status_type``."""
 
     def __init__(self, name: str, status_type: str) -> None:
-        self._name = name
         self.ffi = declarations(name)
         self.lib = open_library(name)
         self._status_names = self.ffi.typeof(status_type).elements
@@ -130,18 +129,16 @@ class Library:
             raise self.error(function, status)
 
     def by_address(self, function: str) -> Any:
-        return by_address(self._name, getattr(self.lib, function))
+        """A function, unchecked, taking its ``void *``s and streams as plain integers.
 
+        That spares a hot call one ``ffi.cast`` for each.
+        """
+        pointer = getattr(self.lib, function)
+        arguments = [
+            "uintptr_t" if ctype.cname in ("void *", "struct CUstream_st *") else ctype.cname
+            for ctype in self.ffi.typeof(pointer).args
+        ]
+        return self.ffi.cast(f"int(*)({', '.join(arguments)})", pointer)
 
-def by_address(name: str, function: Any) -> Any:
-    """A library's function, unchecked, taking its ``void *``s and driver handles as plain integers.
-
-    That spares a hot call one ``ffi.cast`` for each.
-    """
-    ffi = declarations(name)
-    addresses = ("void *", "struct CUevent_st *", "struct CUgraphExec_st *", "struct CUstream_st *")
-    arguments = [
-        "uintptr_t" if ctype.cname in addresses else ctype.cname
-        for ctype in ffi.typeof(function).args
-    ]
-    return ffi.cast(f"int(*)({', '.join(arguments)})", function)
+    def address_of(self, function: str) -> int:
+        return int(self.ffi.cast("uintptr_t", getattr(self.lib, function)))

@@ -20,30 +20,41 @@ class CurrentStream(NamedTuple):
 
 
 found: list[CurrentStream] = []
-awaited = {"cupy", "torch"}
-imported = sys.modules.keys()
+handles: list[Callable[[int], int]] = []  # Their ``handle``s.
+modules = sys.modules
+modules_seen = 0  # How many there were at the last look. Comparing that is all that a call pays.
+_awaited = {"cupy", "torch"}
 
 
 def loaded() -> list[CurrentStream]:
-    if not imported.isdisjoint(awaited):
-        for name in awaited & imported:
-            _meet(name, sys.modules[name])
+    global modules_seen
+    if len(modules) != modules_seen:
+        count, arrived = len(modules), [name for name in tuple(_awaited) if name in modules]
+        # Another thread may still be importing one.
+        specs = [getattr(modules[name], "__spec__", None) for name in arrived]
+        if not any(getattr(spec, "_initializing", False) for spec in specs):
+            for name in arrived:
+                _meet(name, modules[name])
+            modules_seen = count
     return found
 
 
+def add(current: CurrentStream) -> None:
+    found.append(current)
+    handles.append(current.handle)
+
+
 def _meet(name: str, module: Any) -> None:
-    if getattr(getattr(module, "__spec__", None), "_initializing", False):
-        return  # Another thread is still importing it.
     # Another thread may have met it first, and it may be a build without CUDA or a stand-in.
     with contextlib.suppress(KeyError, AttributeError, RuntimeError):
-        awaited.remove(name)
+        _awaited.remove(name)
         if name == "cupy":
             current = of_cupy(module)
             current.handle(-1)  # Raises if it cannot use this driver.
-            found.append(current)
+            add(current)
         else:
             current = of_torch(module)
-            module.cuda._lazy_call(lambda: found.append(current))  # Once it has started CUDA.
+            module.cuda._lazy_call(lambda: add(current))  # Once it has started CUDA.
 
 
 def of_cupy(cupy: Any) -> CurrentStream:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.bindings import driver, libraries
+from numbagpu.bindings import driver
 from numbagpu.compat import compiler
 from numbagpu.compat.language import types
 from numbagpu.errors import VendorError
@@ -95,8 +95,7 @@ class Launch(NamedTuple):
     def _bind(self, device: Device, places: Sequence[Place]) -> Action:
         if self.blocks > _MOST_BLOCKS:
             raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
-        ffi, start = libraries.declarations("cuda"), driver.fast().cuLaunchKernelEx
-        function, null = ffi.cast("CUfunction", _function(device, self)), ffi.NULL
+        start, function = driver.by_address("cuLaunchKernelEx"), _function(device, self)
         words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
         tail = struct.pack(f"{len(words)}Q", *words)
         if isinstance(self.scalar, bytes):
@@ -113,7 +112,7 @@ class Launch(NamedTuple):
             pack(
                 thread.buffer, 0, before_stream, lane.handle, after_stream, *pointers, scalar, tail
             )
-            if status := start(thread.config, function, null, thread.extra):
+            if status := start(thread.address, function, 0, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
         if len(places) != 2:
@@ -136,7 +135,7 @@ class Launch(NamedTuple):
                 scalar,
                 tail,
             )
-            if status := start(thread.config, function, null, thread.extra):
+            if status := start(thread.address, function, 0, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
         return unary_action
@@ -146,12 +145,11 @@ def launch(kernel: Kernel, lane: Lane, blocks: int, *words: int) -> None:
     """Launches outside a program, for work whose shape is new each time. See ``call.queueing``."""
     if not 0 < blocks <= _MOST_BLOCKS:
         raise ValueError(f"a kernel cannot be launched with {blocks:,} thread blocks")
-    device, thread, ffi = lane.device, thread_state(), libraries.declarations("cuda")
+    device, thread = lane.device, thread_state()
     function = device.resources.get(kernel) or _function(device, Launch(kernel, blocks, (), words))
     config = (*kernel.dimensions(blocks), lane.handle, *kernel.attributes(), 8 * len(words))
     struct.pack_into(f"8I4Q{len(words)}q", thread.buffer, 0, *config, *words)
-    handle = ffi.cast("CUfunction", function)
-    if status := driver.fast().cuLaunchKernelEx(thread.config, handle, ffi.NULL, thread.extra):
+    if status := driver.by_address("cuLaunchKernelEx")(thread.address, function, 0, thread.extra):
         raise driver.error("cuLaunchKernelEx", status)
 
 

@@ -18,8 +18,8 @@ from numbagpu.compat.objects import NumbaStream
 from numbagpu.errors import CaptureError
 from numbagpu.runtime import current_streams, plans
 from numbagpu.runtime.capture import Capture, capture_on
-from numbagpu.runtime.current_streams import CurrentStream, awaited, found, imported
-from numbagpu.runtime.devices import Device, current_device, device_at, initialize
+from numbagpu.runtime.current_streams import CurrentStream, handles, modules
+from numbagpu.runtime.devices import Device, by_context_id, current_device, device_at, initialize
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.runtime.thread_state import local as _local
@@ -197,38 +197,45 @@ def usual_lane(stream: Any, lane: Lane | None) -> tuple[Lane, ThreadState] | Non
     """What ``choose_lane`` would give, if it is an owned lane and this thread is ready for it.
 
     Ready means that the device is current and nothing is being captured. Every call pays for this
-    function, so all of it is written out in line.
+    function, so all of it is written out in line. Handle 1 is the legacy stream.
     """
-    if stream is not None or (stream := _enclosing()) is not None:
-        named = _owned_by_object.get(id(stream))
-        if named is None or type(_enclosing()) is Lane or (lane and lane.device != named.device):
-            return None
-        lane = named
-    elif lane is None:
-        return None
-    elif lane.borrowed:
-        if lane.current is None:
-            return None
-        handle = lane.current.handle(lane.device.ordinal)
-        lane = lane.device.legacy if handle <= _LEGACY else _owned_by_handle.get(handle)
-        if lane is None:
-            return None
-    device, own = lane.device, lane.handle
     try:
         thread = _local.state
     except AttributeError:
         return None
-    if thread.get_context_id() or thread.context_number[0] != device.context_id:
+    if thread.get_context_id():
         return None
-    status = thread.capture_status
-    if own != _LEGACY and (thread.get_capture_status(own, status) or status[0]):
-        return None
-    if awaited and not imported.isdisjoint(awaited):
-        return None
-    for _, current, _ in found:
-        handle = current(device.ordinal)
-        if _LEGACY < handle != own and (thread.get_capture_status(handle, status) or status[0]):
+    if stream is not None or _enclosing() is not None:
+        outer = _enclosing()
+        named = _owned_by_object.get(id(outer if stream is None else stream))
+        if named is None or type(outer) is Lane or (lane and lane.device is not named.device):
             return None
+        lane = named
+    elif lane is None:
+        if (device := by_context_id.get(thread.context_number[0])) is None:
+            return None
+        lane = device.legacy
+    elif lane.borrowed:
+        if lane.current is None:
+            return None
+        handle = lane.current.handle(lane.device.ordinal)
+        lane = lane.device.legacy if handle <= 1 else _owned_by_handle.get(handle)
+        if lane is None:
+            return None
+    device, own = lane.device, lane.handle
+    if thread.context_number[0] != device.context_id:
+        return None
+    if own != 1 and (
+        thread.get_capture_status(own, thread.status_address) or thread.capture_status[0]
+    ):
+        return None
+    for current in handles:
+        if 1 < (handle := current(device.ordinal)) != own and (
+            thread.get_capture_status(handle, thread.status_address) or thread.capture_status[0]
+        ):
+            return None
+    if len(modules) != current_streams.modules_seen:
+        return None
     return lane, thread
 
 

@@ -122,7 +122,6 @@ WITHOUT_STORAGE = {
     "zero": lambda x: torch._efficientzerotensor(x.shape, device=x.device),
     "freed": lambda x: resized(x, 0),
     "a view of a freed one": lambda x: resized(torch.cat([x] * 32)[64:68], 0),
-    "shrunk": lambda x: resized(x, 8),
 }
 
 

@@ -21,7 +21,9 @@ from numbagpu.runtime.framework_calls import Readings, runner
 from numbagpu.runtime.frameworks import Framework
 from numbagpu.runtime.operands import Layout, layout_of, new_array
 
-_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
+_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
+_COMPLEX = frozenset({torch.complex64, torch.complex128})
+_FAR = 1 << 40  # No offset is so large, and most addresses are larger.
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -101,26 +103,28 @@ _known = _readings.known.get
 
 
 def _read(x: Any) -> Any:
-    if type(x) is not _Tensor and type(x) is not _Parameter:
+    if type(x) not in _PLAIN or (x.requires_grad and _is_grad_enabled()):
         return None
     try:
-        address, is_tracked = x.data_ptr(), x.requires_grad
-        nbytes = x.untyped_storage().nbytes() - x.storage_offset() * x.itemsize
+        address = x.data_ptr()
         key = x.shape, x.stride(), x.dtype, x.get_device(), address & 255
     except RuntimeError:  # It has no storage, or no strides.
         return None
-    if (is_tracked and _is_grad_enabled()) or x.is_conj() or x.is_neg() or not address:
+    # In a storage that has been freed, the address is only the tensor's offset.
+    if address < _FAR and address == x.storage_offset() * x.itemsize:
+        return None
+    if x.is_neg() or (key[2] in _COMPLEX and x.is_conj()):
         return None
     layout = _known(key)
     if layout is None:
         if torch.jit.is_tracing():  # Its shape then holds tensors, so it is never known.
             return None
         layout = _readings.learn(key, x)
-    return (layout, address) if layout.high <= nbytes else None
+    return layout, address
 
 
-def _is_observed() -> bool:
-    return bool(_is_dynamo_compiling() or _dispatch_modes() or forward_ad._current_level >= 0)
+def _is_observed() -> Any:
+    return _is_dynamo_compiling() or _dispatch_modes() or forward_ad._current_level >= 0
 
 
 def _run_otherwise(*arguments: Any) -> Any:
@@ -131,5 +135,10 @@ def _run_otherwise(*arguments: Any) -> Any:
 
 
 run = runner(
-    FRAMEWORK, _read, _Tensor.data_ptr, _run_otherwise, _is_observed, tensors.increment_versions
+    FRAMEWORK,
+    _read,
+    torch.Tensor.data_ptr,
+    _run_otherwise,
+    _is_observed,
+    tensors.increment_versions,
 )
