@@ -529,6 +529,8 @@ class TestCapsules:
         for producer in x[:, ::-1], OnlyDLPack(x[:, ::-1]):
             with pytest.raises(BufferError, match="reversed.*copy"):
                 torch.from_dlpack(producer)
+        with contextlib.suppress(BufferError, TypeError, ValueError):  # Or it copies item by item.
+            assert torch.as_tensor(x[:, ::-1], device="cuda").tolist() == [[5, 4, 3, 2, 1, 0]]
         assert torch.from_dlpack(x[:, ::-1], copy=True).tolist() == [[5, 4, 3, 2, 1, 0]]
         assert torch.from_dlpack(x[::-1]).tolist() == [[0, 1, 2, 3, 4, 5]]
 

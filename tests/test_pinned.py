@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 import numbagpu as ng
 from numbagpu.arrays import pinned_copies
 from numbagpu.bindings import driver
-from numbagpu.runtime.capture import Capture
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.lanes import Fence
 from tests.helpers import (
@@ -203,7 +202,7 @@ class TestAsynchrony:
         source, out = (VIEWS[view](pinned(np.zeros_like(values))) for _ in range(2))
 
         def round_trip():
-            ng.to_host(ng.to_device(source, stream=stream), out=out)
+            ng.to_host(ng.to_device(source, stream=stream), out=out, stream=stream)
 
         round_trip()  # Loads the kernels.
         ng.synchronize(stream)
@@ -225,9 +224,9 @@ class TestAsynchrony:
         with stall(slow):
             for x in targets:
                 if direction == "upload":
-                    ng.to_device(host[:], out=x)
+                    ng.to_device(host[:], out=x, stream=x.stream)
                 else:
-                    x.copy_to_host(host[:])
+                    x.copy_to_host(host[:], x.stream)
             ng.synchronize(quick)
             del host
             assert in_use() == MIB
@@ -244,14 +243,14 @@ class TestAsynchrony:
         with foreign_pinned(64) as view:
             host = view()
             alive = weakref.ref(host)
-            with stall(stream):
+            with stall(stream), ng.stream(stream):
                 ng.to_device(host, out=x) if direction == "upload" else ng.to_host(x, out=host)
                 del host
                 assert alive() is not None
             ng.synchronize(stream)
             assert alive() is None
 
-    def test_only_an_unnamed_default_stream_waits(self, emulator, new_stream):
+    def test_only_a_transfer_with_no_stream_named_waits(self, emulator, new_stream):
         x, out = ng.to_device(np.arange(4.0)), ng.pinned_empty(4)
 
         def waits(call):
@@ -261,6 +260,7 @@ class TestAsynchrony:
 
         assert waits(lambda: ng.to_host(x, out=out))
         assert waits(lambda: x.copy_to_host(out))
+        assert waits(lambda: ng.to_device(out, out=x))
         assert waits(lambda: ng.to_host(x, out=np.empty(4), stream=new_stream()))
         assert not waits(lambda: x.copy_to_host(out, new_stream()))
         with ng.stream(new_stream()):
@@ -272,7 +272,7 @@ class TestAsynchrony:
         host, x = pinned(np.arange(4.0)), ng.empty(4, stream=stream)
         with stall(stream):
             with emulator.fail("cuEventRecord", "UNKNOWN"), pytest.raises(ng.VendorError):
-                ng.to_device(host, out=x)
+                ng.to_device(host, out=x, stream=stream)
             del host
             pinned(np.zeros(4))
         assert ng.to_host(x).tolist() == [0, 1, 2, 3]
@@ -280,26 +280,21 @@ class TestAsynchrony:
 
 
 class TestCaptures:
-    @pytest.fixture
-    def capture(self, new_stream):
-        capture = Capture(current_device(), new_stream(blocking=False))
-        yield capture
-        if capture.graph:
-            driver.call("cuGraphDestroy", capture.graph)
-
-    def test_pinned_copies_are_recorded_and_kept(self, capture):
+    def test_pinned_copies_are_recorded_and_kept(self):
         source, out = pinned(np.ones((4, 6))), pinned(np.zeros((4, 3)))
-        with capture.recording():
+        with ng.Graph() as graph:
             ng.to_host(ng.to_device(source[:, ::2]), out=out)
         ng.synchronize()
         assert not out.any()
         held = in_use()
         del source, out
         assert in_use() == held
+        graph.close()
+        assert in_use() < held
 
-    def test_what_would_wait_is_refused(self, capture):
+    def test_what_would_wait_is_refused(self):
         x = ng.zeros(4)
-        with capture.recording():
+        with ng.Graph():
             for call in (
                 lambda: ng.to_device(np.ones(4)),
                 lambda: ng.to_device(np.ones(4), out=x),
@@ -311,9 +306,9 @@ class TestCaptures:
             with pytest.raises(ng.CaptureError, match="trim"):
                 ng.memory.trim()
 
-    def test_nothing_is_freed_meanwhile(self, capture):
+    def test_nothing_is_freed_meanwhile(self):
         ng.pinned_empty(MIB, "uint8")
-        with capture.recording():
+        with ng.Graph():
             ng.memory.set_pinned_limits(total=0)
             current_device().pinned.trim()
             assert ng.memory.pinned_stats().reserved == MIB

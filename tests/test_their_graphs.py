@@ -174,6 +174,19 @@ def test_other_streams_graphs_and_plans_that_wait_are_refused(library, new_strea
     assert_close(y, 2 * random(173))
 
 
+@pytest.mark.gpu
+def test_planning_is_refused_while_a_blocking_stream_is_captured(request):
+    library, host = BlockingCuPy(request), random((2, 1500))
+    x = library.upload(host)
+    with library.capturing():
+        for call in ng.fft.fft, lambda x: ng.matmul(x, x.T):
+            with pytest.raises(ng.CaptureError, match="blocking stream"):
+                call(x)
+        y = ng.scale(x, 2)
+    library.replay()
+    assert_close(y, 2 * host)
+
+
 def test_a_ruined_capture_leaves_later_calls_working(library):
     x = library.upload(random((4, 60)))
     ng.fft.fft(x)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dis
 import functools
 import sys
 import traceback
@@ -14,6 +15,7 @@ from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import copy
 from numbagpu.bindings import driver
 from numbagpu.errors import CaptureError
+from numbagpu.layout import Ints
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.ordering import current_lanes, lead, ordering, sharers_of
 from numbagpu.runtime.streams import choose_lane, refuse_outside, revalidated
@@ -114,11 +116,13 @@ def expose(x: Any) -> int:
 
 
 def array_interface(x: Any) -> dict[str, Any]:
+    if _is_reversed(x) and _is_asked_by_pytorch():
+        raise _reversed_error(x)
     lane = share(x)
     return {
         "version": 3,
         "shape": x.shape,
-        "strides": None if x.flags["C"] else x.strides,
+        "strides": None if x.flags["C"] else _strides_of(x),
         "typestr": x.dtype.str,
         "data": (int(x._address) if x.size else 0, not x._layout.writeable),
         # A consumer may wait for the stream, which would ruin a capture.
@@ -139,17 +143,51 @@ def _check_dlpack(x: Any, stream: int | None, is_versioned: bool) -> None:
             "the array is read-only, which a consumer of DLPack before 1.0 cannot be told; "
             "export a copy, as by x.copy()"
         )
-    if x.size and min(strides, default=0) < 0 and (not is_versioned or _is_asked_by_pytorch()):
-        raise BufferError(
-            f"this consumer cannot take a reversed view, with strides {x.strides}; "
-            "export a copy, as by x.copy()"
-        )
+    if _is_reversed(x) and (not is_versioned or _is_asked_by_pytorch()):
+        raise _reversed_error(x)
+
+
+def _strides_of(x: Any) -> Ints:
+    """Those that mean nothing are not negative, since PyTorch would abort even on one of those."""
+    pairs = zip(x.shape, x.strides, strict=True)
+    return tuple(stride if extent > 1 and x.size else abs(stride) for extent, stride in pairs)
+
+
+def _is_reversed(x: Any) -> bool:
+    return bool(x._layout.low)
+
+
+def _reversed_error(x: Any) -> BufferError:
+    return BufferError(
+        f"this consumer cannot take a reversed view, with strides {x.strides}; "
+        "export a copy, as by x.copy()"
+    )
 
 
 def _is_asked_by_pytorch() -> bool:
-    """It aborts the process on a negative stride, and DLPack has no way for it to say so."""
-    frames = traceback.walk_stack(sys._getframe())
-    return any(frame.f_globals.get("__name__") == "torch.utils.dlpack" for frame, _ in frames)
+    """It aborts the process on a negative stride, and neither protocol lets it say so."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+    modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    if "torch.utils.dlpack" in modules:
+        return True
+    # ``torch.as_tensor`` has no frame. The caller's expression then starts with PyTorch's name.
+    caller = next(f for f, name in zip(frames, modules, strict=True) if "numbagpu." not in name)
+    instructions = {each.offset: each for each in dis.get_instructions(caller.f_code)}
+    call = instructions[max(offset for offset in instructions if offset <= caller.f_lasti)]
+    names = {**caller.f_globals, **caller.f_locals}
+    for each in instructions.values():
+        if isinstance(each.argval, str) and _start_of(each) == _start_of(call):
+            value = names.get(each.argval)
+            if value is not None and "torch" in (
+                getattr(value, "__name__", None),
+                getattr(value, "__module__", None),
+            ):
+                return True
+    return False
+
+
+def _start_of(instruction: dis.Instruction) -> tuple[Any, ...]:
+    return instruction.positions[0::2] if instruction.positions else ()
 
 
 def to_dlpack(
@@ -166,11 +204,7 @@ def to_dlpack(
         memory = x if x.size else empty(1, x.dtype, stream=layout.device.side)
         nbytes = memory._layout.high - memory._layout.low
         buffer = Buffer.from_handle(memory._address, nbytes, owner=memory._block)
-        # The stride of a unit axis means nothing, but PyTorch would abort on a negative one.
-        strides = tuple(
-            (stride if extent > 1 and x.size else abs(stride)) // x.itemsize
-            for extent, stride in zip(x.shape, x.strides, strict=True)
-        )
+        strides = tuple(stride // x.itemsize for stride in _strides_of(x))
         is_bfloat = x.dtype.name == "bfloat16"
         dtype = np.dtype("uint16") if is_bfloat else x.dtype
         view = StridedMemoryView.from_buffer(

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 
-from numbagpu.bindings.driver import api, call, error
+from numbagpu.bindings import driver
+from numbagpu.bindings.driver import call, error
 from numbagpu.errors import CaptureError
 
 _UPDATE_FAILURE = 910
@@ -14,12 +15,16 @@ _NO_DESTRUCTOR_SYNC = _USER_OBJECT_MOVE = 1
 
 def begin_capture(stream: int) -> None:
     """In relaxed mode, so that every thread may go on planning, compiling and allocating."""
-    call("cuStreamBeginCapture", stream, api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    call(
+        "cuStreamBeginCapture",
+        stream,
+        driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED,
+    )
 
 
 def capture_of(stream: int) -> tuple[int, int]:
     """The id of the capture that a stream is in, whoever began it, and its graph so far."""
-    status, state, number, graph, *_ = api().cuStreamGetCaptureInfo(stream)
+    status, state, number, graph, *_ = driver.api().cuStreamGetCaptureInfo(stream)
     if status:
         raise error("cuStreamGetCaptureInfo", status)
     if int(state) != _CAPTURE_ACTIVE:
@@ -44,7 +49,7 @@ class Lifetime:
     def __init__(self, graph: int) -> None:
         self._lock = self._new_lock()
         self._acquire(self._lock, 0)
-        destructor = api().CUhostFn(self._RELEASE)
+        destructor = driver.api().CUhostFn(self._RELEASE)
         token = call("cuUserObjectCreate", self._lock, destructor, 1, _NO_DESTRUCTOR_SYNC)
         call("cuGraphRetainUserObject", graph, token, 1, _USER_OBJECT_MOVE)
 
@@ -76,7 +81,7 @@ def instantiate(graph: int) -> int:
 
 def update(executable: int, graph: int) -> bool:
     """Gives later launches the graph's arguments. False if its work has another structure."""
-    status = api().cuGraphExecUpdate(executable, graph)[0]
+    status = driver.api().cuGraphExecUpdate(executable, graph)[0]
     if status and status != _UPDATE_FAILURE:
         raise error("cuGraphExecUpdate", status)
     return not status

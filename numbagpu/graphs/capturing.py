@@ -93,9 +93,9 @@ class OwnCapture(Capture):
             streams.enclosing.set(self._enclosing)
         streams.capturing.pop(self._outside.handle, None)
         self._outside.set_capture(None)
+        self.kept_lanes = ()
         for lane in self.lanes.values():
             lane.become_default()
-        self._pollable = set()
         self._settle_blocks()
         self.device.captures.end(self.lane)
         self._contexts.close()

@@ -77,13 +77,13 @@ _readings = Readings(FRAMEWORK)
 _known = _readings.known.get
 
 
-def _read(x: Any) -> Any:
+def _read(x: Any, addresses: list[int]) -> Layout | None:
     if type(x) is not _ndarray:
         return None
     pointer = x.data
-    address = pointer.ptr
+    addresses.append(address := pointer.ptr)
     key = x.shape, x.strides, x.dtype, pointer.device_id, address & 255
-    return (_known(key) or _readings.learn(key, x)), address
+    return _known(key) or _readings.learn(key, x)
 
 
 run = runner(FRAMEWORK, _read, operator.attrgetter("data.ptr"), run_adopted)

@@ -37,23 +37,20 @@ class Capture:
         self.device = device
         self.kept: dict[int, object] = {}
         self.lanes: dict[int, Lane] = {}  # By handle, with the streams that were forked from it.
+        self.kept_lanes: tuple[Lane, ...] = ()  # Those whose handles stay valid.
         self.outer: dict[str, Lane] = {}  # Each library's current stream, where we replaced it.
         self._latest: Lane | None = None
         self._lent: weakref.WeakSet[Block] = weakref.WeakSet()
         self._dropped: list[Block] = []
-        self._pollable: set[int] = set()
 
     def lane_on(self, handle: int, stream: Any, is_kept: bool) -> Lane:
         """``is_kept`` says whether holding ``stream`` keeps the handle valid."""
         if (lane := self.lanes.get(handle)) is None:
             lane = self.lanes[handle] = Lane(self.device, handle, stream, True, self)
             vars(self).setdefault("lane", lane)
-        if is_kept and handle not in self._pollable:
-            lane.keeper, self._pollable = stream, self._pollable | {handle}
+        if is_kept and lane not in self.kept_lanes:
+            lane.keeper, self.kept_lanes = stream, (*self.kept_lanes, lane)
         return lane
-
-    def pollable_handles(self) -> set[int]:
-        return self._pollable
 
     def keep(self, thing: object) -> None:
         self.kept[id(thing)] = thing
@@ -127,7 +124,7 @@ class ForeignCapture(Capture):
             self.keep(block)
         is_plain = block.is_plain and self.owns(block)
         with self.device.order_lock:
-            block.share([lane] if lane.handle in self._pollable else [])
+            block.share([lane] if lane in self.kept_lanes else [])
         block.is_plain, block.is_unwritten = is_plain, False  # The graph may still reuse it.
 
     def _lend(self, nbytes: int, dropped: Block | None) -> Block:
@@ -150,7 +147,7 @@ class ForeignCapture(Capture):
             block.returns = _NOWHERE
         self._dropped.clear()
         self.kept.clear()
-        self._pollable = set()
+        self.kept_lanes = ()
         return True
 
 

@@ -63,12 +63,12 @@ class Captures:
         stream that another thread captures, unless we have met it or it is PyTorch's usual one.
         """
         device = self._device
-        with self._lock:
-            handles = {lane.handle for lane in self._lanes if not lane.borrowed}
-            joined = [capture.pollable_handles() for capture in list(self.by_id.values())]
+        with self._lock:  # The lanes keep their streams alive while those are asked about.
+            lanes = [lane for lane in self._lanes if not lane.borrowed]
+            lanes += [lane for each in list(self.by_id.values()) for lane in each.kept_lanes]
             own = {lane.handle for lane in self._wanted}
-        handles.update(*joined, current_streams.capture_candidates(device.ordinal))
-        return any(map(device.is_capturing, handles - own))
+        candidates = current_streams.capture_candidates(device.ordinal)
+        return any(map(device.is_capturing, {*candidates, *(x.handle for x in lanes)} - own))
 
     @contextlib.contextmanager
     def held_off(self) -> Iterator[bool]:

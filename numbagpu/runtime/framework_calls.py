@@ -12,8 +12,9 @@ from numbagpu.runtime.frameworks import Framework
 from numbagpu.runtime.operands import Layout
 from numbagpu.runtime.streams import enclosing, usual_lane
 
-# Gives an array's layout and its address; or None for anything but a plain array of that library.
-Reader = Callable[[Any], tuple[Layout, int] | None]
+# Gives an array's layout, and adds its address to the list. It gives None for anything but a plain
+# array of that library.
+Reader = Callable[[Any, list[int]], Layout | None]
 
 _MOST_READINGS = 4096
 _enclosing, _fetch = enclosing.get, plans.cache.fetch
@@ -61,30 +62,23 @@ def runner(
     ) -> Any:
         if (is_observed and is_observed()) or stream is not None or _enclosing() is not None:
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
-        addresses = []
-        tail: tuple[Any, ...] = ()
-        found = None
-        if out is None:
-            for x in inputs:
-                if (found := read(x)) is None:
-                    break
-                tail += found[0], None
-                addresses.append(found[1])
-        elif found := read(out):
-            written, start = found
-            for x in inputs:
-                if (found := read(x)) is None:
-                    break
-                layout, distance = found[0], found[1] - start
+        addresses: list[int] = []
+        signature: tuple[Any, ...] | None = None
+        if len(inputs) != 1:
+            signature, layout = _signature(planner, parameters, read, inputs, out, addresses)
+        elif layout := read(inputs[0], addresses):  # The commonest case is written out in line.
+            if out is None:
+                signature = planner, parameters, layout.device, layout, None
+            elif written := read(out, addresses):
+                distance = addresses[0] - addresses[1]
                 low, high = distance + layout.low, distance + layout.high
                 apart = low >= written.high or high <= written.low
-                tail += layout, None if apart else overlap(layout, written, distance)
-                addresses.append(found[1])
-        if found is None or (usual := usual_lane(None, lane_on(found[0].device))) is None:
+                how = None if apart else overlap(layout, written, distance)
+                signature = planner, parameters, written, layout, how
+        if not (signature and layout and (usual := usual_lane(None, lane_on(layout.device)))):
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
 
         lane, thread = usual
-        signature = (planner, parameters, lane.device if out is None else written) + tail  # noqa: RUF005
         program = recall(signature) or plan(signature, lane.device)
         if program.overwritten:
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
@@ -98,10 +92,8 @@ def runner(
             allocate = program.result.derived.get(framework)
             out = allocate() if allocate else framework.allocate(program.result)
             addresses.append(address_of(out))
-        else:
-            addresses.append(start)
-            if after_write:
-                after_write((out,))
+        elif after_write:
+            after_write((out,))
         if work_bytes or program.scratch_bytes:
             queue(program, thread, lane, addresses, encoded, held, work_bytes, framework)
         else:
@@ -112,3 +104,29 @@ def runner(
         return out
 
     return run
+
+
+def _signature(
+    planner: Planner,
+    parameters: Any,
+    read: Reader,
+    inputs: Sequence[Any],
+    out: Any,
+    addresses: list[int],
+) -> tuple[tuple[Any, ...] | None, Layout | None]:
+    """That of ``call.run``, and the layout of one operand; None twice if one cannot be read."""
+    layouts = []
+    for x in inputs if out is None else (*inputs, out):
+        if (layout := read(x, addresses)) is None:
+            return None, None
+        layouts.append(layout)
+    last = layouts[-1]
+    signature: tuple[Any, ...] = (planner, parameters, last.device if out is None else last)
+    for number in range(len(inputs)):
+        layout, how = layouts[number], None
+        if out is not None:
+            distance = addresses[number] - addresses[-1]
+            if distance + layout.low < last.high and distance + layout.high > last.low:
+                how = overlap(layout, last, distance)
+        signature += layout, how
+    return signature, last

@@ -17,13 +17,15 @@ class Layout:
     """All that planning may depend on. Equal layouts share one object, so keys compare quickly."""
 
     __slots__ = (
-        "_contiguity", "_order", "derived", "device", "high", "low", "size", "view", "writeable",
+        "_contiguity", "_order", "derived", "device", "high", "is_complex", "low", "size", "view",
+        "writeable",
     )  # fmt: skip
 
     def __init__(self, view: View, device: Device, writeable: bool) -> None:
         self.view = view
         self.device = device
         self.writeable = writeable
+        self.is_complex = view.dtype.kind == "c"
         self.size = math.prod(view.shape)
         self.low, self.high = span(view.shape, view.strides, view.dtype.itemsize)
         self.derived: dict[Any, Any] = {}  # What other libraries need of it, made on first use.

@@ -14,6 +14,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from numbagpu.bindings import driver
 from numbagpu.errors import CaptureError, OutOfMemoryError
 from numbagpu.runtime import forks
 from numbagpu.runtime.lanes import Fence, Lane
@@ -46,8 +47,18 @@ class UnplannedError(CaptureError):
     key: PlanKey
 
 
+def refuse_blocking_capture(device: Device) -> None:
+    """The vendors prepare on the legacy stream, which would ruin the capture of a blocking one."""
+    if device.is_capturing(driver.LEGACY_STREAM):
+        raise CaptureError(
+            "a call cannot be planned while a blocking stream is captured; make the same call once "
+            "before the capture begins, or capture a non-blocking stream"
+        )
+
+
 @contextlib.contextmanager
 def _apart_from_captures(key: PlanKey) -> Iterator[None]:
+    refuse_blocking_capture(key.device)
     if key.device_wait is None:
         yield
         return

@@ -77,6 +77,8 @@ def lane_of(stream: Any, device: Device | None) -> Lane:
     if handle <= _LEGACY:
         return (device or current_device()).legacy
     owned = _owned_by_handle.get(handle)
+    if owned and not (owned.keeper is stream or owned.device is device):
+        owned = None  # Its device may have been reset, and the handle given out again.
     lane = capturing.get(handle)
     if lane is None:
         home = owned.device if owned else device or current_device()
@@ -84,7 +86,7 @@ def lane_of(stream: Any, device: Device | None) -> Lane:
             keeper = owned.keeper if owned else stream
             is_kept = _keeps_its_stream(keeper, handle)
             lane = capture_on(handle, home).lane_on(handle, keeper, is_kept)
-        elif owned and (owned.keeper is stream or owned.device is device):
+        elif owned:
             lane = owned
         else:
             lane = _identify(stream, handle, device)

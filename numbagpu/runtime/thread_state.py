@@ -7,6 +7,7 @@ import threading
 from typing import Any
 
 from numbagpu.bindings import driver, libraries
+from numbagpu.runtime import forks
 
 MAX_ARGUMENT_BYTES = 4096
 # The launch buffer holds a CUlaunchConfig, the size of the arguments, then the arguments.
@@ -65,6 +66,8 @@ class ThreadState:
 
 
 local = threading.local()
+# So that a forked child meets a disabled lane or device before it meets the driver.
+forks.in_child(lambda: vars(local).clear())
 
 
 def thread_state() -> ThreadState:

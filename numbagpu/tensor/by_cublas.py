@@ -11,6 +11,7 @@ from numbagpu.bindings import cublas
 from numbagpu.layout import Ints, View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.plans import refuse_blocking_capture
 from numbagpu.runtime.programs import Action, Builder, Place
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor import matrices, slabs
@@ -62,6 +63,7 @@ def _reserve(device: Device, nbytes: int) -> tuple[Any, int]:
 
 def _handle(device: Device) -> cublas.Handle:
     if cublas not in device.resources:
+        refuse_blocking_capture(device)
         device.resources.setdefault(cublas, cublas.Handle())
     handle: cublas.Handle = device.resources[cublas]
     return handle

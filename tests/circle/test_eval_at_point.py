@@ -6,10 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from numbagpu.bindings import driver, graphs, libraries
 from numbagpu.reference import circle as expected_from
-from numbagpu.runtime.capture import Capture
-from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.pinned import PinnedPool
 from tests.circle import definitions
 from tests.circle.columns import (
@@ -109,17 +106,11 @@ def test_a_graph_keeps_its_points(new_stream):
     words, (x, y), stream = residues()((3, 2**SMALL)), some_points(5), new_stream(blocking=False)
     coefficients = ng.to_device(words, stream=stream)
     out = ng.circle.eval_at_point(coefficients, y, x)
-    capture = Capture(current_device(), stream)
-    with capture.recording():
+    with ng.Graph() as graph:
         ng.circle.eval_at_point(coefficients, x, y, out=out)
     ng.circle.eval_at_point(coefficients, y, x, out=out)
-    executable = graphs.instantiate(capture.graph)
-    cast = libraries.declarations("cuda").cast
-    handles = cast("CUgraphExec", executable), cast("CUstream", int(stream.handle))
-    assert not driver.fast().cuGraphLaunch(*handles)
+    graph.launch(stream)
     assert_identical(ng.to_host(out, stream=stream), expected_from.eval_at_point(words, x, y))
-    graphs.destroy(executable)
-    graphs.destroy_graph(capture.graph)
 
 
 @pytest.mark.parametrize("log_n", SIZES)

@@ -21,8 +21,7 @@ from numbagpu.runtime.framework_calls import Readings, runner
 from numbagpu.runtime.frameworks import Framework
 from numbagpu.runtime.operands import Layout, layout_of, new_array
 
-_PLAIN = frozenset({torch.Tensor, torch.nn.Parameter})
-_COMPLEX = frozenset({torch.complex64, torch.complex128})
+_Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _FAR = 1 << 40  # No offset is so large, and most addresses are larger.
 _NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
 _is_dynamo_compiling = torch.compiler.is_dynamo_compiling
@@ -60,9 +59,18 @@ class _PyTorch(Framework):
         shape, strides, dtype = layout.view[:3]
         steps = tuple(stride // dtype.itemsize for stride in strides)
         device = tensors.device_named(layout.device.ordinal)
-        return functools.partial(
-            torch.empty_strided, shape, steps, dtype=tensors.torch_dtype(dtype), device=device
-        )
+        kind, ordinal = tensors.torch_dtype(dtype), layout.device.ordinal
+        usual = functools.partial(torch.empty_strided, shape, steps, dtype=kind, device=device)
+        guards = torch._C._dynamo.guards
+        empty_strided, current_ordinal = guards._empty_strided_cuda, torch._C._cuda_getDevice
+
+        def allocate() -> Any:
+            """As compiled code does, in half the time. It takes the current device for granted."""
+            if _dispatch_modes() or current_ordinal() != ordinal:
+                return usual()
+            return empty_strided(shape, steps, kind)
+
+        return allocate
 
     def scratch(self, nbytes: int, device: Device) -> tuple[object, int]:
         owner = torch.empty(nbytes, dtype=torch.uint8, device=tensors.device_named(device.ordinal))
@@ -102,25 +110,27 @@ _readings = Readings(FRAMEWORK)
 _known = _readings.known.get
 
 
-def _read(x: Any) -> Any:
-    if type(x) not in _PLAIN or (x.requires_grad and _is_grad_enabled()):
+def _read(x: Any, addresses: list[int]) -> Layout | None:
+    kind = type(x)
+    if (kind is not _Tensor and kind is not _Parameter) or (x.requires_grad and _is_grad_enabled()):
         return None
     try:
         address = x.data_ptr()
-        key = x.shape, x.stride(), x.dtype, x.get_device(), address & 255
+        key = x.shape, x.is_contiguous() or x.stride(), x.dtype, x.get_device(), address & 255
     except RuntimeError:  # It has no storage, or no strides.
         return None
     # In a storage that has been freed, the address is only the tensor's offset.
-    if address < _FAR and address == x.storage_offset() * x.itemsize:
-        return None
-    if x.is_neg() or (key[2] in _COMPLEX and x.is_conj()):
+    if x.is_neg() or (address < _FAR and address == x.storage_offset() * x.itemsize):
         return None
     layout = _known(key)
     if layout is None:
-        if torch.jit.is_tracing():  # Its shape then holds tensors, so it is never known.
+        if x.is_conj() or torch.jit.is_tracing():  # A traced shape is never a known one.
             return None
         layout = _readings.learn(key, x)
-    return layout, address
+    elif layout.is_complex and x.is_conj():
+        return None
+    addresses.append(address)
+    return layout
 
 
 def _is_observed() -> Any:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.subscripts import Expression, Sublists, resolve
 
 Form = tuple[Ints, DType]
+LIBRARY = importlib.import_module("numbagpu")
 _MANY_AXES = {"fft": "fftn", "ifft": "ifftn", "rfft": "rfftn", "irfft": "irfftn"}
 
 

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-import numbagpu
 from numbagpu.integrations.pytorch import tensors
-from numbagpu.integrations.pytorch.operations import OPERATIONS, Operation
+from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation
 from numbagpu.runtime.frameworks import traced_as_constant
 
 Apply = Callable[..., Any]
@@ -73,7 +72,7 @@ def _define(name: str, operation: Operation) -> None:
 
     def compute(operands: Sequence[Any], *options: Any) -> Any:
         """In C order, since the compiler must know the strides beforehand."""
-        result = operation.call(numbagpu, [x.detach() for x in operands], *options)
+        result = operation.call(LIBRARY, [x.detach() for x in operands], *options)
         return result.contiguous() if result._base is None else result.clone().contiguous()
 
     def set_up(ctx: Any, inputs: Any, output: Any) -> None:

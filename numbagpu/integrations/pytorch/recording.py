@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
+from torch.autograd import Function, forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-import numbagpu
 from numbagpu.arrays.elementwise import plan_copy, plan_fill
 from numbagpu.integrations.pytorch import operators
-from numbagpu.integrations.pytorch.operations import OPERATIONS, Operation, describe
+from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation, describe
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt_input
 from numbagpu.runtime.frameworks import load
@@ -56,7 +55,10 @@ def _run_with_gradient(
         return run(planner, parameters, operands, None, stream, scalars, keep)
 
     operands = [_as_tensor(x, stream) for x in inputs]
-    return _Multilinear.apply(compute, OPERATIONS[described[0]], described[1], *operands)
+    # The public method spends 25 µs on what only ``torch.func`` needs.
+    is_transformed = torch._C._are_functorch_transforms_active()
+    apply = _Multilinear.apply if is_transformed else super(Function, _Multilinear).apply
+    return apply(compute, OPERATIONS[described[0]], described[1], *operands)
 
 
 def _as_tensor(x: Any, stream: Any) -> Any:
@@ -67,15 +69,15 @@ def _as_tensor(x: Any, stream: Any) -> Any:
 
 
 def _call(name: str, operands: Sequence[Any], *options: Any) -> Any:
-    return OPERATIONS[name].call(numbagpu, operands, *options)
+    return OPERATIONS[name].call(LIBRARY, operands, *options)
 
 
-class _Multilinear(torch.autograd.Function):  # type: ignore[misc]
+class _Multilinear(Function):  # type: ignore[misc]
     """A call that is linear in each operand."""
 
     @staticmethod
     def forward(compute: Any, operation: Operation, options: Any, *operands: Any) -> Any:
-        return compute([x.detach() for x in operands])
+        return compute(operands)
 
     @staticmethod
     def setup_context(context: Any, inputs: Any, output: Any) -> None:
