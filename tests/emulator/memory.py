@@ -103,9 +103,9 @@ class Memory:
     def owner(self, address):
         return next((a for a in self.allocations.values() if a.start <= address < a.end), None)
 
-    def bounds(self, ordinal):
-        """The sorted (start, end) pairs of the memory that a device may touch now."""
-        return self._usable[ordinal]
+    def bounds(self, ordinal, own):
+        """The sorted (start, end) pairs of what a kernel may touch now, with its ``own`` memory."""
+        return sorted([*own, *self._usable[ordinal]])
 
     def bytes_at(self, ordinal, address, nbytes, what):
         usable = self._usable[ordinal]

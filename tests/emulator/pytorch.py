@@ -44,7 +44,7 @@ def _bytes_at(ordinal, address, nbytes, what):
 def host_tensors(emulator):
     """The emulator checks no bounds meanwhile, since it cannot know the tensors'."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(emulator.memory, "bounds", lambda ordinal: [(1, 1 << 63)])
+        patch.setattr(emulator.memory, "bounds", lambda ordinal, own: [(0, 0), (1, 1 << 63)])
         patch.setattr(emulator.memory, "bytes_at", _bytes_at)
         patch.setattr(tensors, "is_on_device", lambda x: True)
         patch.setattr(tensors, "ordinal_of", lambda x: 0)

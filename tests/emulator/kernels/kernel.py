@@ -55,7 +55,7 @@ class Kernel:
         state = self._state
         packed = ctypes.create_string_buffer(arguments)
         own = [(0, 0), *self._variables, (self._dynamic, self._dynamic + shared_bytes)]
-        bounds = np.array(sorted([*own, *memory.bounds(ordinal)]), np.uint64)
+        bounds = np.array(memory.bounds(ordinal, own), np.uint64)
         state.dynamic_bytes = shared_bytes
         state.grid_x, state.grid_y, state.grid_z = grid
         state.block_x, state.block_y, state.block_z = block
