@@ -65,7 +65,8 @@ class Linked:
             values[...] = stored
         own = [(a.ctypes.data, a.ctypes.data + a.nbytes) for a in (offsets, values)]
         reach = types.SimpleNamespace(
-            bounds=lambda ordinal: [*memory.bounds(ordinal), *own], describe=memory.describe
+            bounds=lambda ordinal, more: memory.bounds(ordinal, [*own, *more]),
+            describe=memory.describe,
         )
         arguments = struct.pack("4Q", address, own[0][0], own[1][0], values.size)
         grid = (-(-values.size // _THREADS), 1, 1)
