@@ -187,6 +187,8 @@ def test_planning_is_refused_while_a_blocking_stream_is_captured(request):
     assert_close(y, 2 * host)
 
 
+# Not PyTorch, whose own allocator and random numbers do not recover from one.
+@pytest.mark.parametrize("library", [Driver, *on_gpu[1:]], indirect=True)
 def test_a_ruined_capture_leaves_later_calls_working(library):
     x = library.upload(random((4, 60)))
     ng.fft.fft(x)
@@ -195,8 +197,6 @@ def test_a_ruined_capture_leaves_later_calls_working(library):
         assert driver.api().cuStreamSynchronize(ng.raw_stream())[0]
         with pytest.raises(ng.CaptureError, match="ruined"):
             ng.fft.fft(x)
-    if isinstance(library, PyTorch):  # It leaves the captured stream current.
-        library.torch.cuda.set_stream(library.torch.cuda.default_stream())
     assert_close(ng.fft.fft(x), np.fft.fft(random((4, 60))))
     churn()
 
