@@ -41,6 +41,8 @@ def real_dtype(dtype: DType) -> DType:
 
 def as_ints(value: Any) -> Ints:
     """One integer or a sequence of them, as a tuple."""
+    if isinstance(value, int):  # torch.compile cannot follow the exception below.
+        return (operator.index(value),)
     try:
         return tuple(map(operator.index, value))
     except TypeError:

@@ -125,7 +125,9 @@ def test_cupy_chunks_are_operands():
     cupy = pytest.importorskip("cupy")
     x = da.from_array(cupy.asarray(HOST), (4, 2, 8), asarray=False)
     assert_close(ngd.fft.fft(x), np.fft.fft(HOST))
-    assert_close(ngd.fft.spectral_filter(x, cupy.ones(8, "complex64")), HOST)
+    filtered = ngd.fft.spectral_filter(x, cupy.ones(8, "complex64"))
+    assert type(filtered.compute()) is ng.Array
+    assert_close(filtered, HOST)
     assert_identical(ngd.to_host(x).compute(), HOST)
 
 

@@ -849,18 +849,20 @@ class TestTheirCalls:
 
 class TestTheirWorkInOurGraphs:
     def test_plain_launches_are_replayed(self, cuda):
-        counts = cuda.to_device(np.zeros((1, 2), "float32"))
+        counts, last = cuda.to_device(np.zeros((1, 2), "float32")), cuda.device_array((1, 2))
 
         @ng.graphed
         def step(x):
             y = ng.scale(x, 2)
             kernels().add_position[1, (1, 2)](y)
             kernels().add_position[1, (1, 2)](counts)
+            last.copy_to_device(y)
             return y
 
         for k in range(1, 4):
             assert ng.to_host(step(ng.fill(ng.empty((1, 2)), k))).tolist() == [[2 * k, 2 * k + 1]]
             assert counts.copy_to_host().tolist() == [[0, k]]
+            assert last.copy_to_host().tolist() == [[2 * k, 2 * k + 1]]
         assert step.stats().hits == 2
 
     @importers
@@ -924,6 +926,14 @@ class TestTheirWorkInOurGraphs:
             with pytest.raises(ng.CaptureError, match="missing from the graph"):
                 ng.graphed(function)(ng.zeros((1, 2)))
         assert tensor.tolist() == [1] * 4
+
+    def test_a_result_outside_the_capture_is_not_put_in_its_memory(self, torch, new_stream):
+        x, out = torch.ones(4, device="cuda"), torch.zeros(4, device="cuda")
+        with ng.Graph():
+            with pytest.raises(ng.CaptureError, match="pass out="):
+                ng.scale(x, 2, stream=new_stream())
+            ng.scale(x, 2, out=out, stream=new_stream())
+        assert out.tolist() == [2] * 4
 
     def test_a_forked_stream_is_part_of_the_graph(self, torch):
         x, side = torch.ones(N, device="cuda"), torch.cuda.Stream()

@@ -281,3 +281,31 @@ def test_our_own_call_on_another_stream_is_refused(new_stream):
     with pytest.raises(ng.CaptureError, match="missing from the graph"):
         ng.graphed(lambda: ng.scale(x, 2, out=x, stream=other))()
     assert x.item() == 1
+
+
+def test_a_new_attribute_and_a_long_history_count_as_changes():
+    def count(simulation):
+        simulation.calls = getattr(simulation, "calls", 0) + 1
+        return ng.scale(simulation.state, simulation.calls)
+
+    f, g, simulation = ng.graphed(count), ng.graphed(Simulation.log), Simulation()
+    assert [f(simulation).item() for _ in range(4)] == [1, 2, 3, 4]
+    simulation.history += [None] * 300
+    for _ in range(4):
+        g(simulation)
+    assert [x.item() for x in simulation.history[300:]] == [2, 4, 8, 16]
+
+
+def test_a_capture_that_does_not_run_leaves_the_state_as_it_was():
+    def step(simulation, x, out):
+        simulation.history.append(simulation.advance())
+        simulation.steps += 1
+        return ng.fft.fft(ng.scale(x, 2, out=out))
+
+    for x in ng.zeros(179, "complex64"), ng.zeros(8, "complex64"):  # One needs a second start.
+        simulation = Simulation()
+        ng.graphed(step)(simulation, x, x.copy() if len(x) > 8 else x[:])
+        assert ([y.item() for y in simulation.history], simulation.steps) == ([2], 1)
+    with pytest.raises(TypeError):
+        ng.graphed(step)(simulation, x, "no array")
+    assert (simulation.state.item(), simulation.steps) == (2, 1)

@@ -15,6 +15,8 @@ from numba.cuda.dispatcher import _Kernel
 
 import numbagpu as ng
 from numbagpu.reference import circle as circle_reference
+from numbagpu.runtime import current_streams
+from tests.helpers import address
 from tests.runtime_helpers import MATMUL, MIB, Producer, assert_close, fresh_runtime, random  # noqa: F401
 
 
@@ -395,7 +397,8 @@ def test_the_results_of_a_graph_that_never_ran_cannot_be_read(fate):
         z = ng.scale(y, 3)
     if fate == "closed":
         graph.close()
-    for read in ng.to_host, ng.copy, lambda y: y.item(0), lambda y: ng.launch(add_one, 1, 32, y):
+    ng.fill(y[0], 1)
+    for read in ng.to_host, ng.copy, address, lambda y: ng.launch(add_one, 1, 32, y):
         with pytest.raises(ng.CaptureError, match="no values until its graph is launched"):
             read(y[:])
     with pytest.raises(ng.CaptureError, match="no values"):
@@ -454,3 +457,9 @@ def test_ctrl_c_at_any_point_of_a_capture_leaves_nothing_stuck(form):
         if not struck:
             break
     assert step > 50
+
+
+def test_a_library_that_arrives_during_the_capture_is_not_left_out_in_silence(monkeypatch):
+    monkeypatch.setattr(current_streams, "found", list(current_streams.started()))
+    with pytest.raises(ng.CaptureError, match="late was imported during"), ng.Graph():
+        current_streams.found.append(current_streams.CurrentStream("late", lambda _: 0, None))

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import bench
 import numbagpu as ng
 from numbagpu.fft.linking import RefusedError
 from numbagpu.htj2k.options import make_options
@@ -17,6 +18,7 @@ from numbagpu.htj2k.placement import Separate
 from tests import strategies
 from tests.helpers import assert_identical, bits, mirror, on_gpu
 
+STORED = bench.DATA / "pickles"
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
 
 
@@ -157,3 +159,15 @@ def test_what_cannot_be_pickled_says_what_to_do():
     for thing, remedy in (ng.Graph(), "capture it in each process"), (decoding, "finish"):
         with pytest.raises(TypeError, match=f"cannot be pickled.*{remedy}"):
             pickle.dumps(thing)
+
+
+@pytest.mark.skipif(not STORED.is_dir(), reason="needs the files in $NUMBAGPU_TEST_DATA")
+def test_what_version_1_stored_still_works():
+    array, plan, contraction = (
+        pickle.loads((STORED / f"{name}.pickle").read_bytes())
+        for name in ("array", "plan", "contraction")
+    )
+    a = np.arange(32, dtype="float32").reshape(4, 8)
+    assert_identical(ng.to_host(array), a)
+    assert np.allclose(ng.to_host(plan.execute(array)), np.fft.rfft(a, norm="ortho"), atol=1e-4)
+    assert np.allclose(ng.to_host(contraction(array, array)), a @ a.T)

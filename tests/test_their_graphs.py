@@ -175,6 +175,19 @@ def test_other_streams_graphs_and_plans_that_wait_are_refused(library, new_strea
 
 
 @pytest.mark.gpu
+def test_tensors_are_kept_by_a_graph_that_is_not_pytorchs(request):
+    library, torch = CuPy(request), pytest.importorskip("torch")
+    x = torch.ones(1000, device="cuda")
+    ng.scale(x, 2)
+    with library.capturing():
+        y = ng.scale(ng.scale(x, 2), 3)
+    junk = [torch.zeros_like(x) for _ in range(8)]
+    library.replay()
+    assert y.unique().tolist() == [6]
+    assert not any(each.any() for each in junk)
+
+
+@pytest.mark.gpu
 def test_planning_is_refused_while_a_blocking_stream_is_captured(request):
     library, host = BlockingCuPy(request), random((2, 1500))
     x = library.upload(host)

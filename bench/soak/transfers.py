@@ -32,7 +32,8 @@ def _pinned(hosts: list[Host]) -> Case:
         inbox, outbox = (ng.pinned_empty(host.shape, host.dtype) for _ in range(2))
         inbox[...], outbox[...] = host, 0
         turn.delay()
-        ng.to_host(ng.to_device(inbox), out=outbox)  # The inbox is dropped before it is read.
+        with ng.stream(turn.stream):  # The inbox is dropped before it is read.
+            ng.to_host(ng.to_device(inbox), out=outbox)
 
         def collect() -> list[Host]:
             ng.synchronize(turn.stream)

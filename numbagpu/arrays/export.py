@@ -62,6 +62,7 @@ def share(x: Any, consumer: int | None = None) -> Lane:
             with device.order_lock:
                 block.share([])
             return lane
+        block.check_values()
         lane = revalidated(x._lane)
         lane = lane if lane.capture is None else device.legacy
         earlier = sharers_of([block], device)

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from numbagpu.bindings import driver
 from numbagpu.runtime import notices
 
-# Takes a plain launch's stream handle, its arguments and whether it waits. Gives its stream.
+# Takes a plain launch's stream handle, its arguments and whether it waits. Gives its new stream,
+# or None.
 Redirect = Callable[[int, Sequence[Any], bool], Any]
 
-_watchers: dict[object, Any] = {}  # Each has Numba's own method, to put back.
+_watchers: dict[object, Any] = {}  # Each has Numba's own functions, to put back.
 _watching = threading.Lock()
 
 
@@ -96,27 +97,37 @@ def _best_declared(kernel: Any, types: tuple[Any, ...]) -> Any:
 
 
 def watch_launches(watcher: object, redirect: Redirect) -> None:
-    """Shows every plain launch to ``redirect``, while there is a watcher. It may give None.
+    """Shows every plain launch and device copy to ``redirect``, while there is a watcher.
 
-    Numba has no current stream to set, and no hook that sees a launch on its own arrays.
+    Numba has no current stream to set, and no hook that sees work on its own arrays.
     """
-    from numba.cuda.cudadrv.driver import _to_core_stream
+    from numba.cuda.cudadrv import driver as numbas
     from numba.cuda.dispatcher import _Kernel
 
     def launch(self: Any, args: Any, grid: Any, block: Any, stream: Any = 0, *rest: Any) -> None:
-        other = redirect(int(getattr(stream, "handle", stream)), args, self.debug)
-        original(self, args, grid, block, _to_core_stream(other) if other else stream, *rest)
+        other = redirect(_handle(stream), args, self.debug)
+        originals[0](self, args, grid, block, numbas._to_core_stream(other or stream), *rest)
+
+    def copy(target: Any, source: Any, size: int, stream: Any = 0) -> None:
+        other = redirect(_handle(stream), (target, source), False)
+        originals[1](target, source, size, other or stream)
 
     with _watching:
-        original = _watchers[watcher] = next(iter(_watchers.values()), _Kernel.launch)
-        _Kernel.launch = launch
+        own = _Kernel.launch, numbas.device_to_device
+        originals = _watchers[watcher] = next(iter(_watchers.values()), own)
+        _Kernel.launch, numbas.device_to_device = launch, copy
+
+
+def _handle(stream: Any) -> int:
+    return int(getattr(stream, "handle", stream) or 0)
 
 
 def unwatch_launches(watcher: object) -> None:
     """It may be repeated."""
+    from numba.cuda.cudadrv import driver as numbas
     from numba.cuda.dispatcher import _Kernel
 
     with _watching:
         if list(_watchers) == [watcher]:
-            _Kernel.launch = _watchers[watcher]
+            _Kernel.launch, numbas.device_to_device = _watchers[watcher]
         _watchers.pop(watcher, None)

@@ -42,6 +42,7 @@ class OwnCapture(Capture):
         self.nbytes = 0
         self.graph: int | None = None
         self._private: set[int] = set()  # Where other libraries' pools for it have lent memory.
+        self._joined: list[current_streams.CurrentStream] = []
         self._contexts = contextlib.ExitStack()
         self._enclosing = streams.enclosing.get()
         with device.activated():
@@ -53,7 +54,8 @@ class OwnCapture(Capture):
         plans.destroy_retired()  # None can be while a capture lasts.
         contexts.enter_context(device.activated())
         contexts.enter_context(objects.deferred_frees())
-        for current in current_streams.loaded():
+        self._joined = list(current_streams.started())
+        for current in self._joined:
             outer = streams.current_lane(current, device)
             if outer.capture is None and outer is not self._outside:
                 self.outer[current.library] = outer
@@ -67,6 +69,11 @@ class OwnCapture(Capture):
         device.captures.by_id[graphs.capture_of(lane.handle)[0]] = self
 
     def finish(self) -> None:
+        if late := current_streams.loaded()[len(self._joined) :]:
+            raise CaptureError(
+                f"{late[0].library} was imported during the capture, so its work ran once and is "
+                "missing from the graph; import it before"
+            )
         self.graph = graphs.end_capture(self._outside.handle)
         self._restore()
 
@@ -107,8 +114,8 @@ class OwnCapture(Capture):
             dead = self._dropped.pop()
             blocks.append(Block(dead.address, dead.nbytes, self.lane, []))
         for block in blocks:
-            block.give_to(self.device.side)
             block.is_unwritten = block.address in self.written_addresses
+            block.give_to(self.device.side)
             self.writes.add(block)
             self.device.pool.take_back_later(block)
         self.reads -= self.writes
@@ -153,7 +160,7 @@ class OwnCapture(Capture):
 
 
 def _redirect(stream: int, arguments: Sequence[Any], waits: bool) -> Any:
-    """The stream for a plain Numba launch, if it is this thread's and belongs in its capture."""
+    """The stream for Numba's launch or copy, if it is this thread's and belongs in its capture."""
     if streams.current_capture() is None:
         return None
     lane = streams.choose_lane(stream if stream > driver.PER_THREAD_STREAM else None, None)

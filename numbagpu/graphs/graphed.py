@@ -16,7 +16,6 @@ import numpy as np
 
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import copy, plan_copy
-from numbagpu.errors import CaptureError
 from numbagpu.graphs import recording
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture
@@ -166,15 +165,9 @@ class _Graphed:
             for x in arguments.arrays:
                 check_device(x._layout, lane.device)
             with self._lock:
-                plan, is_current = self._plan_for(arguments, args, kwargs, lane)
-                frame: _Frame = plan.native.frame
-                if is_current and frame.is_faithful(arguments.arrays):
+                if plan := self._plan_for(arguments, args, kwargs, lane):
+                    frame: _Frame = plan.native.frame
                     return frame.run(plan, arguments, lane)
-                if is_current and frame.changes:  # Calling it now would change them twice.
-                    raise CaptureError(
-                        "a graphed function cannot both change the objects that it reads and take "
-                        "arguments that overlap its other arrays; call it without @graphed"
-                    )
         return self._call_plainly(arguments, args, kwargs, lane)
 
     def _call_plainly(self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane) -> Any:
@@ -201,28 +194,31 @@ class _Graphed:
 
     def _plan_for(
         self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane
-    ) -> tuple[plans.Plan, bool]:
-        """The graph for this signature, and whether it does what this call asks for."""
+    ) -> plans.Plan | None:
+        """The graph that does what this call asks for, if one can."""
         device = lane.device
         key = plans.PlanKey(self._name, device, arguments.signature)
         previous = plans.cache.lookup(key)
         old: _Frame | None = previous.native.frame if previous else None
-        if previous and old:
+        if old is not None:
             if old.changes >= _MOST_CHANGES:
-                return previous, False
+                return None
             if not old.changes and old.scalars == arguments.scalars and old.state.is_unchanged():
                 self._counts["hits"] += 1
-                return previous, True
+                return previous if old.is_faithful(arguments.arrays) else None
         roots = [self._function, *arguments.objects]
         before = State(roots)
         capture, inputs, result = self._capture(arguments, args, kwargs, device, before)
         plan, _ = recording.instantiate(capture, previous)
         frame = plan.native.frame = _Frame(capture, arguments.scalars, inputs, result, State(roots))
-        if not before.has_same_items() or frame.state.arrays.keys() - before.arrays.keys():
+        if not before.is_kept_by(frame.state):
             frame.changes = 1 + (old.changes if old else 0)
         plans.cache.insert(key, plan)
         self._counts["updates" if previous else "misses"] += 1
-        return plan, True
+        if frame.is_faithful(arguments.arrays):
+            return plan
+        before.restore()
+        return None
 
     def _capture(
         self, arguments: Arguments, args: Any, kwargs: Any, device: Device, state: State
@@ -244,8 +240,11 @@ class _Graphed:
                 capture.finish()
                 return capture, inputs, result
             except BaseException as error:
-                capture.abandon(error)
-                if not (isinstance(error, plans.UnplannedError) and state.has_same_items()):
+                try:
+                    capture.abandon(error)
+                finally:
+                    state.restore()
+                if not isinstance(error, plans.UnplannedError):
                     raise
                 with error.key.device.activated():
                     held += plans.cache.fetch([plans.PlanRequest(error.key)])[0]

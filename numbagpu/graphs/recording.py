@@ -45,6 +45,7 @@ class Recording:
         # Other libraries' arrays are ordered through their streams, so one of each is enough.
         self._homes = {home: ForeignBlock(None, 0, home) for home in capture.homes}
         self._writes += self._homes.values()
+        self._unwritten = [block for block in self._writes if block.is_unwritten]
         self._checked = _distinct(capture.reads | capture.writes)
         self._changed = _distinct(capture.writes)
         self._start = driver.by_address("cuGraphLaunch")
@@ -65,13 +66,15 @@ class Recording:
         with Ordered(lane, self._reads, self._writes):
             if status := self._start(self.executable, lane.handle):
                 raise driver.error("cuGraphLaunch", status)
+        while self._unwritten:
+            self._unwritten.pop().is_unwritten = False
         for block in self._changed:
             block.after_write()
 
     def destroy(self) -> None:
         if self.executable:
             graphs.destroy(self.executable)
-        self.executable, self.frame = 0, None
+        self.executable, self.frame, self._unwritten = 0, None, []
         self._held, self._reads, self._writes, self._checked, self._changed = [], [], [], [], []
 
 

@@ -18,6 +18,7 @@ import numpy as np
 
 from numbagpu.arrays.pinned_arrays import Pinning, pinning_of
 from numbagpu.runtime.foreign import is_on_device
+from numbagpu.runtime.frameworks import framework_of
 
 MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
 _INSTALLED = ("site-packages", "dist-packages")
@@ -41,6 +42,7 @@ class State:
         self._readers: list[Callable[[], Any]] = []
         self._values: list[Any] = []
         self._sized: list[Any] = []
+        self._undo: list[Callable[[], Any]] = []
         self._hosts: list[np.ndarray[Any, Any]] = []
         self._names = set(_ALWAYS_NAMED)
         self._seen: dict[int, Any] = {}
@@ -56,10 +58,23 @@ class State:
         del self._seen, self._owners
 
     def is_unchanged(self) -> bool:
-        return list(map(len, self._sized)) == self._sizes and self.has_same_items()
+        return list(map(len, self._sized)) == self._sizes and self._has_same_items()
 
-    def has_same_items(self) -> bool:
-        """As ``is_unchanged``, but containers may have grown."""
+    def is_kept_by(self, later: State) -> bool:
+        """Whether the function left it as it was, but for a few plain values added to a list."""
+        for container, size in zip(self._sized, self._sizes, strict=True):
+            is_log = isinstance(container, list) and size <= len(container) <= MOST_ITEMS
+            if len(container) != size and not is_log:
+                return False
+        return self._has_same_items() and later.arrays.keys() <= self.arrays.keys()
+
+    def restore(self) -> None:
+        """Puts everything back, for a capture whose work will never run."""
+        if not self.is_unchanged():
+            for undo in self._undo:
+                undo()
+
+    def _has_same_items(self) -> bool:
         try:
             found = list(map(operator.call, self._readers))
         except (LookupError, ValueError):
@@ -67,6 +82,21 @@ class State:
         return (
             all(map(operator.is_, found, self._values)) or all(map(_same, found, self._values))
         ) and [host.tobytes() for host in self._hosts] == self._contents
+
+    def _watch_attribute(self, owner: Any, name: str, read: Callable[..., Any]) -> None:
+        """For one that is in no container that we put back whole."""
+        self._watch(read, name, _MISSING)
+        if (value := self._values[-1]) is not _MISSING:
+            write = owner.__setitem__ if type(owner) is dict else functools.partial(setattr, owner)
+            self._undo.append(lambda: read(name, _MISSING) is value or write(name, value))
+
+    def _watch_size(self, container: Any) -> None:
+        self._sized.append(container)
+        is_dict = isinstance(container, dict)
+        add, items = (
+            (container.update, {**container}) if is_dict else (container.extend, [*container])
+        )
+        self._undo += container.clear, functools.partial(add, items)
 
     def _watch(self, reader: Callable[..., Any], *arguments: Any) -> None:
         self._readers.append(functools.partial(reader, *arguments))
@@ -92,14 +122,21 @@ class State:
             is_small = 0 < value.size <= MOST_ITEMS
             if is_small and pinning_of(value, value.ctypes.data) is Pinning.NONE:
                 self._hosts.append(value)
+                if value.flags.writeable:
+                    self._undo.append(functools.partial(np.copyto, value, value.copy()))
         elif isinstance(value, types.ModuleType | type):
             if self._is_users(value):
                 self._owners.append((value, set()))
         elif _is_device_array(value):
             self.arrays[id(value)] = value
+            framework = framework_of(value)
+            for read in framework.properties_of(value) if framework else ():
+                self._watch(read)
         elif _may_hold_state(type(value)):
             self._owners.append((value, set()))
             self._pending += type(value).__mro__
+            if type(value).__dictoffset__:
+                self._watch_size(vars(value))
 
     def _is_users(self, thing: Any) -> bool:
         """Whether a module, class or function is the caller's own, rather than a library's."""
@@ -111,7 +148,7 @@ class State:
 
     def _visit_container(self, value: Any) -> None:
         if not isinstance(value, tuple):
-            self._sized.append(value)
+            self._watch_size(value)
         if len(value) > MOST_ITEMS:
             return
         if isinstance(value, tuple):
@@ -129,10 +166,10 @@ class State:
         self._names |= names
         self._pending += function.__defaults__, function.__kwdefaults__
         for name in names & function.__globals__.keys():
-            self._watch(function.__globals__.get, name, _MISSING)
+            self._watch_attribute(function.__globals__, name, function.__globals__.get)
         for cell in function.__closure__ or ():
             if cell != types.CellType():
-                self._watch(getattr, cell, "cell_contents")
+                self._watch_attribute(cell, "cell_contents", functools.partial(getattr, cell))
 
     def _follow_attributes(self, owner: Any, followed: set[str]) -> None:
         own = vars(owner) if type(owner).__dictoffset__ else {}
@@ -143,9 +180,9 @@ class State:
             followed.add(name)
             slot = getattr(type(owner), name, _MISSING) if is_instance else _MISSING
             if isinstance(slot, types.MemberDescriptorType):
-                self._watch(getattr, owner, name, _MISSING)
-            elif name in own or not (slot is _MISSING or callable(slot)):
-                self._watch(own.get, name, _MISSING)  # It may come to hide its class's value.
+                self._watch_attribute(owner, name, functools.partial(getattr, owner))
+            elif name in own:
+                self._watch_attribute(owner, name, own.get)
 
 
 def _same(a: Any, b: Any) -> bool:

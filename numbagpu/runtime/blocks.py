@@ -30,7 +30,7 @@ class Block:
     exposed = False
     is_shared = False
     sharers: tuple[Lane, ...] = ()
-    is_kept_by_graphs = False  # Whether its owner's own rules for graphs protect it.
+    is_tensor = False
     is_unwritten = False  # Whether it waits for its graph's first launch.
     base: Block | None = None  # The owner of its memory, if it is a part of another's graph.
     writers: tuple[Lane, ...] = ()  # These three matter only while ``sole`` is None.
@@ -88,8 +88,9 @@ class Block:
 
     def give_to(self, lane: Lane) -> None:
         """Makes ``lane`` its only user."""
-        self.sole = None if self.is_shared else lane
-        self.writers = self.ordered = (lane,) if self.is_shared else ()
+        is_sole = not (self.is_shared or self.is_unwritten)
+        self.sole = lane if is_sole else None
+        self.writers = self.ordered = () if is_sole else (lane,)
         self.readers = ()
 
     def _share(self) -> None:
@@ -116,7 +117,6 @@ class Block:
             for other in self.users():
                 lane.follow(other)
             self.give_to(lane)
-            self.is_unwritten = False
 
     def after_write(self) -> None:
         """For an owner that counts the changes to its memory."""

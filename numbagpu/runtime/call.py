@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from numbagpu.errors import CaptureError
 from numbagpu.runtime import frameworks, plans
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.foreign import adopt, adopt_input
@@ -20,7 +21,7 @@ from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.operands import Layout, Operand, check_device, check_out, new_array
 from numbagpu.runtime.ordering import ordering
 from numbagpu.runtime.programs import Builder, Overlap, Program
-from numbagpu.runtime.streams import choose_lane, current_lane, usual_lane
+from numbagpu.runtime.streams import choose_lane, current_capture, current_lane, usual_lane
 from numbagpu.runtime.thread_state import ThreadState, thread_state
 
 Planner = Callable[[Builder, Any], None]
@@ -101,6 +102,11 @@ def run(
             block = lane.device.pool.allocate(program.result_bytes, lane)
             out = target = new_array(program.result, block.address, block, lane)
         else:
+            if lane.capture is None and current_capture() is not None:
+                raise CaptureError(
+                    "a call outside the capture cannot take its result from the graph's memory; "
+                    "pass out=, or make the call before the capture"
+                )
             out = framework.allocate(program.result)
             target = framework.adopt(out)
     addresses.append(target._address)
@@ -212,7 +218,7 @@ def queue(
 
 
 def _lends_scratch(framework: Framework, lane: Lane) -> bool:
-    if lane.capture is not None and not (lane.capture.is_foreign and framework.has_graph_pools):
+    if lane.capture is not None and not lane.capture.is_pytorchs:
         return False
     return current_lane(framework.current, lane.device) is lane
 

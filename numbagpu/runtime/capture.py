@@ -10,6 +10,7 @@ from typing import Any
 
 from numbagpu.bindings import driver, graphs
 from numbagpu.errors import CaptureError
+from numbagpu.runtime import current_streams
 from numbagpu.runtime.blocks import Block, ForeignBlock
 from numbagpu.runtime.device_waits import wait_for_lanes
 from numbagpu.runtime.devices import Device
@@ -30,6 +31,7 @@ class Capture:
     """
 
     is_foreign = False
+    is_pytorchs = False  # PyTorch lends the tensors made in its captures to their graphs alone.
     is_strict = True
     lane: Lane
 
@@ -101,12 +103,16 @@ class ForeignCapture(Capture):
     """One that another library began. We see neither its end nor its launches.
 
     So the graph itself keeps what our calls use, and their arrays count as shared from then on.
+    It is taken to be PyTorch's if that is the one library whose current stream is in it.
     """
 
     is_foreign = True
 
     def __init__(self, device: Device, graph: int) -> None:
         super().__init__(device)
+        currents = current_streams.loaded()
+        libraries = [c.library for c in currents if device.is_capturing(c.handle(device.ordinal))]
+        self.is_pytorchs = libraries == ["torch"]
         device.holds.expect(0)
         self._lifetime = graphs.Lifetime(graph)
         device.holds.add(self)
@@ -115,7 +121,7 @@ class ForeignCapture(Capture):
         block = x._block
         if is_written:
             block.after_write()
-        if id(block) in self.kept or block.is_kept_by_graphs:
+        if id(block) in self.kept or (block.is_tensor and self.is_pytorchs):
             return
         if not self.owns(block):
             if not is_written:

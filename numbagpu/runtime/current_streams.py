@@ -39,6 +39,13 @@ def loaded() -> list[CurrentStream]:
     return found
 
 
+def started() -> list[CurrentStream]:
+    """As ``loaded``, with a PyTorch that has been imported but has not used the GPU yet."""
+    if (torch := modules.get("torch")) is not None and torch.cuda.is_available():
+        torch.cuda.init()
+    return loaded()
+
+
 def add(current: CurrentStream) -> None:
     found.append(current)
     handles.append(current.handle)

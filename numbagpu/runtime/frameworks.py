@@ -37,7 +37,6 @@ class Framework:
     """What the runtime needs of such a library."""
 
     current: CurrentStream
-    has_graph_pools = False  # Whether memory that it lends in its captures stays its graphs'.
 
     def is_on_device(self, x: Any) -> bool:
         return True
@@ -64,6 +63,10 @@ class Framework:
 
     def refuse_gradient(self, x: Any, what: str) -> None:
         """Raises if ``what`` would cut the gradient of ``x``."""
+
+    def properties_of(self, x: Any) -> list[Callable[[], Any]]:
+        """Functions that give whatever can change in ``x`` and would outdate a graph."""
+        return []
 
     def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
         """The view in which axis ``k`` of ``x`` is axis ``axes[k]``. Repeats take a diagonal."""

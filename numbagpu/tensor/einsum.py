@@ -54,7 +54,7 @@ def einsum(
     if type(alpha) not in COMMON_TYPES or type(beta) not in COMMON_TYPES:
         alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     if dtype is not None:
-        dtype = as_dtype(dtype).name
+        dtype = _name_of(dtype)
     if optimize is not True or memory_limit is not None:
         optimize, memory_limit = paths.hashable(optimize, memory_limit)
     if type(conj) is not tuple or conj:
@@ -72,6 +72,11 @@ def einsum(
         if view is not None:
             return view  # type: ignore[no-any-return]
     return run(plan, key, arrays, out, stream, (alpha, beta))
+
+
+@traced_as_constant
+def _name_of(dtype: Any) -> str:
+    return as_dtype(dtype).name
 
 
 def _allows_view(options: planner.Options) -> bool:

@@ -34,6 +34,7 @@ def tensordot(
     return run(plan_tensordot, (_paired(axes), precision, autotune), (a, b), out, stream, (1, 0))
 
 
+@traced_as_constant
 def _paired(axes: Any) -> tuple[Ints, Ints]:
     try:
         sides = tuple(axes)

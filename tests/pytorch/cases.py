@@ -40,6 +40,8 @@ CASES = {
     "hfft": case(lambda x: ng.fft.hfft(x), (4,), C),
     "ihfft": case(lambda x: ng.fft.ihfft(x), (2, 5), R),
     "fftshift": case(lambda x: ng.fft.fftshift(x), (3, 5), R),
+    "ifftshift": case(lambda x: ng.fft.ifftshift(x, -1), (3, 5), R),
+    "dctn": case(lambda x: ng.fft.dctn(x, s=4, axes=0), (6, 2), R),
     "dct": case(lambda x: ng.fft.dct(x), (2, 6), R),
     "idstn": case(lambda x: ng.fft.idstn(x, 2, (3, 6), norm="ortho"), (4, 5), C),
     "fht": case(lambda x: ng.fft.fht(x, 0.3, 0.5, 0.1, 0.2), (2, 6), R),
@@ -59,6 +61,8 @@ CASES = {
     "transpose": case(lambda a: ng.transpose(a, (1, 2, 0)), (2, 3, 4), R),
     "matmul": case(lambda a, b: ng.matmul(a, b), (2, 1, 2, 3), R, (2, 3, 2), R),
     "tensordot": case(lambda a, b: ng.tensordot(a, b, ([0], [1])), (3, 2), C, (2, 3), R),
+    "tensordot, by count": case(lambda a, b: ng.tensordot(a, b, 1), (2, 3), R, (3, 2), R),
+    "einsum, with a dtype": case(lambda a: ng.einsum("ij->j", a, dtype="complex128"), (2, 3), R),
     "dot_general": case(
         lambda a, b: ng.dot_general(a, b, BATCHED, alpha=0.5, conj_lhs=True),
         *((2, 2, 3), C, (2, 3, 2), C),

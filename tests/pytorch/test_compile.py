@@ -123,3 +123,14 @@ torch.compile(function, fullgraph=True, backend=show)(torch.ones(4))
 """
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert printed.strip() == "['numbagpu.fft', 'numbagpu.bit_reverse']"
+
+
+@pytest.mark.gpu
+def test_a_compiled_function_runs_in_our_graph_and_is_compiled_afterwards():
+    counter, x = CompileCounter(), torch.ones(4, device="cuda")
+    compiled = torch.compile(lambda x: ng.scale(x.sin(), 2.0), fullgraph=True, backend=counter)
+    f = ng.graphed(lambda x: compiled(torch.from_dlpack(x)))
+    for k in 1, 2:
+        torch.testing.assert_close(f(k * x), 2 * (k * x).sin())
+    compiled(x)
+    assert counter.frame_count == 1

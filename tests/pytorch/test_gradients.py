@@ -88,3 +88,15 @@ def test_transfers_and_views_take_a_tensor_with_a_gradient(device):
     assert ng.to_host(ng.scale(ng.asarray(x), 2)).tolist() == [2] * 8
     with torch.no_grad():
         assert not ng.scale(x, 2).requires_grad
+
+
+def test_a_graphed_function_sees_new_data_and_a_gradient_being_turned_on(device):
+    weights = torch.ones(2, dtype=torch.float64, device=device, requires_grad=True)
+    f, x = ng.graphed(lambda x: ng.matmul(weights, x)), ng.to_device(np.ones(2))
+    with torch.no_grad():
+        for total in 2, 4, 6:
+            assert f(x).item() == total
+            weights.data = weights.data + 1
+        f(x)
+    with pytest.raises(ValueError, match="detach"):
+        f(x)

@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 
+from numbagpu.arrays.creation import asarray
 from numbagpu.integrations.dask.transfers import has_device_chunks, meta_for, to_device
 from numbagpu.layout import DType, Ints, as_dtype
 from numbagpu.runtime.foreign import is_on_device
@@ -94,4 +95,5 @@ def _batch_chunks(operands: Sequence[Any], axis: int, extent: int) -> Ints:
 
 def _call(function: Callable[..., Any], options: dict[str, Any], *chunks: Any) -> Any:
     """Keeps the options from Dask, which would search them for keys and tasks."""
-    return function(*chunks, **options)
+    first, *rest = chunks  # As an ``Array``, so that the result is what the meta says.
+    return function(asarray(first) if is_on_device(first) else first, *rest, **options)

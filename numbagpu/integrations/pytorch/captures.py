@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -111,5 +112,8 @@ def joining(capture: Any, framework: Framework) -> Iterator[None]:
             _released.clear()
             torch.cuda.empty_cache()
     stream = torch.cuda.ExternalStream(capture.lane.handle, capture.device.ordinal)
-    with torch.cuda.stream(stream), _Watcher(capture, framework):
+    # Compiled code would hide its tensors, and the compiler would give up on it for good.
+    is_compiling = "torch._dynamo" in sys.modules
+    eager = torch.compiler.set_stance("force_eager") if is_compiling else contextlib.nullcontext()
+    with eager, torch.cuda.stream(stream), _Watcher(capture, framework):
         yield

@@ -30,8 +30,6 @@ _is_grad_enabled = torch.is_grad_enabled
 
 
 class _PyTorch(Framework):
-    has_graph_pools = True
-
     @functools.cached_property
     def current(self) -> current_streams.CurrentStream:  # type: ignore[override]
         return current_streams.of_torch(torch)  # A build without CUDA has none.
@@ -87,6 +85,10 @@ class _PyTorch(Framework):
     def refuse_gradient(self, x: Any, what: str) -> None:
         if recording.has_gradient(x):
             raise recording.cut_gradient(what)
+
+    def properties_of(self, x: Any) -> list[Callable[[], Any]]:
+        tracked = functools.partial(recording.has_gradient, x)
+        return [tracked, x.data_ptr] if torch._C._has_storage(x) else [tracked]
 
     def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
         if not torch.compiler.is_compiling():

@@ -20,7 +20,7 @@ increment_versions = torch._C._increment_version
 class TensorBlock(FrameworkBlock):
     """It holds the storage too, since ``set_`` can take the tensor itself elsewhere."""
 
-    is_kept_by_graphs = True
+    is_tensor = True
 
     def __init__(self, tensor: Any, storage: Any, current: Lane) -> None:
         super().__init__(storage, storage.data_ptr(), storage.nbytes(), current)
