@@ -970,7 +970,10 @@ class TestUfuncs:
             for i in range(len(row)):
                 out[i] = row[len(row) - 1 - i]
 
-        double = vectorize(["float32(float32)"], target="cuda")(lambda x: 2 * x)
+        @vectorize(["float32(float32)"], target="cuda")
+        def double(x):
+            return 2 * x
+
         for function, expected in (reverse, lambda x: x[..., ::-1]), (double, lambda x: 2 * x):
             x, out = (mirror(Layout((4, 6, 5), "float32")).apply(VIEWS[name]) for _ in range(2))
             function(x.device, out=out.device)

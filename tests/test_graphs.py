@@ -383,7 +383,7 @@ def test_numba_cupy_and_pytorch_are_captured_too():
     for count in 1, 2:
         graph.launch()
         graph.stream.synchronize()
-        assert tensor[0].item() == -last.item(0) == 3 * (2 * count + 11)
+        assert tensor[0].item() == -last[0].item() == 3 * (2 * count + 11)
 
 
 @pytest.mark.parametrize("fate", ["waiting", "closed", "failed"])
@@ -440,7 +440,7 @@ def interrupt_at(step):
 def test_ctrl_c_at_any_point_of_a_capture_leaves_nothing_stuck(form):
     x, launch = ng.to_device(np.ones(4)), _Kernel.launch
     ng.scale(x, 1.0, out=ng.copy(x))
-    for step in itertools.count():
+    for step in range(2000):
         graph = doubling(ng.copy(x)) if form == "update" else ng.Graph()
         f = ng.graphed(ng.copy)
         with interrupt_at(step) as struck:
@@ -457,6 +457,7 @@ def test_ctrl_c_at_any_point_of_a_capture_leaves_nothing_stuck(form):
         if not struck:
             break
     assert step > 50
+    assert not struck
 
 
 def test_a_library_that_arrives_during_the_capture_is_not_left_out_in_silence(monkeypatch):

@@ -288,8 +288,8 @@ class Array(Operand, NumbaArray):
     def _expose(self) -> int:
         return export.expose(self)
 
-    def _enter_launch(self, stream: int, afterwards: list[Any]) -> int:
-        return export.enter_launch(self, stream, afterwards)
+    def _enter_launch(self, stream: int, afterwards: list[Any]) -> None:
+        export.enter_launch(self, stream, afterwards)
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

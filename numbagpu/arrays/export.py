@@ -18,7 +18,14 @@ from numbagpu.errors import CaptureError
 from numbagpu.layout import Ints
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.ordering import current_lanes, lead, ordering, sharers_of
-from numbagpu.runtime.streams import choose_lane, refuse_outside, revalidated
+from numbagpu.runtime.streams import (
+    choose_lane,
+    current_capture,
+    owned_lane,
+    ready_thread,
+    refuse_outside,
+    revalidated,
+)
 
 DLPACK_CUDA = 2
 _NO_ORDERING = -1
@@ -29,9 +36,12 @@ _FLAGS_OFFSET = 24  # In what a versioned capsule points to.
 _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 
-def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> int:
-    """The address, for a plain Numba launch. It is ordered as our own calls are."""
-    lane, block = choose_lane(stream, x._lane), x._block
+def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> None:
+    """Comes before a plain Numba launch, which is ordered as our own calls are."""
+    block, device = x._block, x._layout.device
+    lane = device.legacy if stream <= driver.LEGACY_STREAM else owned_lane(stream)
+    if lane is None or lane is not block.sole or current_capture() or not ready_thread(lane):
+        lane = choose_lane(stream, x._lane)
     if lane.borrowed or not (block.sole is lane or block.is_settled(lane)):
         if lane.capture is None:
             block.check_values()
@@ -44,7 +54,6 @@ def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> int:
     if (original := x._stands_for) is not None:
         written = functools.partial(copy, x.reshape(original.shape), out=original, stream=lane)
         afterwards.append(written)
-    return int(x._address)
 
 
 def share(x: Any, consumer: int | None = None) -> Lane:

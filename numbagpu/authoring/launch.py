@@ -23,7 +23,7 @@ from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.launch_attributes import PORTABLE_CLUSTER, attributes
 from numbagpu.runtime.operands import Operand, check_device, new_array
 from numbagpu.runtime.ordering import ordering
-from numbagpu.runtime.streams import choose_lane, usual_lane
+from numbagpu.runtime.streams import choose_lane, ready_thread, usual_lane
 from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
 
 _CONFIG = "8I4Q"  # A CUlaunchConfig, and the size of the arguments.
@@ -58,8 +58,9 @@ def launch(
         arrays.append(argument)
         described.append(argument._layout)
     first = arrays[0]._lane if arrays else None
-    if usual := usual_lane(stream, first):
-        (lane, thread), in_order = usual, True
+    lane = usual_lane(stream, first)
+    if lane is not None and (thread := ready_thread(lane)) is not None:
+        in_order = True
     else:
         lane, thread = choose_lane(stream, first), thread_state()
         if not lane.device.is_current() or not (lane.capture is None or thread.is_relaxed):

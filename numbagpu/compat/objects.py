@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.compat import HAVE_NUMBA_CUDA
@@ -88,6 +89,9 @@ class NumbaArray(_DeviceNDArray, _ArgHint):
     As an ``ArgHint``, it learns the stream of each plain launch that it is passed to.
     """
 
+    _address: int
+    _argument: _Argument | None = None
+
     if TYPE_CHECKING:
 
         @property
@@ -101,7 +105,7 @@ class NumbaArray(_DeviceNDArray, _ArgHint):
         @property
         def flags(self) -> dict[str, bool]: ...
         def _expose(self) -> int: ...
-        def _enter_launch(self, stream: int, afterwards: list[Any]) -> int: ...
+        def _enter_launch(self, stream: int, afterwards: list[Any]) -> None: ...
 
     @property
     def alloc_size(self) -> int:
@@ -128,19 +132,20 @@ class NumbaArray(_DeviceNDArray, _ArgHint):
 
     def to_device(self, retr: list[Any], stream: Any = 0) -> Any:
         """Numba calls this before a plain launch, and the functions in ``retr`` after it."""
-        return _Argument(self._enter_launch(int(getattr(stream, "handle", stream)), retr), self)
+        self._enter_launch(int(getattr(stream, "handle", stream)), retr)
+        if self._argument is None:
+            self._argument = _Argument(self._address, self)
+        return self._argument
 
 
 class _Argument:
-    """What Numba reads of an array to launch a kernel on it. It is its own ``_layout``."""
+    """What Numba reads of an array to launch a kernel on it."""
 
-    __slots__ = ("dtype", "ptr", "shape", "size", "strides_in_bytes")
-    is_contiguous_c = is_contiguous_f = True  # These are read only if it has no axes.
+    __slots__ = ("_layout", "dtype", "ptr", "shape", "size")
 
     def __init__(self, address: int, array: NumbaArray) -> None:
-        self.ptr, self.size, self.dtype = address, array.size, array.dtype
-        self.shape, self.strides_in_bytes = array.shape, array.strides
-
-    @property
-    def _layout(self) -> _Argument:
-        return self
+        self.ptr, self.size, self.dtype, self.shape = address, array.size, array.dtype, array.shape
+        # It reads the other two only if there are no strides, and so no axes.
+        self._layout = types.SimpleNamespace(
+            strides_in_bytes=array.strides, is_contiguous_c=True, is_contiguous_f=True
+        )

@@ -21,7 +21,14 @@ from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.operands import Layout, Operand, check_device, check_out, new_array
 from numbagpu.runtime.ordering import ordering
 from numbagpu.runtime.programs import Builder, Overlap, Program
-from numbagpu.runtime.streams import choose_lane, current_capture, current_lane, usual_lane
+from numbagpu.runtime.streams import (
+    choose_lane,
+    current_capture,
+    current_lane,
+    enclosing,
+    ready_thread,
+    usual_lane,
+)
 from numbagpu.runtime.thread_state import ThreadState, thread_state
 
 Planner = Callable[[Builder, Any], None]
@@ -32,7 +39,7 @@ _MOST_PROGRAMS = 2048
 _programs: dict[tuple[Any, ...], Any] = {}
 recall: Callable[[tuple[Any, ...]], Any] = _programs.get
 NO_PLANS: tuple[Sequence[plans.Plan], int] = ((), 0)
-_fetch = plans.cache.fetch
+_enclosing, _fetch = enclosing.get, plans.cache.fetch
 
 
 def run(
@@ -60,9 +67,11 @@ def run(
         runner = getattr(runners, library_of(type(out)))
         return runner(planner, parameters, inputs, out, stream, scalars, keep)  # type: ignore[no-any-return]
 
-    first = inputs[0]._lane if inputs else None if target is None else target._lane
-    if usual := usual_lane(stream, first):
-        (lane, thread), in_order = usual, True
+    lane = first = inputs[0]._lane if inputs else None if target is None else target._lane
+    if stream is not None or lane is None or lane.borrowed or _enclosing() is not None:
+        lane = usual_lane(stream, first)
+    if lane is not None and (thread := ready_thread(lane)) is not None:
+        in_order = True
     else:
         lane, thread = choose_lane(stream, first), thread_state()
         if not lane.device.is_current() or not (lane.capture is None or thread.is_relaxed):

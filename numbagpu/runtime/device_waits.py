@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from numbagpu.runtime.devices import Device
 
 PATIENCE_SECONDS = 30.0  # A capture may be compiling; but it may also be waiting for the waiter.
+_POLL_SECONDS = 0.1
+
+
+class _Wait:
+    """A wait for the device that is under way, or the like."""
 
 
 class Captures:
@@ -26,7 +31,8 @@ class Captures:
     def __init__(self, device: Device) -> None:
         self.by_id: weakref.WeakValueDictionary[int, Capture] = weakref.WeakValueDictionary()
         self._device = device
-        self._waits = 0
+        # With their threads. Weak, so that a Ctrl-C cannot leave one here for good.
+        self._waits: weakref.WeakKeyDictionary[_Wait, int] = weakref.WeakKeyDictionary()
         self._wanted: set[Lane] = set()  # Our own, from before they begin.
         self._threads: dict[Lane, int] = {}  # Those that have begun, and who began each.
         self._lock = threading.RLock()  # Unlike the condition's, its methods outlast a Ctrl-C.
@@ -40,9 +46,11 @@ class Captures:
     def begin(self, lane: Lane) -> None:
         with self._lock:
             self._wanted.add(lane)
-            if not self.is_own():  # Or else whoever is waiting is waiting for this thread.
-                self._changed.wait_for(lambda: not self._waits)
-            self._threads[lane] = threading.get_ident()
+            thread = threading.get_ident()
+            # In a capture already, whoever is waiting is waiting for this thread.
+            while not self.is_own() and {*self._waits.values()} - {thread}:
+                self._changed.wait(_POLL_SECONDS)
+            self._threads[lane] = thread
 
     def end(self, lane: Lane) -> None:
         """It may be repeated."""
@@ -73,21 +81,23 @@ class Captures:
     @contextlib.contextmanager
     def held_off(self) -> Iterator[bool]:
         """Says whether no stream is capturing. If so, none of ours begins to within the block."""
+        wait = _Wait()
         with self._lock:
-            is_clear = not (self._wanted or self.sees_foreign())
-            self._waits += is_clear
+            if is_clear := not (self._wanted or self.sees_foreign()):
+                self._waits[wait] = threading.get_ident()
         try:
             yield is_clear
         finally:
             with self._lock:
-                self._waits -= is_clear
+                self._waits.pop(wait, None)
                 self._changed.notify_all()
 
     @contextlib.contextmanager
     def waited_out(self) -> Iterator[bool]:
         """Like ``held_off``, but first gives our captures in other threads time to end."""
+        wait = _Wait()
         with self._lock:
-            self._waits += 1
+            self._waits[wait] = threading.get_ident()
         try:
             with self._lock:
                 patience = 0 if self.is_own() else PATIENCE_SECONDS
@@ -95,7 +105,7 @@ class Captures:
             yield is_clear and not self.sees_foreign()
         finally:
             with self._lock:
-                self._waits -= 1
+                del self._waits[wait]
                 self._changed.notify_all()
 
     def wait_for_device(self) -> None:

@@ -120,14 +120,14 @@ class Device:
 
 
 _by_ordinal: dict[int, Device] = {}
-by_context_id: dict[int | None, Device] = {}
+_by_context_id: dict[int | None, Device] = {}
 _lock = threading.Lock()
 
 
 def _forget_devices() -> None:
     """So that a forked child's search for a device ends in ``initialize``, not in the driver."""
     _by_ordinal.clear()
-    by_context_id.clear()
+    _by_context_id.clear()
 
 
 forks.in_child(_forget_devices)
@@ -161,20 +161,20 @@ def device_at(ordinal: int) -> Device:
         device = _by_ordinal.get(ordinal)
         if device is None or not device.is_alive():
             if device is not None:
-                del by_context_id[device.context_id]
+                del _by_context_id[device.context_id]
             context = driver.retain_primary_context(ordinal)
             driver.push_context(context)
             try:
                 device = Device(ordinal, context, driver.context_id(context))
             finally:
                 driver.pop_context()
-            _by_ordinal[ordinal] = by_context_id[device.context_id] = device
+            _by_ordinal[ordinal] = _by_context_id[device.context_id] = device
         return device
 
 
 def current_device() -> Device:
     """The device of this thread's context; device 0 if it has none."""
-    if by_context_id and (device := by_context_id.get(thread_state().context_id())):
+    if _by_context_id and (device := _by_context_id.get(thread_state().context_id())):
         return device
     initialize()
     return device_at(driver.current_ordinal() or 0)

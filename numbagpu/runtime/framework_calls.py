@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numbagpu.bindings.driver import LEGACY_STREAM
 from numbagpu.runtime import forks, plans
 from numbagpu.runtime.call import NO_PLANS, Planner, overlap, plan, queue, recall, warn
 from numbagpu.runtime.frameworks import Framework
 from numbagpu.runtime.operands import Layout
-from numbagpu.runtime.streams import enclosing, usual_lane
+from numbagpu.runtime.streams import enclosing, owned_lane, ready_thread
 
 # Gives an array's layout, and adds its address to the list. It gives None for anything but a plain
 # array of that library.
@@ -49,8 +49,6 @@ def runner(
     operand, name a stream or are captured, and all while the library ``is_observed`` by a tracer.
     """
 
-    lane_on = functools.cache(framework.lane)
-
     def run(
         planner: Planner,
         parameters: Any,
@@ -75,11 +73,15 @@ def runner(
                 apart = low >= written.high or high <= written.low
                 how = None if apart else overlap(layout, written, distance)
                 signature = planner, parameters, written, layout, how
-        if not (signature and layout and (usual := usual_lane(None, lane_on(layout.device)))):
+        if signature is None or layout is None:
+            return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
+        device, current = layout.device, framework.current.handle
+        handle = current(device.ordinal)
+        lane = device.legacy if handle <= LEGACY_STREAM else owned_lane(handle)
+        if lane is None or lane.device is not device or not (thread := ready_thread(lane, current)):
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
 
-        lane, thread = usual
-        program = recall(signature) or plan(signature, lane.device)
+        program = recall(signature) or plan(signature, device)
         if program.overwritten:
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
         if program.warning is not None:

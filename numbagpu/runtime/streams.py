@@ -19,7 +19,7 @@ from numbagpu.errors import CaptureError
 from numbagpu.runtime import current_streams, plans
 from numbagpu.runtime.capture import Capture, capture_on
 from numbagpu.runtime.current_streams import CurrentStream, handles, modules
-from numbagpu.runtime.devices import Device, by_context_id, current_device, device_at, initialize
+from numbagpu.runtime.devices import Device, current_device, device_at, initialize
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.runtime.thread_state import local as _local
@@ -36,6 +36,7 @@ _recent: collections.deque[Lane] = collections.deque(maxlen=16)  # For callers w
 _lock = threading.RLock()
 capturing: dict[int, Lane] = {}  # By handle, the streams that numbagpu itself is capturing.
 _enclosing, _LEGACY = enclosing.get, driver.LEGACY_STREAM
+owned_lane = _owned_by_handle.get
 
 
 def _handle_of(stream: Any) -> int:
@@ -195,50 +196,45 @@ def refuse_outside(captured: Lane | None) -> None:
         )
 
 
-def usual_lane(stream: Any, lane: Lane | None) -> tuple[Lane, ThreadState] | None:
-    """What ``choose_lane`` would give, if it is an owned lane and this thread is ready for it.
+def usual_lane(stream: Any, first: Lane | None) -> Lane | None:
+    """What ``choose_lane`` gives outside captures, if that is an owned lane and quick to find."""
+    outer = _enclosing()
+    if stream is not None or outer is not None:
+        named = _owned_by_object.get(id(outer if stream is None else stream))
+        if named is None or type(outer) is Lane or (first and first.device is not named.device):
+            return None
+        return named
+    if first is None:
+        return current_device().legacy
+    if first.current is None:
+        return None if first.borrowed else first
+    handle = first.current.handle(first.device.ordinal)
+    return first.device.legacy if handle <= _LEGACY else owned_lane(handle)
 
-    Ready means that the device is current and nothing is being captured. Every call pays for this
-    function, so all of it is written out in line. Handle 1 is the legacy stream.
+
+def ready_thread(lane: Lane, asked: object = None) -> ThreadState | None:
+    """This thread, if an owned lane's device is current in it and nothing is being captured.
+
+    ``asked`` is the one of ``handles`` that gave the lane, if any did. Every call pays for this
+    function, so all of it is written out in line.
     """
     try:
-        thread = _local.state
+        thread: ThreadState = _local.state
     except AttributeError:
         return None
-    if thread.get_context_id():
-        return None
-    if stream is not None or _enclosing() is not None:
-        outer = _enclosing()
-        named = _owned_by_object.get(id(outer if stream is None else stream))
-        if named is None or type(outer) is Lane or (lane and lane.device is not named.device):
-            return None
-        lane = named
-    elif lane is None:
-        if (device := by_context_id.get(thread.context_number[0])) is None:
-            return None
-        lane = device.legacy
-    elif lane.borrowed:
-        if lane.current is None:
-            return None
-        handle = lane.current.handle(lane.device.ordinal)
-        lane = lane.device.legacy if handle <= 1 else _owned_by_handle.get(handle)
-        if lane is None:
-            return None
     device, own = lane.device, lane.handle
-    if thread.context_number[0] != device.context_id:
+    if thread.get_context_id() or thread.context_number[0] != device.context_id:
         return None
-    if own != 1 and (
+    if own != _LEGACY and (
         thread.get_capture_status(own, thread.status_address) or thread.capture_status[0]
     ):
         return None
     for current in handles:
-        if 1 < (handle := current(device.ordinal)) != own and (
-            thread.get_capture_status(handle, thread.status_address) or thread.capture_status[0]
-        ):
+        if current is asked or (handle := current(device.ordinal)) <= _LEGACY or handle == own:
+            continue
+        if thread.get_capture_status(handle, thread.status_address) or thread.capture_status[0]:
             return None
-    if len(modules) != current_streams.modules_seen:
-        return None
-    return lane, thread
+    return thread if len(modules) == current_streams.modules_seen else None
 
 
 def current_capture() -> Capture | None:

@@ -107,10 +107,11 @@ def _operands(function: Any, args: Any, kwargs: Any) -> Iterator[tuple[Any, bool
 
 @contextlib.contextmanager
 def joining(capture: Any, framework: Framework) -> Iterator[None]:
-    with capture.device.captures.held_off() as is_clear:
-        if is_clear and _released:  # PyTorch cannot free them once it needs them, in the capture.
-            _released.clear()
-            torch.cuda.empty_cache()
+    if _released:  # PyTorch cannot free them once it needs them, in the capture.
+        with capture.device.captures.held_off() as is_clear:
+            if is_clear:
+                _released.clear()
+                torch.cuda.empty_cache()
     stream = torch.cuda.ExternalStream(capture.lane.handle, capture.device.ordinal)
     # Compiled code would hide its tensors, and the compiler would give up on it for good.
     is_compiling = "torch._dynamo" in sys.modules
