@@ -121,7 +121,9 @@ class TestAttributes:
         elif interface["strides"] is None:
             assert x.host.flags.c_contiguous
         else:
-            assert interface["strides"] == x.device.strides
+            axes = zip(x.host.shape, interface["strides"], x.device.strides, strict=True)
+            for extent, exported, stride in axes:  # PyTorch refuses any negative stride.
+                assert exported == stride if extent > 1 else exported >= 0
 
     def test_len_and_iteration(self, cube):
         assert len(cube.device) == 4
