@@ -118,6 +118,13 @@ def _check_result(result: Any, capture: OwnCapture) -> None:
             )
 
 
+def _note_cupy(capture: OwnCapture, state: State) -> None:
+    """CuPy does not show us which of its arrays it uses."""
+    for x in state.arrays.values():
+        if (framework := framework_of(x)) and framework.current.library == "cupy":
+            capture.note_library(framework.lane(capture.device))
+
+
 def _stand_in(x: Any) -> Any:
     """A dense array like ``x``, with its axes in the same order in memory."""
     order, writeable = x._layout.kind_of_copy()
@@ -229,12 +236,10 @@ class _Graphed:
         held: list[plans.Plan] = []
         while True:
             capture = OwnCapture(device, stream, is_strict=True)
-            try:
+            try:  # It has no loop, since in Python 3.12 a Ctrl-C between turns can escape a try.
                 capture.begin()
-                for x in state.arrays.values():  # CuPy does not show us which ones it uses.
-                    if (framework := framework_of(x)) and framework.current.library == "cupy":
-                        capture.note_library(framework.lane(device))
-                inputs = [_stand_in(x) for x in arguments.arrays]
+                _note_cupy(capture, state)
+                inputs = list(map(_stand_in, arguments.arrays))
                 result = self._call_on(inputs, arguments, args, kwargs, capture.lane)
                 _check_result(result, capture)
                 capture.finish()
