@@ -28,10 +28,11 @@ _BARS = (
     ("DICOM series, peer in one process", "dicom", None),
     ("DICOM series, peer in many processes", "dicom", "* processes"),
     ("Upload of ordinary memory", "transfers", "pageable upload"),
-    ("Launch of your own kernel", "graphs", "launch of a kernel with two arrays"),
+    ("Launch of your own kernel", "graphs", "ng.launch, on Numba's arrays"),
     ("20 steps as a graph", "graphs", "20 steps as a graph"),
-    ("A small fft call", "calls", "fft, 1,024 complex64, allocating"),
-    ("A small scale call on PyTorch's arrays", "calls", "scale, out=, on PyTorch arrays"),
+    ("A small rfft on CuPy's arrays", "calls", "rfft, allocating, on CuPy arrays"),
+    ("A small rfft on PyTorch's tensors", "calls", "rfft, allocating, on PyTorch arrays"),
+    ("A small scale on PyTorch's tensors", "calls", "scale, out=, on PyTorch arrays"),
 )
 
 
