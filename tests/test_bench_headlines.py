@@ -36,7 +36,7 @@ def test_new_results_redraw_both_and_the_same_results_change_nothing(folder, tmp
     pytest.importorskip("matplotlib")
     rows = [
         Row("20 steps as a graph", {OURS: 2, "Numba": 154, "PyTorch": 1, "switched off": 0.1}),
-        Row("launch of a kernel with two arrays", {OURS: 1, "Numba": 3}),
+        Row("ng.launch, on Numba's arrays", {OURS: 1, "Numba": 3}),
     ]
     save("graphs", rows, folder)
     readme, picture = tmp_path / "README.md", tmp_path / "chart.svg"
