@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 Ints = tuple[int, ...]
 DType = np.dtype[Any]
@@ -91,6 +92,14 @@ def span(shape: Ints, strides: Ints, itemsize: int) -> tuple[int, int]:
         else:
             high += (extent - 1) * stride
     return low, high
+
+
+def permutation(axes: Any, rank: int) -> Ints:
+    """The ``axes`` of a transpose, checked. None reverses them."""
+    order = range(rank)[::-1] if axes is None else as_ints(axes)
+    if len(order) != rank:
+        raise ValueError(f"axes {axes} do not match an array with {rank} axes")
+    return normalize_axis_tuple(order, rank)
 
 
 def diagonal_shape(shape: Ints, strides: Ints, axes: Sequence[int]) -> tuple[Ints, Ints]:

@@ -14,7 +14,7 @@ from numbagpu.arrays import creation, dask_hooks, elementwise, export, pickling,
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.upload import as_host_array, to_device
 from numbagpu.compat.objects import NumbaArray, is_ufunc_out
-from numbagpu.layout import DType, Ints, View, as_dtype, as_ints
+from numbagpu.layout import DType, Ints, View, as_dtype, as_ints, permutation
 from numbagpu.runtime.foreign import is_on_device
 from numbagpu.runtime.operands import Operand, layout_of, new_array
 from numbagpu.runtime.streams import lane_of, revalidated
@@ -163,10 +163,7 @@ class Array(Operand, NumbaArray):
     def transpose(self, *arguments: Any, axes: Any = None) -> Array:
         if len(arguments) != 1 or arguments[0] is not None:
             axes = _unpacked(arguments) if arguments else axes
-        order = range(self.ndim)[::-1] if axes is None else as_ints(axes)
-        if len(order) != self.ndim:
-            raise ValueError(f"axes {axes} do not match an array with {self.ndim} axes")
-        return self._viewed(self._layout.view.permute(normalize_axis_tuple(order, self.ndim)))
+        return self._viewed(self._layout.view.permute(permutation(axes, self.ndim)))
 
     @property
     def T(self) -> Array:

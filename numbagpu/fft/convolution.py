@@ -60,7 +60,7 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
     if not (a.size and b.size):
         spectra.declare_result(builder, (0,), np.dtype(np.float64))
         return
-    chosen = rules.chosen_axes(requested, len(a.shape)) if a.shape else ()
+    chosen = rules.chosen_axes(requested, len(a.shape))
     starts, shape, axes = rules.window(a.shape, b.shape, mode, chosen)
     if is_correlation:
         b = spectra.reversed_along(b, chosen)
@@ -71,7 +71,7 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
     is_swapped = math.prod(b.shape[k] for k in axes) > math.prod(a.shape[k] for k in axes)
     a, b = spectra.spread(a, shape, axes), spectra.spread(b, shape, axes)
     longer, shorter = (b, a) if is_swapped else (a, b)
-    dtype = (rules.convolution_dtype if axes else np.result_type)(a.dtype, b.dtype)
+    dtype = rules.result_dtype(a.dtype, b.dtype, axes)
     target = spectra.declare_result(builder, shape, dtype, longer.order())
     conjugated: Conjugated = ("longer" if is_swapped else "shorter") if conjugate else None
     if not axes:

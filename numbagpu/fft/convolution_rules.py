@@ -43,7 +43,7 @@ def check_ranks(a: Ints, b: Ints) -> None:
 
 
 def chosen_axes(axes: Ints | None, rank: int) -> Ints:
-    if axes is None:
+    if axes is None or not rank:
         return tuple(range(rank))
     if not axes:
         raise ValueError("axes cannot be empty; pass None to take every axis")
@@ -78,6 +78,11 @@ def window(a: Ints, b: Ints, mode: str, chosen: Ints) -> Window:
 def convolution_dtype(a: DType, b: DType) -> DType:
     """The dtype of a result that needs a transform, and of all the arithmetic."""
     return np.result_type(floating(a), floating(b))
+
+
+def result_dtype(a: DType, b: DType, transformed: Ints) -> DType:
+    """With no axis to transform, the result is a plain product."""
+    return convolution_dtype(a, b) if transformed else np.result_type(a, b)
 
 
 class Extents(NamedTuple):

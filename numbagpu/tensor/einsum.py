@@ -99,6 +99,12 @@ def _view(subscripts: Any, x: Any, casting: str, stream: Any) -> Any:
 
 @traced_as_constant
 def _destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
+    """Apart from the cache, which torch.compile would trace through."""
+    return _find_destinations(subscripts, rank, casting)
+
+
+@functools.lru_cache(maxsize=1024)
+def _find_destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
     """For each of the operand's axes, the result's axis that it becomes."""
     dtypes.work_dtype([View((), (), np.dtype(bool))], None, None, casting)  # Checks the name.
     expression = resolve(subscripts, [(1,) * rank])

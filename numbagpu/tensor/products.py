@@ -8,7 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays.results import Out
-from numbagpu.layout import Ints, as_ints
+from numbagpu.layout import Ints, as_ints, permutation
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt_input, lasting
 from numbagpu.runtime.frameworks import framework_of, traced_as_constant
@@ -121,7 +121,4 @@ def transpose(a: Any, axes: Any = None) -> Any:
 @traced_as_constant
 def _destinations(axes: Ints | None, rank: int) -> Ints:
     """For each axis, the one that it becomes."""
-    if axes is not None and len(axes) != rank:
-        raise ValueError(f"axes {axes} do not match an array with {rank} axes")
-    order = normalize_axis_tuple(range(rank)[::-1] if axes is None else axes, rank)
-    return tuple(map(order.index, range(rank)))
+    return tuple(map(permutation(axes, rank).index, range(rank)))

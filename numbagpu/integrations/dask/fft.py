@@ -196,10 +196,10 @@ def _convolution(name: str, a: Any, b: Any, mode: str, axes: Any, device: str) -
     convolution_rules.check_ranks(a.shape, b.shape)
     if not (a.size and b.size):  # As in SciPy.
         return operand(np.empty(0), device) if device == "cpu" else to_device(np.empty(0))
-    chosen = convolution_rules.chosen_axes(axes, a.ndim) if a.ndim else ()
+    chosen = convolution_rules.chosen_axes(axes, a.ndim)
     _, shape, transformed = convolution_rules.window(a.shape, b.shape, mode, chosen)
     # One item of b only scales a's. A longer b is convolved, reversed or cropped.
     whole = {k for k, n in enumerate(b.shape) if n > 1 and k in chosen}
-    promote = convolution_rules.convolution_dtype if transformed else np.result_type
+    dtype = convolution_rules.result_dtype(a.dtype, b.dtype, transformed)
     function, options = _function(name, device), {"mode": mode, "axes": axes}
-    return map_batches(function, options, [a, b], whole, shape, promote(a.dtype, b.dtype), device)
+    return map_batches(function, options, [a, b], whole, shape, dtype, device)

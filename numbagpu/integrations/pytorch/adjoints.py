@@ -140,7 +140,7 @@ def convolve(
     apply: Apply, number: int, gradient: Any, operands: Any, mode: str, axes: Any, correlates: bool
 ) -> Any:
     a, b = (tuple(x.shape) for x in operands)
-    chosen = convolution_rules.chosen_axes(axes, len(a)) if a else ()
+    chosen = convolution_rules.chosen_axes(axes, len(a))
     starts = convolution_rules.window(a, b, mode, chosen).starts
     for axis in chosen:  # To that of the full result.
         gradient = _placed(gradient, axis, a[axis] + b[axis] - 1, starts[axis])

@@ -122,10 +122,9 @@ def _convolve_result(forms: list[Form], mode: str, axes: Any, _: bool) -> Form:
     convolution_rules.check_ranks(a, b)
     if 0 in (*a, *b):
         return (0,), np.dtype(np.float64)
-    chosen = convolution_rules.chosen_axes(axes, len(a)) if a else ()
+    chosen = convolution_rules.chosen_axes(axes, len(a))
     window = convolution_rules.window(a, b, mode, chosen)
-    promote = convolution_rules.convolution_dtype if window.axes else np.result_type
-    return window.shape, promote(a_dtype, b_dtype)
+    return window.shape, convolution_rules.result_dtype(a_dtype, b_dtype, window.axes)
 
 
 # Contractions

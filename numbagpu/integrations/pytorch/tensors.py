@@ -18,17 +18,17 @@ increment_versions = torch._C._increment_version
 
 
 class TensorBlock(FrameworkBlock):
-    """It holds the storage too, since ``set_`` can take the tensor itself elsewhere."""
+    """Its owner is the storage, since ``set_`` can take the tensor itself elsewhere."""
 
     is_tensor = True
+    owner: Any
 
     def __init__(self, tensor: Any, storage: Any, current: Lane) -> None:
         super().__init__(storage, storage.data_ptr(), storage.nbytes(), current)
-        self._storage = storage
         self._tensors = (tensor.detach() if tensor.requires_grad else tensor,)
 
     def check_values(self) -> None:
-        if self._storage.data_ptr() != self.address:
+        if self.owner.data_ptr() != self.address:
             raise ValueError(
                 "the tensor's storage has been resized, so this view of it has no memory; "
                 "make the view, or the graph, again"
