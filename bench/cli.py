@@ -10,8 +10,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from bench import DOCUMENT, RESULTS, ROOT, document, environment, runner, soak
-from bench.groups import GROUPS
+from bench import DOCUMENT, RESULTS, ROOT, soak
+from bench.cases import GROUPS
+from bench.harness import environment, runner
+from bench.report import document
 from bench.soak import command, report
 
 

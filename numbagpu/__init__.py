@@ -6,8 +6,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from numbagpu.compat import numpy25 as _numpy25
-from numbagpu.errors import (
+from numbagpu.core.errors import (
     CaptureError,
     Error,
     MissingLibraryError,
@@ -15,6 +14,7 @@ from numbagpu.errors import (
     OutOfMemoryError,
     VendorError,
 )
+from numbagpu.jit import numpy25 as _numpy25
 
 if TYPE_CHECKING:
     from numbagpu import cache, circle, clusters, fft, htj2k, memory, reference

@@ -12,8 +12,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from numbagpu.errors import MissingLibraryError
-from numbagpu.runtime import forks
+from numbagpu.core import forks
+from numbagpu.core.errors import MissingLibraryError
 
 DOMAIN = "numbagpu"
 

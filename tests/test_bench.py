@@ -11,9 +11,10 @@ import numpy as np
 import pytest
 
 import bench
-from bench import attempts, checks, cli, document, environment, results, rounds, runner, tables
-from bench.groups import GROUPS
-from bench.rows import (
+from bench import cli
+from bench.cases import GROUPS
+from bench.harness import attempts, checks, environment, results, rounds, runner
+from bench.harness.rows import (
     COPY,
     CUPY,
     MIB,
@@ -25,6 +26,7 @@ from bench.rows import (
     ratio_at_most,
     speed_at_least,
 )
+from bench.report import document, tables
 
 describe = functools.partial(environment.Environment, "Card", "1.2", "Chip", {"numpy": "2.9"})
 ROWS = [
@@ -177,7 +179,7 @@ def test_the_document_is_current():
 
 
 def test_groups_modules_and_saved_results_agree():
-    modules = {path.stem for path in (bench.ROOT / "bench" / "groups").glob("[!_]*.py")}
+    modules = {path.stem for path in (bench.ROOT / "bench" / "cases").glob("[!_]*.py")}
     assert modules == set(GROUPS)
     assert all(find_spec(module) for module in GROUPS.values())
     assert {path.stem for path in bench.RESULTS.glob("*.json")} <= {*modules, "soak"}
@@ -217,7 +219,7 @@ def test_the_commit_is_unknown_without_git(monkeypatch, tmp_path):
 
 GROUP = """
 import os, sys
-from bench.rows import OURS, Row
+from bench.harness.rows import OURS, Row
 
 def rows():
     assert "SPOILED" not in os.environ

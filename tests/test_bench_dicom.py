@@ -4,8 +4,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from bench import checks, dicom_peer, dicom_series, htj2k_streams
-from bench.groups import dicom as group
+from bench.cases import dicom as group
+from bench.cases.support import dicom_peer, dicom_series, htj2k_streams
+from bench.harness import checks
 
 pytestmark = pytest.mark.xdist_group("htj2k")
 

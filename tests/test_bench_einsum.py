@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import bench
-from bench.rows import CUPY, OURS, TORCH, Row
+from bench.harness.rows import CUPY, OURS, TORCH, Row
 
 CASES = [{"name": name, "subscripts": "ij,jk->ik"} for name in "abc"]
 
@@ -17,11 +17,17 @@ CASES = [{"name": name, "subscripts": "ij,jk->ik"} for name in "abc"]
 @pytest.fixture
 def group(monkeypatch, tmp_path):
     """A private copy of the module, without the peers, in which every call takes a second."""
-    for name in ("torch", "cupy", "bench.peers", "bench.device_time", "bench.peak_memory"):
+    for name in (
+        "torch",
+        "cupy",
+        "bench.harness.peers",
+        "bench.harness.device_time",
+        "bench.harness.peak_memory",
+    ):
         monkeypatch.setitem(sys.modules, name, mock.MagicMock())
         if name.startswith("bench."):
             monkeypatch.setattr(bench, name[6:], sys.modules[name], raising=False)
-    spec = importlib.util.find_spec("bench.groups.einsum")
+    spec = importlib.util.find_spec("bench.cases.einsum")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     monkeypatch.setenv("CUPY_TF32", "0")

@@ -6,8 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import RESULTS, chart, document, headlines, results
-from bench.rows import OURS, Row, speed_at_least
+from bench import RESULTS
+from bench.harness import results
+from bench.harness.rows import OURS, Row, speed_at_least
+from bench.report import chart, document, headlines
 
 ADVICE = "run python -m bench --docs"
 

@@ -5,8 +5,9 @@ import types
 import numpy as np
 import pytest
 
-from bench import checks, htj2k_streams, nvimagecodec, wall_time
-from bench.groups import htj2k as group
+from bench.cases import htj2k as group
+from bench.cases.support import htj2k_streams, nvimagecodec
+from bench.harness import checks, wall_time
 from numbagpu import htj2k
 
 

@@ -15,8 +15,8 @@ import pytest
 
 import numbagpu as ng
 from bench import RESULTS, cli, soak
-from bench.checks import WrongResultError
-from bench.environment import Environment
+from bench.harness.checks import WrongResultError
+from bench.harness.environment import Environment
 from bench.soak import command, damage, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
 from numbagpu.bindings import driver
@@ -158,7 +158,7 @@ def test_fatal_damage_is_refused_at_the_size_that_a_card_gets(_back_end):
 
 @pytest.mark.xdist_group("htj2k")
 def test_a_decoder_that_hides_damaged_blocks_is_reported(soak_family, ruined_streams, monkeypatch):
-    from numbagpu.htj2k.parts import Part
+    from numbagpu.htj2k.pipeline.parts import Part
 
     assert not soak_family(ruined_streams).failures
     monkeypatch.setattr(Part, "damage", lambda _: {})

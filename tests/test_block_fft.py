@@ -10,9 +10,9 @@ from numba import cuda
 from numba.core.errors import TypingError
 
 import numbagpu as ng
-from numbagpu.compat import compiler
+from numbagpu.core.layout import View
 from numbagpu.fft.block import complex_fft, cosine_recipes, launches, recipes, stages
-from numbagpu.layout import View
+from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from tests.helpers import Layout, assert_transform, mirror, noise, on_gpu, only_these_in_ci
 from tests.runtime_helpers import random

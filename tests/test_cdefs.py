@@ -14,7 +14,8 @@ import pytest
 from pycparser import CParser, c_ast
 from pycparser.c_generator import CGenerator
 
-from numbagpu.bindings import libraries
+from numbagpu.bindings import headers
+from numbagpu.core import libraries
 
 pathfinder = pytest.importorskip("cuda.pathfinder")
 
@@ -122,13 +123,13 @@ def compile_against_vendor(name, text, folder):
 
 
 def test_every_header_is_checked():
-    folder = libraries.header_path("cuda").parent
+    folder = headers.header_path("cuda").parent
     assert {path.stem for path in folder.glob("*.h")} == set(HEADERS)
 
 
 @pytest.mark.parametrize("name", HEADERS)
 def test_declarations_match_the_vendors(name, tmp_path):
-    result = compile_against_vendor(name, libraries.header_path(name).read_text(), tmp_path)
+    result = compile_against_vendor(name, headers.header_path(name).read_text(), tmp_path)
     assert result.returncode == 0, result.stderr
 
 
@@ -147,7 +148,7 @@ def test_declarations_match_the_vendors(name, tmp_path):
     ],
 )
 def test_a_wrong_declaration_is_caught(name, right, wrong, subject, tmp_path):
-    text = libraries.header_path(name).read_text()
+    text = headers.header_path(name).read_text()
     assert right in text
     result = compile_against_vendor(name, text.replace(right, wrong), tmp_path)
     assert result.returncode != 0
@@ -158,8 +159,8 @@ def test_a_wrong_declaration_is_caught(name, right, wrong, subject, tmp_path):
     "name", [pytest.param("cuda", marks=pytest.mark.gpu), "cublas", "cufft", "cutensor"]
 )
 def test_every_symbol_is_in_the_real_library(name):
-    nodes, _ = parse(libraries.header_path(name).read_text())
+    nodes, _ = parse(headers.header_path(name).read_text())
     symbols = [node.name for node in nodes if isinstance(node, c_ast.Decl)]
-    library = libraries.declarations(name).dlopen(libraries.locate(name))
+    library = headers.declarations(name).dlopen(libraries.locate(name))
     assert symbols
     assert [symbol for symbol in symbols if not getattr(library, symbol, None)] == []

@@ -13,8 +13,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import ExifTags, Image
 
 import numbagpu as ng
-from numbagpu.bindings import cutensor, libraries
+from numbagpu.bindings import cutensor
 from numbagpu.cli import demo, main, pictures, pipeline
+from numbagpu.core import libraries
 
 ROOT = Path(__file__).resolve().parent.parent
 STEPS = ["htj2k.decode", "astype", "dot_general", "rfft2", "low-pass kernel", "irfft2", "scale"]
@@ -211,7 +212,7 @@ def test_the_kernel_compiles_without_float64(cc):
     from numba import types
 
     from numbagpu.cli.low_pass import gaussian
-    from numbagpu.compat.compiler import compile_ptx
+    from numbagpu.jit.compiler import compile_ptx
 
     arguments = (types.complex64[:, :, :], types.int64, types.float32)
     ptx = compile_ptx(gaussian.py_func, arguments, cc, 256)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.compat import compiler
-from numbagpu.compat.language import cuda, intrinsic, types
-from numbagpu.device.access import from_words
-from numbagpu.device.indexing import block_index, locate, thread_index
+from numbagpu.core.layout import View
 from numbagpu.fft.block import cluster_kernel, cluster_launches, cluster_phases
-from numbagpu.layout import View
+from numbagpu.jit import compiler
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.indexing import block_index, locate, thread_index
+from numbagpu.jit.language import cuda, intrinsic, types
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.launcher import Launch
 from tests.helpers import on_gpu

@@ -148,7 +148,7 @@ def test_a_child_is_refused_when_another_library_started_the_driver(script):
 
 @pytest.mark.emulated
 def test_the_drivers_own_sign_of_a_fork_is_explained(emulator, monkeypatch):
-    monkeypatch.setattr("numbagpu.runtime.forks._started_in", None)
+    monkeypatch.setattr("numbagpu.core.forks._started_in", None)
     with emulator.fail("cuInit", 3), pytest.raises(ng.NoDeviceError, match="forked.*'spawn'"):
         ng.device_info()
 

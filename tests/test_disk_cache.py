@@ -13,16 +13,15 @@ from pathlib import Path
 import pytest
 
 import numbagpu as ng
-from numbagpu.bindings import libraries
-from numbagpu.compat import compiler
-from numbagpu.runtime import disk_cache
+from numbagpu.bindings import headers
+from numbagpu.jit import compiler, disk_cache
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.launcher import Kernel
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    libraries.declarations("cuda")  # Or its entry would land among a test's own.
+    headers.declarations("cuda")  # Or its entry would land among a test's own.
     monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path / "cache"))
     return tmp_path / "cache"
 
@@ -90,9 +89,9 @@ def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
     ("edited", "noticed"),
     [
         ("arrays.map_kernels", True),
-        ("device.instructions", True),
-        ("layout", True),  # Only through device/.
-        ("compat.language", True),
+        ("jit.intrinsics.instructions", True),
+        ("core.layout", True),  # Only through jit/.
+        ("jit.language", True),
         ("fft.planner", False),
     ],
 )
@@ -116,7 +115,9 @@ def test_every_module_is_read():
     package = Path(ng.__file__).parent
     sources = disk_cache.read_sources(package)
     assert sorted(sources.values()) == sorted(path.read_bytes() for path in package.rglob("*.py"))
-    assert {"numbagpu", "numbagpu.htj2k.blocks", "numbagpu.htj2k.blocks.work"} <= set(sources)
+    assert {"numbagpu", "numbagpu.htj2k.blockcoder", "numbagpu.htj2k.blockcoder.work"} <= set(
+        sources
+    )
 
 
 def test_a_header_is_parsed_once_in_silence_and_again_after_damage(folder):
@@ -138,10 +139,10 @@ print(libraries.declarations("cuda").sizeof("CUlaunchConfig"), "pycparser" in sy
 
 def test_an_edited_header_is_parsed_again(tmp_path, monkeypatch):
     header = tmp_path / "edited.h"
-    monkeypatch.setattr(libraries, "header_path", lambda name: header)
+    monkeypatch.setattr(headers, "header_path", lambda name: header)
     for ctype, size in (("int32_t", 4), ("int64_t", 8)):
         header.write_text(f"typedef {ctype} word;")
-        assert libraries.declarations.__wrapped__("edited").sizeof("word") == size
+        assert headers.declarations.__wrapped__("edited").sizeof("word") == size
 
 
 def test_an_unusable_folder_only_costs_time_and_is_mentioned_once(compilations, folder):

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from numbagpu import OutOfMemoryError, VendorError
-from numbagpu.bindings import cufft, cutensor, driver, libraries
-from numbagpu.compat import compiler
+from numbagpu.bindings import cufft, cutensor, driver, headers
+from numbagpu.jit import compiler
 
 pytest.importorskip("numba_cuda")
 
@@ -100,7 +100,7 @@ def compiled(function):
 
 
 def launch(function, target, source, blocks=1, threads=THREADS, stream=0, layout="qq"):
-    binary, ffi = compiled(function), libraries.declarations("cuda")
+    binary, ffi = compiled(function), headers.declarations("cuda")
     handle = ffi.cast("CUfunction", driver.load_function(binary.image, binary.entry))
     config = ffi.new("CUlaunchConfig *", [blocks, 1, 1, threads, 1, 1])
     config.hStream = ffi.cast("CUstream", int(stream))

@@ -11,7 +11,7 @@ from numba import cuda, types
 from numba.cuda import libdevice
 
 from numbagpu.bindings import driver
-from numbagpu.device.portable import items_at, record_reader
+from numbagpu.jit.portable import items_at, record_reader
 from tests import test_emulator
 from tests.test_emulator import THREADS, launch
 

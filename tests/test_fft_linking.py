@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from numbagpu.bindings import cufft
-from numbagpu.compat.language import device_function
-from numbagpu.fft.callback_kernels import Access, Function, Parameter, RealBins, callback
+from numbagpu.fft.cufft.callback_kernels import Access, Function, Parameter, RealBins, callback
+from numbagpu.jit.language import device_function
 
 core = pytest.importorskip("cuda.core")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.fft import linking
+from numbagpu.fft.cufft import linking
 from numbagpu.runtime import plans
 from tests.helpers import Layout, assert_identical, assert_transform, mirror, random_array
 

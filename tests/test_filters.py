@@ -12,7 +12,7 @@ from scipy import signal
 
 import numbagpu as ng
 from numbagpu import reference as ref
-from numbagpu.fft.convolution_rules import circular_length
+from numbagpu.fft.convolution.rules import circular_length
 from tests.helpers import (
     Layout,
     assert_same_form,

@@ -9,7 +9,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu import htj2k, profiling
-from numbagpu.runtime import forks
+from numbagpu.core import forks
 from tests.forking import fork, held_by_another_thread, outcome
 from tests.htj2k.end_to_end import encode
 

@@ -244,7 +244,7 @@ def test_no_modules_import_in_a_circle():
         }
         for module, path in paths.items()
     }
-    assert "numbagpu.runtime.disk_cache" in needs["numbagpu.runtime.launcher"]
+    assert "numbagpu.jit.disk_cache" in needs["numbagpu.runtime.launcher"]
     graphlib.TopologicalSorter(needs).prepare()  # Its CycleError names the modules.
 
 

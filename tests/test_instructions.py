@@ -4,11 +4,11 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from numbagpu.compat.language import cuda, types
-from numbagpu.device.access import storer
-from numbagpu.device.indexing import divide, divisor, reverse_bits
-from numbagpu.device.instructions import opaque
-from numbagpu.layout import as_dtype
+from numbagpu.core.layout import as_dtype
+from numbagpu.jit.intrinsics.access import storer
+from numbagpu.jit.intrinsics.indexing import divide, divisor, reverse_bits
+from numbagpu.jit.intrinsics.instructions import opaque
+from numbagpu.jit.language import cuda, types
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 

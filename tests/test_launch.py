@@ -11,7 +11,7 @@ from numba import cuda, types
 
 import numbagpu as ng
 from numbagpu import clusters
-from numbagpu.compat import compiler
+from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from tests.helpers import Described, mirror, noise
 from tests.runtime_helpers import Producer

@@ -9,7 +9,7 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import numbagpu as ng
-from numbagpu.compat import compiler
+from numbagpu.jit import compiler
 from numbagpu.runtime import launcher
 
 

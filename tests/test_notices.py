@@ -9,8 +9,8 @@ import numba
 import pytest
 
 import numbagpu as ng
-from numbagpu.compat.host import host_function
-from numbagpu.runtime import disk_cache, notices
+from numbagpu.jit import disk_cache, notices
+from numbagpu.jit.host import host_function
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.launcher import Kernel
 from tests.terminal import stderr_on_a_terminal

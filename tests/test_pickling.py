@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import bench
 import numbagpu as ng
-from numbagpu.fft.linking import RefusedError
+from numbagpu.fft.cufft.linking import RefusedError
 from numbagpu.htj2k.options import make_options
-from numbagpu.htj2k.placement import Separate
+from numbagpu.htj2k.pipeline.placement import Separate
 from tests import strategies
 from tests.helpers import assert_identical, bits, mirror, on_gpu
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.bindings import cufft, cutensor, libraries
+from numbagpu.bindings import cufft, cutensor
+from numbagpu.core import libraries
 from tests.runtime_helpers import (
     MATMUL,
     assert_close,

@@ -4,7 +4,7 @@ import pytest
 from numba import cuda, types
 
 from numbagpu.authoring import parameters, stores
-from numbagpu.compat import compiler
+from numbagpu.jit import compiler
 
 ROW, TABLE = types.float32[::1], types.float32[:, :]
 

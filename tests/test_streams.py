@@ -10,7 +10,8 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.bindings import driver
-from numbagpu.runtime import notices, pool
+from numbagpu.jit import notices
+from numbagpu.runtime import pool
 from numbagpu.runtime.launcher import Kernel
 from tests.helpers import address
 from tests.runtime_helpers import (

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.bindings import driver
-from numbagpu.compat import compiler
-from numbagpu.fft import convolution
-from numbagpu.fft.batches import Execution
+from numbagpu.core.layout import View, dense_strides
 from numbagpu.fft.block import column_kernel, column_launches, stages, tilings
 from numbagpu.fft.block.launches import Segments
-from numbagpu.layout import View, dense_strides
+from numbagpu.fft.convolution import linear
+from numbagpu.fft.cufft.batches import Execution
+from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.operands import layout_of
 from numbagpu.runtime.programs import Builder, Overlap
@@ -48,9 +48,9 @@ def tiles(dtype="float32", columns=32):
     with (
         mock.patch.object(tilings, "ROW_SLOWNESS", {rows: 1}),
         mock.patch.object(tilings, "COLUMN_SLOWNESS", {columns: 1}),
-        mock.patch.object(convolution, "_prefers_tiles", return_value=True),
-        mock.patch.object(convolution.fused, "add_convolution", return_value=False),
-        mock.patch.object(convolution, "_add_through_cufft", side_effect=AssertionError),
+        mock.patch.object(linear, "_prefers_tiles", return_value=True),
+        mock.patch.object(linear.fused, "add_convolution", return_value=False),
+        mock.patch.object(linear, "_add_through_cufft", side_effect=AssertionError),
     ):
         yield
     ng.cache.clear()
@@ -207,7 +207,7 @@ def planned(a, b, dtype="float32"):
     device = current_device()
     inputs = [layout_of(s, dense_strides(s, dtype.itemsize), dtype, 0, device) for s in (a, b)]
     builder = Builder(device, inputs, None, [Overlap.NONE] * 2)
-    convolution.plan_convolution(builder, ("same", None, False))
+    linear.plan_convolution(builder, ("same", None, False))
     return builder
 
 

@@ -12,8 +12,9 @@ import pytest
 import numbagpu as ng
 from numbagpu.bindings import cufft, cutensor, driver, graphs
 from numbagpu.bindings.cufft import Side, Transform
-from numbagpu.errors import VendorError
-from numbagpu.tensor import dtypes, routes
+from numbagpu.core.errors import VendorError
+from numbagpu.tensor import dtypes
+from numbagpu.tensor.backends import routes
 from tests.helpers import address, assert_identical, assert_transform, random_array
 
 pytestmark = pytest.mark.gpu

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import numbagpu as ng
-from bench import checks
+from bench.harness import checks
 from numbagpu import reference
 
 Host = NDArray[Any]

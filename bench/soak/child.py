@@ -8,9 +8,9 @@ import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench import environment
+from bench.harness import environment
 from bench.soak import Settings, report
-from numbagpu.errors import MissingLibraryError, NoDeviceError
+from numbagpu.core.errors import MissingLibraryError, NoDeviceError
 
 _SWITCH_SECONDS = 1e-4  # At the usual 5 ms, few calls would be interrupted half-way.
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 import numbagpu as ng
-from bench.rows import MIB
+from bench.harness.rows import MIB
 from bench.soak.tally import OUT_OF_MEMORY, Tally
 
 _PAUSE_SECONDS = 0.1

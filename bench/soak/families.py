@@ -10,7 +10,7 @@ import numpy as np
 from numba import cuda
 
 import numbagpu as ng
-from bench import checks
+from bench.harness import checks
 from bench.soak import reuse, transfers
 from bench.soak.cases import Case, Host, Samples, computed
 from numbagpu import reference

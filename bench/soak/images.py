@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 
 import numbagpu as ng
-from bench.checks import WrongResultError
+from bench.harness.checks import WrongResultError
 from bench.soak import damage
 from bench.soak.cases import VARIANTS, Case, Host, Queued, Samples, Turn
 from numbagpu import htj2k

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from numba.core.runtime import _nrt_python as nrt  # type: ignore[attr-defined]
 
 import numbagpu as ng
-from bench.rows import MIB
+from bench.harness.rows import MIB
 from bench.soak.report import Level
 from numbagpu.runtime import plans
 

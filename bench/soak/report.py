@@ -7,8 +7,8 @@ import textwrap
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from bench import document
-from bench.environment import Environment
+from bench.harness.environment import Environment
+from bench.report import document
 from bench.soak import NAME
 from bench.soak.tally import MOST_FAILURES
 

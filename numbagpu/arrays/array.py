@@ -10,11 +10,12 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.arrays import creation, dask_hooks, elementwise, export, pickling, views
+from numbagpu.arrays import creation, dask_hooks, elementwise, export, pickling
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.upload import as_host_array, to_device
-from numbagpu.compat.objects import NumbaArray, is_ufunc_out
-from numbagpu.layout import DType, Ints, View, as_dtype, as_ints, permutation
+from numbagpu.core import views
+from numbagpu.core.layout import DType, Ints, View, as_dtype, as_ints, permutation
+from numbagpu.jit.numba_objects import NumbaArray, is_ufunc_out
 from numbagpu.runtime.foreign import is_on_device
 from numbagpu.runtime.operands import Operand, layout_of, new_array
 from numbagpu.runtime.streams import lane_of, revalidated

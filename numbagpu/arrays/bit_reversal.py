@@ -13,8 +13,8 @@ from numbagpu.arrays.results import Out
 from numbagpu.arrays.reversal_kernels import THREADS, side_bits
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.arrays.traversal import Walk
-from numbagpu.device.indexing import divisor, loop_table
-from numbagpu.layout import Axis, View
+from numbagpu.core.layout import Axis, View
+from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 from numbagpu.runtime.programs import Builder, Overlap

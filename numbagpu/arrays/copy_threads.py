@@ -8,7 +8,7 @@ import queue
 import threading
 from collections.abc import Callable
 
-from numbagpu.runtime import forks
+from numbagpu.core import forks
 
 
 class _Job:

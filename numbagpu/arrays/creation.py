@@ -10,7 +10,7 @@ import numpy as np
 
 from numbagpu.arrays.results import NewArray
 from numbagpu.arrays.steps import add_fill
-from numbagpu.layout import DType, Ints, as_dtype, as_shape
+from numbagpu.core.layout import DType, Ints, as_dtype, as_shape
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt, lasting
 from numbagpu.runtime.programs import Builder

@@ -9,7 +9,7 @@ import numpy as np
 from numbagpu.arrays.results import NewArray, Out
 from numbagpu.arrays.scalars import as_scalar, encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply, add_scaled_copy
-from numbagpu.layout import DType, View, as_dtype
+from numbagpu.core.layout import DType, View, as_dtype
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import SCALAR_BYTES
 from numbagpu.runtime.programs import Builder

@@ -14,8 +14,8 @@ import numpy as np
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import copy
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError
-from numbagpu.layout import Ints
+from numbagpu.core.errors import CaptureError
+from numbagpu.core.layout import Ints
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.ordering import current_lanes, lead, ordering, sharers_of
 from numbagpu.runtime.streams import (

@@ -9,11 +9,11 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import from_words, item_bytes, loader, storer
-from numbagpu.device.conversions import converter, multiplier, product_by_parts, storage
-from numbagpu.device.indexing import block_index, divide, locate, thread_index
-from numbagpu.device.instructions import opaque
+from numbagpu.jit.intrinsics.access import from_words, item_bytes, loader, storer
+from numbagpu.jit.intrinsics.conversions import converter, multiplier, product_by_parts, storage
+from numbagpu.jit.intrinsics.indexing import block_index, divide, locate, thread_index
+from numbagpu.jit.intrinsics.instructions import opaque
+from numbagpu.jit.language import cuda, device_function, types
 
 _THREAD_BITS = 8
 THREADS = 1 << _THREAD_BITS

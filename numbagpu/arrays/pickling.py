@@ -11,7 +11,7 @@ from numbagpu.arrays import dask_hooks
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.pinned_arrays import HostArray
 from numbagpu.arrays.upload import to_device
-from numbagpu.layout import DType, Ints
+from numbagpu.core.layout import DType, Ints
 from numbagpu.runtime.streams import choose_lane
 
 

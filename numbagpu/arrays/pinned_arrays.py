@@ -14,7 +14,7 @@ import numpy as np
 
 from numbagpu.arrays.creation import check_new
 from numbagpu.bindings import driver
-from numbagpu.layout import as_dtype, as_shape, span
+from numbagpu.core.layout import as_dtype, as_shape, span
 from numbagpu.runtime.call import queueing
 from numbagpu.runtime.devices import Device, current_device
 from numbagpu.runtime.lanes import Fence, Lane

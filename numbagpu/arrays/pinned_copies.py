@@ -14,7 +14,7 @@ from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import convert, copy
 from numbagpu.arrays.pinned_arrays import HostArray, copying
 from numbagpu.bindings import driver
-from numbagpu.layout import DTYPES, Ints, View, as_dtype, dense_strides, span
+from numbagpu.core.layout import DTYPES, Ints, View, as_dtype, dense_strides, span
 from numbagpu.runtime.lanes import Lane
 
 MOST_RUNS = 512  # A stream's queue holds about a thousand entries, and then the host waits.

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.layout import DType, Ints
+from numbagpu.core.layout import DType, Ints
 from numbagpu.runtime.pinned import size_class
 
 SMALLEST_BYTES = 16 << 20

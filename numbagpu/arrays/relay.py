@@ -14,8 +14,8 @@ from llvmlite import ir
 
 from numbagpu.arrays import streaming
 from numbagpu.bindings import driver
-from numbagpu.compat import machine_code
-from numbagpu.compat.machine_code import WORD
+from numbagpu.jit import machine_code
+from numbagpu.jit.machine_code import WORD
 
 CHUNKS_A_CALL = 16  # Then a thread returns to Python, where it notices an interrupt.
 _STATUS = ir.IntType(32)

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import item_bytes, loader, storer
-from numbagpu.device.conversions import storage
-from numbagpu.device.indexing import block_index, divide, locate, reverse_bits, thread_index
+from numbagpu.jit.intrinsics.access import item_bytes, loader, storer
+from numbagpu.jit.intrinsics.conversions import storage
+from numbagpu.jit.intrinsics.indexing import block_index, divide, locate, reverse_bits, thread_index
+from numbagpu.jit.language import cuda, device_function, types
 
 THREADS = 256
 

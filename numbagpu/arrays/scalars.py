@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.layout import DType
+from numbagpu.core.layout import DType
 from numbagpu.runtime.foreign import is_on_device
 
 _PYTHON_TYPES = (bool, int, float, complex)

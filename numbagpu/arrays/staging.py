@@ -19,8 +19,8 @@ from numbagpu.arrays import copy_threads
 from numbagpu.arrays.pinned_arrays import HostArray
 from numbagpu.arrays.relay import Relay
 from numbagpu.bindings import driver
-from numbagpu.errors import Error, OutOfMemoryError
-from numbagpu.runtime.cores import usable_cores
+from numbagpu.core.cores import usable_cores
+from numbagpu.core.errors import Error, OutOfMemoryError
 from numbagpu.runtime.lanes import Fence, Lane
 from numbagpu.runtime.pinned import PinnedBuffer
 from numbagpu.runtime.streams import wait_for

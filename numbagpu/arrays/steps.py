@@ -6,7 +6,7 @@ import numpy as np
 
 from numbagpu.arrays.map_kernels import Mapping
 from numbagpu.arrays.traversal import Walk, launch_for
-from numbagpu.layout import DType, View, real_dtype
+from numbagpu.core.layout import DType, View, real_dtype
 from numbagpu.runtime.launcher import SCALAR_BYTES
 from numbagpu.runtime.programs import Builder, Overlap
 

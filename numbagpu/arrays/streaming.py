@@ -14,8 +14,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagpu.compat import machine_code
-from numbagpu.compat.machine_code import WORD
+from numbagpu.jit import machine_code
+from numbagpu.jit.machine_code import WORD
 
 IS_AVAILABLE = platform.machine().lower() in ("x86_64", "amd64")
 PLAIN_COPY = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0

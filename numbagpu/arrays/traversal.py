@@ -9,9 +9,9 @@ import numpy as np
 
 from numbagpu.arrays import map_kernels
 from numbagpu.arrays.map_kernels import STRIDED_UNROLL, THREADS, Mapping
-from numbagpu.device.access import WIDEST
-from numbagpu.device.indexing import divisor, loop_table
-from numbagpu.layout import Axis, Ints, View, alignment, axes_of, coalesce
+from numbagpu.core.layout import Axis, Ints, View, alignment, axes_of, coalesce
+from numbagpu.jit.intrinsics.access import WIDEST
+from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.launcher import Kernel, Launch
 
 # The dtypes that carry items of each size unchanged.

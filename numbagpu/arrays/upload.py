@@ -12,7 +12,7 @@ from numbagpu.arrays.elementwise import convert, copy
 from numbagpu.arrays.pinned_arrays import HostArray, Pinning, pinning_of
 from numbagpu.arrays.results import Out
 from numbagpu.bindings import driver
-from numbagpu.layout import DType, Ints, as_dtype
+from numbagpu.core.layout import DType, Ints, as_dtype
 from numbagpu.runtime.call import queueing
 from numbagpu.runtime.foreign import adopt, adopt_input, is_on_device
 from numbagpu.runtime.lanes import Lane

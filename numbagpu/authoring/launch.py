@@ -11,10 +11,10 @@ from typing import Any
 from numbagpu.arrays import Array
 from numbagpu.authoring import parameters, shapes, stores
 from numbagpu.bindings import driver
-from numbagpu.compat import kernels
-from numbagpu.compat.language import types
-from numbagpu.compat.objects import DeviceNDArray
-from numbagpu.layout import Ints, alignment
+from numbagpu.core.layout import Ints, alignment
+from numbagpu.jit import user_kernels
+from numbagpu.jit.language import types
+from numbagpu.jit.numba_objects import DeviceNDArray
 from numbagpu.runtime import call
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.foreign import numba_view
@@ -106,24 +106,27 @@ class _Signature:
     def __init__(
         self, kernel: Any, args: tuple[Any, ...], leaves: list[Any], device: Device
     ) -> None:
-        if not kernels.is_kernel(kernel):
+        if not user_kernels.is_kernel(kernel):
             raise TypeError(f"launch takes a kernel made by @numba.cuda.jit, not {kernel!r}")
         for x in filter(_is_array, leaves):
             _check_array(x, device)
         self._kernel, self._pack, self._overload = kernel, None, None
         self.most_threads, self._has_all_shared = 1024, False
-        if kernels.has_extensions(kernel):  # They may change any argument.
+        if user_kernels.has_extensions(kernel):  # They may change any argument.
             return
         adopted = parameters.rebuilt(args, iter(leaves))
-        self._overload = overload = kernels.load(kernel, [_type_of(kernel, x) for x in adopted])
+        self._overload = overload = user_kernels.load(
+            kernel, [_type_of(kernel, x) for x in adopted]
+        )
         self.most_threads = overload.most_threads
         fields = list(parameters.fields(overload.parameters, iter(leaves)))
         codes = "".join(field[0] for field in fields if field)
         self._size = struct.calcsize(codes)
-        if overload.function is not None and all(fields) and self._size <= MAX_ARGUMENT_BYTES:
+        if overload.kernel is not None and all(fields) and self._size <= MAX_ARGUMENT_BYTES:
             self._pack = struct.Struct(_CONFIG + codes).pack_into
             self._converters: list[Any] = [field[1] for field in fields if field]
-            self._start, self._function = driver.by_address("cuLaunchKernelEx"), overload.function
+            self._start = driver.by_address("cuLaunchKernelEx")
+            self._function = driver.function_of_kernel(overload.kernel)
 
     def written(self, arrays: list[Any]) -> list[Any]:
         """The arrays that count as written: all that can be, but a tensor only if it really is.
@@ -158,8 +161,8 @@ class _Signature:
                 "Numba itself must launch this kernel (it has debug=True, extensions or unusual "
                 "arguments), and cannot give it a cluster; leave cluster unset"
             )
-        if self._overload and self._overload.function:
-            function = self._overload.function
+        if self._overload and self._overload.kernel:
+            function = driver.function_of_kernel(self._overload.kernel)
             if not self._has_all_shared:  # All, as other signatures and threads use it too.
                 driver.allow_shared_bytes(function, room)
                 self._has_all_shared = True
@@ -241,6 +244,6 @@ def _type_of(kernel: Any, argument: Any) -> Any:
             [_type_of(kernel, item) for item in argument], type(argument)
         )
     if not _is_array(argument):
-        return kernels.type_of(kernel, argument)
-    is_writeable = argument._layout.writeable or kernels.has_fixed_signatures(kernel)
-    return kernels.array_type(argument).copy(readonly=not is_writeable)
+        return user_kernels.type_of(kernel, argument)
+    is_writeable = argument._layout.writeable or user_kernels.has_fixed_signatures(kernel)
+    return user_kernels.array_type(argument).copy(readonly=not is_writeable)

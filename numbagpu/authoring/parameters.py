@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays import Array
-from numbagpu.compat.language import types
-from numbagpu.compat.objects import is_numba_record
+from numbagpu.jit.language import types
+from numbagpu.jit.numba_objects import is_numba_record
 from numbagpu.runtime.foreign import adopt_any, adopt_input, is_on_device
 
 # Struct codes, and a function from an argument to their values; or for an array, the bytes before

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from numbagpu.layout import Ints
+from numbagpu.core.layout import Ints
 from numbagpu.runtime.devices import Device
 
 _THREADS = 256

@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-from numbagpu.bindings import libraries
-from numbagpu.bindings.libraries import Library
+from numbagpu.bindings import headers
+from numbagpu.bindings.headers import Library
 from numbagpu.bindings.rollback import Rollback
 
 LARGEST = (1 << 31) - 1  # Of an extent, a leading dimension or a batch count.
@@ -84,7 +84,7 @@ class Handle:
         batched = gemm.count > 1
         name = "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx"
         function = cublas.by_address(name)
-        kind = getattr(lib, libraries.DATA_TYPES[gemm.dtype])
+        kind = getattr(lib, headers.DATA_TYPES[gemm.dtype])
         operations = (getattr(lib, f"CUBLAS_OP_{x.operation}") for x in (gemm.a, gemm.b))
         head = (self._handle, *operations, gemm.m, gemm.n, gemm.k)
         of_a, of_b, of_c = (

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.bindings import calls
-from numbagpu.bindings.libraries import Library, locate
+from numbagpu.bindings.headers import Library
 from numbagpu.bindings.rollback import Rollback
+from numbagpu.core.libraries import locate
 
 # For each dtype: the end of its cufftXtCallbackType, that of its default symbol, and its mangling.
 _CALLBACK_NAMES = {

@@ -6,10 +6,11 @@ import contextlib
 import functools
 from typing import Any, NamedTuple
 
-from numbagpu.bindings import libraries
-from numbagpu.bindings.libraries import Library
+from numbagpu.bindings import headers
+from numbagpu.bindings.headers import Library
 from numbagpu.bindings.rollback import Rollback
-from numbagpu.errors import VendorError
+from numbagpu.core import libraries
+from numbagpu.core.errors import VendorError
 
 _OLDEST_VERSION = 20900  # Earlier ones mishandle very large tensors.
 
@@ -122,7 +123,7 @@ class NativePlan:
 
     def _describe(self, undo: Rollback, contraction: Contraction) -> Any:
         lib = self._cutensor.lib
-        data_type = getattr(lib, libraries.DATA_TYPES[contraction.dtype])
+        data_type = getattr(lib, headers.DATA_TYPES[contraction.dtype])
         operands = []
         for tensor in (contraction.lhs, contraction.rhs, contraction.out):
             layout = (

@@ -9,8 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.bindings import calls, libraries
-from numbagpu.errors import CaptureError, NoDeviceError, OutOfMemoryError, VendorError
+from numbagpu.bindings import calls, headers
+from numbagpu.core.errors import CaptureError, NoDeviceError, OutOfMemoryError, VendorError
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
@@ -39,7 +39,7 @@ def api() -> Any:
 @functools.cache
 def fast() -> Any:
     """The functions of ``cdefs/cuda.h``. They return their status unchecked."""
-    return libraries.open_library("cuda")
+    return headers.open_library("cuda")
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def by_address(function: str) -> Callable[..., int]:
 
 def address_of(function: str) -> int:
     """Where one of those functions is, for compiled code to call."""
-    return int(libraries.declarations("cuda").cast("uintptr_t", getattr(fast(), function)))
+    return int(headers.declarations("cuda").cast("uintptr_t", getattr(fast(), function)))
 
 
 def error(function: str, status: int) -> Exception:

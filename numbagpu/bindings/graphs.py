@@ -6,7 +6,7 @@ import ctypes
 
 from numbagpu.bindings import driver
 from numbagpu.bindings.driver import call, error
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
 
 _UPDATE_FAILURE = 910
 _CAPTURE_ACTIVE = 1

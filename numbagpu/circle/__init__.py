@@ -5,11 +5,11 @@
 
 from numbagpu.circle import field
 from numbagpu.circle.domains import domain, twiddles
-from numbagpu.circle.layer import fft_layer
+from numbagpu.circle.fft.layer import fft_layer
+from numbagpu.circle.fft.transforms import evaluate, interpolate, lde
 from numbagpu.circle.orders import from_storage_order, to_storage_order
 from numbagpu.circle.sampling import eval_at_point
-from numbagpu.circle.transforms import evaluate, interpolate, lde
-from numbagpu.circle_rules import P
+from numbagpu.core.circle_rules import P
 
 __all__ = [
     "P",

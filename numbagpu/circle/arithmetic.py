@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 
-from numbagpu.circle_rules import P
+from numbagpu.core.circle_rules import P
 
 Word: TypeAlias = Any  # An LLVM value of 32 bits.
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagpu import circle_rules as rules
 from numbagpu.arrays.results import NewArray
 from numbagpu.circle import points
 from numbagpu.circle.words import WORD
+from numbagpu.core import circle_rules as rules
 from numbagpu.runtime.call import run
 from numbagpu.runtime.programs import Builder
 

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu.circle import arithmetic
-from numbagpu.compat.language import device_function, intrinsic, types
+from numbagpu.jit.language import device_function, intrinsic, types
 
 __all__ = [
     "butterfly",

@@ -10,14 +10,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu import circle_rules as rules
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, dense_copy
 from numbagpu.circle import words
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import loader, storer
-from numbagpu.device.indexing import block_index, locate, loop_table, reverse_bits, thread_index
-from numbagpu.layout import View
+from numbagpu.core import circle_rules as rules
+from numbagpu.core.layout import View
+from numbagpu.jit.intrinsics.access import loader, storer
+from numbagpu.jit.intrinsics.indexing import (
+    block_index,
+    locate,
+    loop_table,
+    reverse_bits,
+    thread_index,
+)
+from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 from numbagpu.runtime.programs import Builder, Overlap

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 from numbagpu.circle import arithmetic
 from numbagpu.circle.field import cm31_mul, m31_inverse, m31_mul, m31_neg, m31_sub, on_words
-from numbagpu.circle_rules import MAX_LOG_SIZE, P
-from numbagpu.compat.language import cuda, device_function, intrinsic, types
-from numbagpu.device.access import storer
-from numbagpu.device.indexing import block_index, thread_index
-from numbagpu.layout import View
+from numbagpu.core.circle_rules import MAX_LOG_SIZE, P
+from numbagpu.core.layout import View
+from numbagpu.jit.intrinsics.access import storer
+from numbagpu.jit.intrinsics.indexing import block_index, thread_index
+from numbagpu.jit.language import cuda, device_function, intrinsic, types
 from numbagpu.runtime.launcher import Kernel, Launch
 
 Point = tuple[int, int]

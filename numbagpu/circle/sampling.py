@@ -7,16 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu import circle_rules as rules
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.circle import sampling_kernels, words
 from numbagpu.circle.sampling_kernels import PAIRS_PER_LAUNCH, THREADS
 from numbagpu.circle.words import WORD
-from numbagpu.device.access import WIDEST
-from numbagpu.device.indexing import divisor, loop_table
-from numbagpu.layout import Ints, View
+from numbagpu.core import circle_rules as rules
+from numbagpu.core.layout import Ints, View
+from numbagpu.jit.intrinsics.access import WIDEST
+from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.call import queueing, run
 from numbagpu.runtime.foreign import adopt_input
 from numbagpu.runtime.lanes import Lane

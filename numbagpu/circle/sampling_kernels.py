@@ -17,11 +17,11 @@ from typing import Any
 from numbagpu.circle import arithmetic
 from numbagpu.circle.arithmetic import WIDE, WORD
 from numbagpu.circle.field import m31_add, m31_reduce, m31_sub, on_words, qm31_add, qm31_mul
-from numbagpu.circle_rules import P
-from numbagpu.compat.language import cuda, device_function, intrinsic, types
-from numbagpu.device.access import loader, storer
-from numbagpu.device.indexing import block_index, divide, locate, thread_index
-from numbagpu.device.warps import WHOLE_WARP
+from numbagpu.core.circle_rules import P
+from numbagpu.jit.intrinsics.access import loader, storer
+from numbagpu.jit.intrinsics.indexing import block_index, divide, locate, thread_index
+from numbagpu.jit.intrinsics.warps import WHOLE_WARP
+from numbagpu.jit.language import cuda, device_function, intrinsic, types
 
 THREADS = 256
 PAIRS_PER_LAUNCH = 16  # Of words: four points.

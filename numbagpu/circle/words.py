@@ -7,14 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu import circle_rules as rules
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.steps import add_fill, staged
-from numbagpu.circle_rules import P
-from numbagpu.compat.language import cuda, types
-from numbagpu.device.access import WIDEST, loader, store_least
-from numbagpu.device.indexing import block_index, locate, loop_table, thread_index
-from numbagpu.layout import Axis, Ints, View, alignment, coalesce, dense_strides, is_c_contiguous
+from numbagpu.core import circle_rules as rules
+from numbagpu.core.circle_rules import P
+from numbagpu.core.layout import (
+    Axis,
+    Ints,
+    View,
+    alignment,
+    coalesce,
+    dense_strides,
+    is_c_contiguous,
+)
+from numbagpu.jit.intrinsics.access import WIDEST, loader, store_least
+from numbagpu.jit.intrinsics.indexing import block_index, locate, loop_table, thread_index
+from numbagpu.jit.language import cuda, types
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.launcher import SCALAR_BYTES, Kernel, Launch

@@ -7,8 +7,9 @@ import sys
 from importlib import metadata
 
 import numbagpu
-from numbagpu.bindings import cufft, cutensor, libraries
-from numbagpu.runtime import disk_cache
+from numbagpu.bindings import cufft, cutensor
+from numbagpu.core import libraries
+from numbagpu.jit import disk_cache
 
 _PACKAGES = (
     "numpy",

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 
 import numbagpu
-from numbagpu.bindings import libraries
 from numbagpu.cli.errors import CommandError
+from numbagpu.core import libraries
 
 
 def require(command: str, missing: Sequence[str]) -> None:

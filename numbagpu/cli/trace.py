@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu import reference
-from numbagpu.circle_rules import P
 from numbagpu.cli.errors import CommandError
+from numbagpu.core.circle_rules import P
 
 ROWS = 256
 LOG_BLOWUP = 2

@@ -15,8 +15,8 @@ import numbagpu
 from numbagpu.cli import info, workloads
 from numbagpu.cli.errors import CommandError, describe
 from numbagpu.cli.workloads import Task
-from numbagpu.runtime import disk_cache, notices
-from numbagpu.runtime.cores import usable_cores
+from numbagpu.core.cores import usable_cores
+from numbagpu.jit import disk_cache, notices
 
 MOST_JOBS_BY_DEFAULT = 8  # Each holds a CUDA context, of about half a gigabyte.
 

@@ -1,11 +1,11 @@
 """``numpy.fft`` and the rest of ``scipy.fft``, filters and convolution, on the device."""
 
-from numbagpu.fast_lengths import next_fast_len, prev_fast_len
+from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.fft import scipy_backend
 from numbagpu.fft.block.public import block_fft
-from numbagpu.fft.convolution import convolve, correlate
-from numbagpu.fft.cosines import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from numbagpu.fft.filtering import spectral_filter
+from numbagpu.fft.convolution.filtering import spectral_filter
+from numbagpu.fft.convolution.linear import convolve, correlate
+from numbagpu.fft.dct.transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from numbagpu.fft.frequencies import fftfreq, rfftfreq
 from numbagpu.fft.hankel import fht, fhtoffset, ifht
 from numbagpu.fft.layers import layer

@@ -10,10 +10,10 @@ import numpy as np
 from numbagpu.arrays.results import NewArray
 from numbagpu.arrays.scalars import as_scalar, encoder
 from numbagpu.arrays.steps import CALLS_SCALAR, add_copy
-from numbagpu.compat.language import cuda, types
-from numbagpu.device.access import from_words, storer
-from numbagpu.device.indexing import block_index, thread_index
-from numbagpu.layout import DType, as_dtype
+from numbagpu.core.layout import DType, as_dtype
+from numbagpu.jit.intrinsics.access import from_words, storer
+from numbagpu.jit.intrinsics.indexing import block_index, thread_index
+from numbagpu.jit.language import cuda, types
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 from numbagpu.runtime.programs import Builder

@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import as_scalar
-from numbagpu.errors import MissingLibraryError
-from numbagpu.fft import scipy_rules, spectra
-from numbagpu.fft.filtering import add_filter
+from numbagpu.core.errors import MissingLibraryError
+from numbagpu.fft import scipy_rules
+from numbagpu.fft.convolution import spectra
+from numbagpu.fft.convolution.filtering import add_filter
+from numbagpu.fft.convolution.products import add_product
 from numbagpu.fft.host_tables import add_table
-from numbagpu.fft.products import add_product
 from numbagpu.fft.rules import checked_length
 from numbagpu.runtime.call import run
 from numbagpu.runtime.frameworks import traced_as_constant

@@ -12,7 +12,7 @@ from numbagpu.arrays.map_kernels import Mapping
 from numbagpu.arrays.steps import ZERO
 from numbagpu.arrays.traversal import Walk, launch_for
 from numbagpu.bindings import driver
-from numbagpu.layout import DType, View
+from numbagpu.core.layout import DType, View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.programs import Action, Builder, Place

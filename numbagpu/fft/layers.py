@@ -8,12 +8,12 @@ from typing import Any
 
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
-from numbagpu.compat.language import cuda, device_function
-from numbagpu.device.access import loader, storer
-from numbagpu.device.conversions import complex_product, storage
-from numbagpu.device.phases import half_turns
+from numbagpu.core.layout import View
 from numbagpu.fft.lines import PER_THREAD, THREADS, find_line, interleaved_lines, sweep
-from numbagpu.layout import View
+from numbagpu.jit.intrinsics.access import loader, storer
+from numbagpu.jit.intrinsics.conversions import complex_product, storage
+from numbagpu.jit.intrinsics.phases import half_turns
+from numbagpu.jit.language import cuda, device_function
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt
 from numbagpu.runtime.launcher import Kernel, Launch

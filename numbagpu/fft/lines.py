@@ -8,8 +8,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numbagpu.compat.language import device_function
-from numbagpu.device.indexing import (
+from numbagpu.core.layout import Ints, View, axes_of, coalesce
+from numbagpu.jit.intrinsics.indexing import (
     block_index,
     divide,
     divisor,
@@ -17,7 +17,7 @@ from numbagpu.device.indexing import (
     loop_table,
     thread_index,
 )
-from numbagpu.layout import Ints, View, axes_of, coalesce
+from numbagpu.jit.language import device_function
 
 THREADS, PER_THREAD = 256, 4
 

@@ -8,13 +8,14 @@ from typing import Any
 from numba.core.errors import NumbaError
 
 from numbagpu.arrays.results import Out
-from numbagpu.fft import functions, rules
-from numbagpu.fft.callbacks import Job, plan_fused, plan_passes
-from numbagpu.fft.linking import RefusedError
+from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
+from numbagpu.fft import rules
+from numbagpu.fft.cufft import functions
+from numbagpu.fft.cufft.callbacks import Job, plan_fused, plan_passes
+from numbagpu.fft.cufft.linking import RefusedError
+from numbagpu.fft.cufft.sides import fusible_transform
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths
-from numbagpu.fft.sides import fusible_transform
-from numbagpu.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
 from numbagpu.runtime import plans
 from numbagpu.runtime.call import prepare, run
 from numbagpu.runtime.devices import current_device

@@ -9,11 +9,19 @@ from typing import NamedTuple
 import numpy as np
 
 from numbagpu.arrays.steps import add_fill, add_scaled_copy
-from numbagpu.fft import norms, rules
-from numbagpu.fft.batches import MOST_AXES, Batch, Execution, build_plan, describe, device_wait
+from numbagpu.core.layout import DType, Ints, View, dense_strides, real_dtype, resized
+from numbagpu.fft import rules
 from numbagpu.fft.block import planner as fused
+from numbagpu.fft.cufft import norms
+from numbagpu.fft.cufft.batches import (
+    MOST_AXES,
+    Batch,
+    Execution,
+    build_plan,
+    describe,
+    device_wait,
+)
 from numbagpu.fft.rules import C2C, C2R, R2C, Lengths, Recipe, Stage
-from numbagpu.layout import DType, Ints, View, dense_strides, real_dtype, resized
 from numbagpu.runtime.programs import Builder, Overlap
 
 # The name, s, axes, norm and overwrite_x. A plain tuple, since every call makes one.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.layout import DType, Ints, real_dtype
+from numbagpu.core.layout import DType, Ints, real_dtype
 
 C2C, R2C, C2R = "C2C", "R2C", "C2R"
 _LAST_STAGE = {"fft": C2C, "ifft": C2C, "rfft": R2C, "ihfft": R2C, "irfft": C2R, "hfft": C2R}

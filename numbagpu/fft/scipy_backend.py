@@ -10,9 +10,10 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu.arrays.steps import add_fill
-from numbagpu.fft import cosines, hankel, rules, scipy_rules
+from numbagpu.core.layout import Ints
+from numbagpu.fft import hankel, rules, scipy_rules
+from numbagpu.fft.dct import transforms
 from numbagpu.fft.planner import add_transform, plan_transform
-from numbagpu.layout import Ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import is_on_device
 from numbagpu.runtime.programs import Builder
@@ -127,8 +128,8 @@ def _by_name() -> dict[str, Callable[..., Any]]:
         functions[f"{name}2"] = functools.partial(_fourier_nd, name, (-2, -1))
         functions[f"{name}n"] = functools.partial(_fourier_nd, name, None)
     for name in ("dct", "idct", "dst", "idst"):
-        functions[name] = functools.partial(_cosine_1d, getattr(cosines, name))
-        functions[f"{name}n"] = functools.partial(_cosine_nd, getattr(cosines, f"{name}n"))
+        functions[name] = functools.partial(_cosine_1d, getattr(transforms, name))
+        functions[f"{name}n"] = functools.partial(_cosine_nd, getattr(transforms, f"{name}n"))
     return functions
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.exceptions import AxisError
 from numpy.lib.array_utils import normalize_axis_index
 
+from numbagpu.core.layout import DType, Ints, as_ints
 from numbagpu.fft.rules import checked_length
-from numbagpu.layout import DType, Ints, as_ints
 
 
 def one_axis(n: Any, axis: Any) -> tuple[Ints | None, Ints]:

@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numbagpu.arrays.elementwise import cast_warning
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.steps import add_copy, staged
-from numbagpu.layout import Ints, View, as_ints
+from numbagpu.core.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.programs import Builder, Overlap
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagpu.bindings import driver, graphs
-from numbagpu.compat import kernels, objects
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
+from numbagpu.jit import numba_objects, user_kernels
 from numbagpu.runtime import current_streams, frameworks, plans, streams
 from numbagpu.runtime.blocks import Block, ForeignBlock
 from numbagpu.runtime.capture import Capture
@@ -53,7 +53,7 @@ class OwnCapture(Capture):
         lane, device, contexts = self.lane, self.device, self._contexts
         plans.destroy_retired()  # None can be while a capture lasts.
         contexts.enter_context(device.activated())
-        contexts.enter_context(objects.deferred_frees())
+        contexts.enter_context(numba_objects.deferred_frees())
         self._joined = list(current_streams.started())
         for current in self._joined:
             outer = streams.current_lane(current, device)
@@ -64,7 +64,7 @@ class OwnCapture(Capture):
         self._outside.set_capture(self)
         streams.capturing[lane.handle] = lane
         streams.enclosing.set(lane)
-        kernels.watch_launches(self, _redirect)
+        user_kernels.watch_launches(self, _redirect)
         graphs.begin_capture(lane.handle)
         device.captures.by_id[graphs.capture_of(lane.handle)[0]] = self
 
@@ -95,7 +95,7 @@ class OwnCapture(Capture):
             graphs.destroy_graph(graph)
 
     def _restore(self) -> None:
-        kernels.unwatch_launches(self)
+        user_kernels.unwatch_launches(self)
         if streams.enclosing.get() is self.lane:
             streams.enclosing.set(self._enclosing)
         streams.capturing.pop(self._outside.handle, None)

@@ -9,10 +9,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from numbagpu import arrays  # noqa: F401 - ``keep`` makes an Array, which must be registered.
-from numbagpu.errors import CaptureError
+from numbagpu.core import forks
+from numbagpu.core.errors import CaptureError
 from numbagpu.graphs import recording
 from numbagpu.graphs.capturing import OwnCapture
-from numbagpu.runtime import forks, plans
+from numbagpu.runtime import plans
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.foreign import adopt_any, is_on_device

@@ -6,8 +6,8 @@ import weakref
 from typing import Any
 
 from numbagpu.bindings import driver, graphs
-from numbagpu.compat.objects import as_numba_stream
 from numbagpu.graphs.capturing import OwnCapture
+from numbagpu.jit.numba_objects import as_numba_stream
 from numbagpu.runtime import plans
 from numbagpu.runtime.blocks import Block, ForeignBlock
 from numbagpu.runtime.devices import Device

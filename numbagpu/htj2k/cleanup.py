@@ -13,11 +13,11 @@ from numbagpu.arrays.creation import empty
 from numbagpu.arrays.download import to_host
 from numbagpu.arrays.elementwise import copy
 from numbagpu.bindings import driver
-from numbagpu.htj2k.blocks.status import explain
-from numbagpu.htj2k.blocks.work import BlockWork
+from numbagpu.htj2k.blockcoder.status import explain
+from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
-from numbagpu.htj2k.staging import lay_out_tables, put_tables
+from numbagpu.htj2k.pipeline.staging import lay_out_tables, put_tables
 from numbagpu.runtime.call import queueing
 from numbagpu.runtime.foreign import adopt, adopt_input
 from numbagpu.runtime.lanes import Fence, Lane

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from numbagpu.htj2k.batch import Decoding, Engine, decode_one, start
-from numbagpu.htj2k.device_engine import DeviceEngine
-from numbagpu.htj2k.host_engine import HostEngine
-from numbagpu.htj2k.loading import is_path
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
-from numbagpu.htj2k.placement import Separate, Single, Stacked
+from numbagpu.htj2k.pipeline.batch import Decoding, Engine, decode_one, start
+from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
+from numbagpu.htj2k.pipeline.host_engine import HostEngine
+from numbagpu.htj2k.pipeline.loading import is_path
+from numbagpu.htj2k.pipeline.placement import Separate, Single, Stacked
 
 
 def decode(

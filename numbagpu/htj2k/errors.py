@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbagpu.errors import Error
+from numbagpu.core.errors import Error
 
 
 class DecodeError(Error, ValueError):

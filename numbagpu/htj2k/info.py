@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.htj2k.parsing.boxes import GREY, ICC, SRGB, SYCC
-from numbagpu.htj2k.parsing.headers import read_headers
-from numbagpu.htj2k.reconstruction.outputs import DTYPES, describe
+from numbagpu.htj2k.codestream.boxes import GREY, ICC, SRGB, SYCC
+from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.sources import read_source
+from numbagpu.htj2k.transform.outputs import DTYPES, describe
 
 _COLORSPACES = {SRGB: "sRGB", GREY: "grey", SYCC: "sYCC", ICC: "ICC"}
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.compat.host import host_function
 from numbagpu.htj2k.tables import BLOCK
+from numbagpu.jit.host import host_function
 
 JOB_DTYPE = np.dtype(
     [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import NamedTuple
 
-from numbagpu.runtime import forks
+from numbagpu.core import forks
 
 
 class Limits(NamedTuple):

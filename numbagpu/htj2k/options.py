@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.layout import DType, as_dtype
+from numbagpu.core.layout import DType, as_dtype
 
 _NUMBERED_DEVICE = re.compile(r"cuda:([0-9]+)")
 _WHOLE_IMAGE = (-1, -1, -1, -1)

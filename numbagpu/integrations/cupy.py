@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
-from numbagpu.layout import as_dtype, diagonal_shape
+from numbagpu.core.layout import as_dtype, diagonal_shape
 from numbagpu.runtime import current_streams
 from numbagpu.runtime.call import run_adopted
 from numbagpu.runtime.devices import Device, device_at

@@ -5,7 +5,7 @@ results with these. Nothing but the exception classes, the circle functions' arg
 fast lengths is shared with the GPU code. Every ``stream`` argument is ignored.
 """
 
-from numbagpu.errors import (
+from numbagpu.core.errors import (
     CaptureError,
     Error,
     MissingLibraryError,

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from numbagpu import circle_rules as rules
-from numbagpu.circle_rules import P
+from numbagpu.core import circle_rules as rules
+from numbagpu.core.circle_rules import P
 from numbagpu.reference.checks import HostArray, on_host, writable
 from numbagpu.reference.elementwise import bit_reverse
 

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from numbagpu.fast_lengths import next_fast_len, prev_fast_len
+from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.reference.checks import HostArray, operand, require_shape, supported, writable
 from numbagpu.reference.cosines import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from numbagpu.reference.elementwise import copy

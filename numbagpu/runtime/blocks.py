@@ -6,7 +6,7 @@ import contextlib
 from typing import Any
 
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
 from numbagpu.runtime import current_streams
 from numbagpu.runtime.lanes import Fence, Lane
 

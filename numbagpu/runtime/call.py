@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
 from numbagpu.runtime import frameworks, plans
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.foreign import adopt, adopt_input

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbagpu.bindings import driver, graphs
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
 from numbagpu.runtime import current_streams
 from numbagpu.runtime.blocks import Block, ForeignBlock
 from numbagpu.runtime.device_waits import wait_for_lanes

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
 from numbagpu.runtime import current_streams
 from numbagpu.runtime.lanes import Lane
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from numbagpu.bindings import driver
-from numbagpu.compat import HAVE_NUMBA_CUDA
-from numbagpu.errors import Error, NoDeviceError, VendorError
-from numbagpu.runtime import forks
+from numbagpu.core import forks
+from numbagpu.core.errors import Error, NoDeviceError, VendorError
+from numbagpu.jit import HAVE_NUMBA_CUDA
 from numbagpu.runtime.device_waits import Captures
 from numbagpu.runtime.holds import Holds
 from numbagpu.runtime.lanes import Lane

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from numbagpu.bindings import driver
-from numbagpu.compat.objects import address_of, allocation_bytes, is_numba_array, memory_of
-from numbagpu.layout import DType, Ints, as_dtype, as_shape, dense_strides
+from numbagpu.core.layout import DType, Ints, as_dtype, as_shape, dense_strides
+from numbagpu.jit.numba_objects import address_of, allocation_bytes, is_numba_array, memory_of
 from numbagpu.runtime.blocks import AwaitedBlock, ForeignBlock
 from numbagpu.runtime.devices import Device, current_device, device_at, initialize
 from numbagpu.runtime.frameworks import framework_of

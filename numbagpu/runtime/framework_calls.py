@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbagpu.bindings.driver import LEGACY_STREAM
-from numbagpu.runtime import forks, plans
+from numbagpu.core import forks
+from numbagpu.runtime import plans
 from numbagpu.runtime.call import NO_PLANS, Planner, overlap, plan, queue, recall, warn
 from numbagpu.runtime.frameworks import Framework
 from numbagpu.runtime.operands import Layout

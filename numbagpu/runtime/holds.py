@@ -16,8 +16,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol
 
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError, Error
-from numbagpu.runtime import forks
+from numbagpu.core import forks
+from numbagpu.core.errors import CaptureError, Error
 from numbagpu.runtime.lanes import Fence, Lane
 
 if TYPE_CHECKING:

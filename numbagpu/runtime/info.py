@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from numbagpu.bindings import driver
-from numbagpu.errors import NoDeviceError
+from numbagpu.core.errors import NoDeviceError
 from numbagpu.runtime.devices import initialize
 
 _DPX_GENERATIONS = (9, 10)  # The driver has no attribute for it.

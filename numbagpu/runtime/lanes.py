@@ -8,9 +8,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.bindings import driver
-from numbagpu.compat.objects import NumbaStream, as_numba_stream
-from numbagpu.errors import CaptureError
-from numbagpu.runtime import forks
+from numbagpu.core import forks
+from numbagpu.core.errors import CaptureError
+from numbagpu.jit.numba_objects import NumbaStream, as_numba_stream
 
 if TYPE_CHECKING:
     from numbagpu.runtime.capture import Capture

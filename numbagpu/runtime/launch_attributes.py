@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import struct
 
-from numbagpu.bindings import libraries
-from numbagpu.layout import Ints
+from numbagpu.bindings import headers
+from numbagpu.core.layout import Ints
 
 PORTABLE_CLUSTER = 8
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # Of CUlaunchAttributeID.
@@ -19,6 +19,6 @@ def attributes(cluster: Ints | None, is_cooperative: bool) -> tuple[int, int, ob
     rows = [(_COOPERATIVE, 1, 0, 0)] * is_cooperative + (
         [(_CLUSTER_DIMENSION, *cluster)] if cluster else []
     )
-    ffi = libraries.declarations("cuda")
+    ffi = headers.declarations("cuda")
     memory = ffi.new("char[]", b"".join(_ATTRIBUTE.pack(*row) for row in rows))
     return int(ffi.cast("uintptr_t", memory)), len(rows), memory

@@ -13,11 +13,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.bindings import driver
-from numbagpu.compat import compiler
-from numbagpu.compat.language import types
-from numbagpu.errors import VendorError
-from numbagpu.layout import View
-from numbagpu.runtime import disk_cache, notices
+from numbagpu.core.errors import VendorError
+from numbagpu.core.layout import View
+from numbagpu.jit import compiler, disk_cache, notices
+from numbagpu.jit.language import types
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.launch_attributes import attributes

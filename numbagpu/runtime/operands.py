@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from numbagpu.layout import DType, Ints, View, is_c_contiguous, span
+from numbagpu.core.layout import DType, Ints, View, is_c_contiguous, span
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane

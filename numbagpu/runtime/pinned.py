@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.bindings import driver
-from numbagpu.errors import OutOfMemoryError
+from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.runtime.device_waits import Captures
 from numbagpu.runtime.lanes import Fence
 

@@ -15,8 +15,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError, OutOfMemoryError
-from numbagpu.runtime import forks
+from numbagpu.core import forks
+from numbagpu.core.errors import CaptureError, OutOfMemoryError
 from numbagpu.runtime.lanes import Fence, Lane
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from numbagpu.bindings import driver
-from numbagpu.errors import CaptureError, OutOfMemoryError
+from numbagpu.core.errors import CaptureError, OutOfMemoryError
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.lanes import Fence, Lane
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from numbagpu.layout import DType, Ints, View, dense_strides
+from numbagpu.core.layout import DType, Ints, View, dense_strides
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.operands import Layout, layout_of

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from numbagpu.bindings import driver
-from numbagpu.compat.objects import NumbaStream
-from numbagpu.errors import CaptureError
+from numbagpu.core.errors import CaptureError
+from numbagpu.jit.numba_objects import NumbaStream
 from numbagpu.runtime import current_streams, plans
 from numbagpu.runtime.capture import Capture, capture_on
 from numbagpu.runtime.current_streams import CurrentStream, handles, modules

@@ -6,8 +6,8 @@ import functools
 import threading
 from typing import Any
 
-from numbagpu.bindings import driver, libraries
-from numbagpu.runtime import forks
+from numbagpu.bindings import driver, headers
+from numbagpu.core import forks
 
 MAX_ARGUMENT_BYTES = 4096
 # The launch buffer holds a CUlaunchConfig, the size of the arguments, then the arguments.
@@ -29,7 +29,7 @@ class ThreadState:
     )  # fmt: skip
 
     def __init__(self) -> None:
-        ffi, lib = libraries.declarations("cuda"), driver.fast()
+        ffi, lib = headers.declarations("cuda"), driver.fast()
         launch = ffi.new("char[]", _ARGUMENTS_OFFSET + MAX_ARGUMENT_BYTES)
         number, status = ffi.new("unsigned long long *"), ffi.new("CUstreamCaptureStatus *")
         # The mode that the next exchange sets. It then holds the one to go back to.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 
-from numbagpu.errors import OutOfMemoryError
+from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.pool import Pool, size_class

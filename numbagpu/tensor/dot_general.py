@@ -9,11 +9,12 @@ import numpy as np
 
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
-from numbagpu.layout import Ints, View, as_ints
+from numbagpu.core.layout import Ints, View, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.frameworks import traced_as_constant
 from numbagpu.runtime.programs import Builder
-from numbagpu.tensor import by_cutensor, factors, staging
+from numbagpu.tensor import factors, staging
+from numbagpu.tensor.backends import by_cutensor
 from numbagpu.tensor.dtypes import check_addend, compute_type
 from numbagpu.tensor.pairs import Labelled, Pair
 from numbagpu.tensor.subscripts import Sublists

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from numbagpu.layout import DType, View, as_dtype
+from numbagpu.core.layout import DType, View, as_dtype
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")

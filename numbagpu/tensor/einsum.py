@@ -13,7 +13,7 @@ from numbagpu.arrays.creation import empty
 from numbagpu.arrays.elementwise import fill
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
-from numbagpu.layout import Ints, View, as_dtype, as_ints
+from numbagpu.core.layout import Ints, View, as_dtype, as_ints
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt_input, lasting
 from numbagpu.runtime.frameworks import framework_of, traced_as_constant

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.arrays.steps import CALLS_SCALAR, add_fill, add_multiply
-from numbagpu.layout import DType, View
+from numbagpu.core.layout import DType, View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.lanes import Lane
 from numbagpu.runtime.programs import Action, Builder, Place, Step

@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagpu.arrays.results import Out
 from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
-from numbagpu.layout import DType, Ints, as_dtype
+from numbagpu.core.layout import DType, Ints, as_dtype
 from numbagpu.runtime import plans
 from numbagpu.runtime.call import prepare_program, run
 from numbagpu.runtime.foreign import adopt, adopt_input

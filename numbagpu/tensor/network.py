@@ -7,15 +7,16 @@ import math
 from collections.abc import Collection, Sequence
 
 from numbagpu.bindings import driver
-from numbagpu.errors import OutOfMemoryError
-from numbagpu.layout import DType, Ints
+from numbagpu.core.errors import OutOfMemoryError
+from numbagpu.core.layout import DType, Ints
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.plans import Plan
 from numbagpu.runtime.programs import Builder
-from numbagpu.tensor import by_cutensor, by_kernel, factors, paths, routes, staging, tuning
+from numbagpu.tensor import factors, paths, staging
+from numbagpu.tensor.backends import by_cutensor, by_kernel, routes, tuning
+from numbagpu.tensor.backends.routes import Route
 from numbagpu.tensor.dtypes import is_inexact
 from numbagpu.tensor.pairs import Labelled, Pair
-from numbagpu.tensor.routes import Route
 
 
 def check_fits(device: Device, what: str, shape: Ints, dtype: DType) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from numbagpu.layout import Axis, DType, Ints, View, alignment, coalesce
+from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce
 
 OUT = 2  # The result's place among a pair's tensors, after lhs and rhs.
 

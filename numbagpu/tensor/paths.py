@@ -12,7 +12,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.layout import Ints, as_ints
+from numbagpu.core.layout import Ints, as_ints
 from numbagpu.tensor.subscripts import Expression
 
 Path = tuple[Ints, ...]

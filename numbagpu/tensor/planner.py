@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numbagpu.arrays.elementwise import cast_warning
 from numbagpu.arrays.steps import add_scaled_copy
-from numbagpu.layout import DType, Ints, View, is_c_contiguous
+from numbagpu.core.layout import DType, Ints, View, is_c_contiguous
 from numbagpu.runtime import plans
 from numbagpu.runtime.programs import Builder
 from numbagpu.tensor import dtypes, factors, paths, staging

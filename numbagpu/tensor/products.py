@@ -8,7 +8,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays.results import Out
-from numbagpu.layout import Ints, as_ints, permutation
+from numbagpu.core.layout import Ints, as_ints, permutation
 from numbagpu.runtime.call import run
 from numbagpu.runtime.foreign import adopt_input, lasting
 from numbagpu.runtime.frameworks import framework_of, traced_as_constant

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from numbagpu.arrays.steps import add_copy, staged
-from numbagpu.layout import DType, View
+from numbagpu.core.layout import DType, View
 from numbagpu.runtime.programs import Builder, Overlap
 from numbagpu.tensor.pairs import Labelled, Pair
 

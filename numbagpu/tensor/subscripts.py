@@ -11,7 +11,7 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.layout import MAX_RANK, Ints
+from numbagpu.core.layout import MAX_RANK, Ints
 
 Term = tuple[Any, ...]  # Labels, and at most one Ellipsis.
 

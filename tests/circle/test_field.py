@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.circle import field
-from numbagpu.compat.language import cuda, types
-from numbagpu.device.access import storer
+from numbagpu.jit.intrinsics.access import storer
+from numbagpu.jit.language import cuda, types
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 from tests.circle.definitions import P, add_points, qm31_product

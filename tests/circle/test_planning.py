@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.circle import sampling, schedule, splitting
-from numbagpu.circle.pass_kernel import Pass
-from numbagpu.circle.passes import Job
+from numbagpu.circle import sampling
+from numbagpu.circle.fft import schedule, splitting
+from numbagpu.circle.fft.pass_kernel import Pass
+from numbagpu.circle.fft.passes import Job
 from numbagpu.reference import circle as reference
 from numbagpu.runtime import plans
 from numbagpu.runtime.devices import current_device

@@ -11,9 +11,9 @@ from pydicom import uid
 from pydicom.pixels import get_decoder, iter_pixels, pixel_array
 
 from numbagpu import htj2k
-from numbagpu.compat import compiler
 from numbagpu.integrations import dicom
 from numbagpu.integrations.dicom import decoding, plugin
+from numbagpu.jit import compiler
 from numbagpu.runtime import launcher
 from tests.dicom.files import as_bytes, image, volume, with_precision
 from tests.htj2k.end_to_end import (

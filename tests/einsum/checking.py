@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import numbagpu as ng
-from numbagpu.tensor import routes
+from numbagpu.tensor.backends import routes
 from tests.helpers import Layout, assert_identical, assert_within, mirror, noise, widen
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

@@ -1,7 +1,7 @@
 import pytest
 
 import numbagpu as ng
-from numbagpu.tensor import routes
+from numbagpu.tensor.backends import routes
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.tensor import by_cublas, routes, slabs, trials, tuning
+from numbagpu.tensor.backends import by_cublas, routes, slabs, trials, tuning
 from tests.einsum.checking import assert_einsum, check, choosing, operands_for
 from tests.helpers import Layout, assert_identical, mirror, on_gpu
 

@@ -7,9 +7,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from numbagpu.compat import ltoir
-from numbagpu.compat.language import cuda, device_function, intrinsic
-from numbagpu.runtime import notices
+from numbagpu.jit import ltoir, notices
+from numbagpu.jit.language import cuda, device_function, intrinsic
 from tests.emulator.faults import require
 from tests.emulator.kernels import images
 

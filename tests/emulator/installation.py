@@ -6,9 +6,8 @@ import os
 import types
 import warnings
 
-from numbagpu.bindings import cublas, cufft, cutensor, driver, libraries
-from numbagpu.compat import compiler, kernels, ltoir, objects
-from numbagpu.runtime import disk_cache
+from numbagpu.bindings import cublas, cufft, cutensor, driver, headers
+from numbagpu.jit import compiler, disk_cache, ltoir, numba_objects, user_kernels
 from tests.emulator import callbacks
 from tests.emulator.contexts import COMPUTE_CAPABILITY
 from tests.emulator.kernels import images
@@ -24,13 +23,13 @@ def install():
 
     emulator = Emulator()
     driver.api = lambda: emulator.api
-    libraries.open_library = emulator.open_library
+    headers.open_library = emulator.open_library
     for opened in (driver.fast, driver.by_address, cublas.library, cufft.library, cutensor.library):
         opened.cache_clear()
     compiler.compile_kernel = images.compile_kernel
     ltoir.compile_function = callbacks.compile_function
-    objects.deferred_frees = contextlib.nullcontext
-    kernels.load = _load_users_kernel
+    numba_objects.deferred_frees = contextlib.nullcontext
+    user_kernels.load = _load_users_kernel
     # Numba asks the device for its architecture when a kernel calls a device function.
     device = types.SimpleNamespace(compute_capability=COMPUTE_CAPABILITY)
     dispatcher.get_current_device = lambda: device
@@ -58,4 +57,4 @@ def _load_users_kernel(kernel, argument_types):
     ptx = functools.partial(
         compiler.compile_ptx, kernel.py_func, argument_types, COMPUTE_CAPABILITY, 1024
     )
-    return kernels.Overload(tuple(argument_types), function, 1024, 0, False, False, None, ptx)
+    return user_kernels.Overload(tuple(argument_types), function, 1024, 0, False, False, None, ptx)

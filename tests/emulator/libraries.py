@@ -4,7 +4,7 @@ import types
 
 import cffi
 
-from numbagpu.bindings import libraries
+from numbagpu.bindings import headers
 from tests.emulator.faults import Fault, Refusal
 
 
@@ -17,7 +17,7 @@ class Double:
     name = None
 
     def __init__(self):
-        self.ffi = libraries.declarations(self.name)
+        self.ffi = headers.declarations(self.name)
         self.constants = self.ffi.dlopen(None)
         self.variables = {}
 
@@ -30,7 +30,7 @@ def export(double, monitor):
     ffi, library = double.ffi, types.SimpleNamespace(**double.variables)
     # cffi has no public way to list declared functions without a library that defines them.
     parsed = cffi.FFI()
-    parsed.cdef(libraries.header_path(double.name).read_text())
+    parsed.cdef(headers.header_path(double.name).read_text())
     for key, (declared, _) in parsed._parser._declarations.items():
         kind, name = key.split(" ", 1)
         if kind == "function":

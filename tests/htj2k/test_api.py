@@ -12,8 +12,8 @@ import pytest
 import numbagpu as ng
 from numbagpu import htj2k
 from numbagpu.bindings import driver
-from numbagpu.htj2k import device_engine, device_part, parts
-from numbagpu.htj2k.threads import map_tasks
+from numbagpu.htj2k.pipeline import device_engine, device_part, parts
+from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.lanes import Fence
 from numbagpu.runtime.streams import lane_of

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu import htj2k
-from numbagpu.compat import compiler
-from numbagpu.compat.language import types
-from numbagpu.htj2k.blocks import kernels, lookup
-from numbagpu.htj2k.parsing.headers import read_headers
-from numbagpu.htj2k.parsing.planning import plan
+from numbagpu.htj2k.blockcoder import kernels, lookup
+from numbagpu.htj2k.codestream.headers import read_headers
+from numbagpu.htj2k.codestream.planning import plan
+from numbagpu.jit import compiler
+from numbagpu.jit.language import types
 from tests.htj2k.end_to_end import encode, if_supported, picture
 from tests.test_machine_code import stack_bytes
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from numba import int64
 
-from numbagpu.compat.host import host_function
-from numbagpu.device.portable import items_at
-from numbagpu.htj2k import crew
-from numbagpu.htj2k.crew import MOST_TASKS, Job
+from numbagpu.htj2k.pipeline import crew
+from numbagpu.htj2k.pipeline.crew import MOST_TASKS, Job
+from numbagpu.jit.host import host_function
+from numbagpu.jit.portable import items_at
 
 
 @host_function

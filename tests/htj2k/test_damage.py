@@ -13,8 +13,8 @@ import pytest
 
 from bench.soak.levels import held_arrays
 from numbagpu import htj2k
-from numbagpu.htj2k.blocks.host import decode_blocks
-from numbagpu.htj2k.blocks.status import EXPONENT_TOO_LARGE, OK
+from numbagpu.htj2k.blockcoder.host import decode_blocks
+from numbagpu.htj2k.blockcoder.status import EXPONENT_TOO_LARGE, OK
 from numbagpu.htj2k.tables import BLOCK
 from tests.htj2k.end_to_end import (
     DATA,

@@ -16,7 +16,7 @@ import numpy as np
 import pytest
 
 from numbagpu.htj2k import DecodeError, set_limits
-from numbagpu.htj2k.parsing.state import STATE, byte, state_at
+from numbagpu.htj2k.codestream.state import STATE, byte, state_at
 from tests.htj2k.streams import Coding, container, example, segment
 from tests.htj2k.test_parsing import GREY, Parsed, check_promises, varied
 from tests.htj2k.test_parsing_headers import MAP, PALETTE, colour, definitions

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numbagpu.htj2k.parsing.headers import read_headers
-from numbagpu.htj2k.parsing.planning import join, locate_block, plan
-from numbagpu.htj2k.reconstruction.outputs import describe
+from numbagpu.htj2k.codestream.headers import read_headers
+from numbagpu.htj2k.codestream.planning import join, locate_block, plan
+from numbagpu.htj2k.transform.outputs import describe
 from tests.htj2k import streams
 from tests.htj2k.streams import Block, Coding, Stream, example
 

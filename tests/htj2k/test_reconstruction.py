@@ -8,13 +8,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from numbagpu.htj2k.parsing.headers import Headers
-from numbagpu.htj2k.parsing.mapping import Channel, Mapping
-from numbagpu.htj2k.parsing.records import COMPONENT, IMAGE
-from numbagpu.htj2k.reconstruction import store_kernel, wavelet_kernel
-from numbagpu.htj2k.reconstruction.outputs import DTYPES, SYCC, describe
-from numbagpu.htj2k.reconstruction.work import Reconstruction
+from numbagpu.htj2k.codestream.headers import Headers
+from numbagpu.htj2k.codestream.mapping import Channel, Mapping
+from numbagpu.htj2k.codestream.records import COMPONENT, IMAGE
 from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
+from numbagpu.htj2k.transform import store_kernel, wavelet_kernel
+from numbagpu.htj2k.transform.outputs import DTYPES, SYCC, describe
+from numbagpu.htj2k.transform.work import Reconstruction
 from numbagpu.runtime.call import queueing
 
 both = pytest.mark.parametrize("device", ["cpu", "gpu"])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from numbagpu.htj2k.reconstruction.outputs import DTYPES, describe
+from numbagpu.htj2k.transform.outputs import DTYPES, describe
 from tests.htj2k.test_reconstruction import make_headers
 
 GREY = {"x0": 1, "y0": 0, "x1": 21, "y1": 10, "components": [(12, 1, 1, 1)]}

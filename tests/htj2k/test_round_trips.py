@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numbagpu import htj2k
-from numbagpu.htj2k.reconstruction import host_work
+from numbagpu.htj2k.transform import host_work
 from tests.htj2k.end_to_end import (
     assert_pixels,
     encode,

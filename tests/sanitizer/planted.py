@@ -5,8 +5,8 @@ import sys
 import tempfile
 
 import numbagpu as ng
-from numbagpu.compat.language import device_function
 from numbagpu.fft.block import complex_fft
+from numbagpu.jit.language import device_function
 from tests.helpers import Described
 
 

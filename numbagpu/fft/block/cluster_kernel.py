@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device import clusters
-from numbagpu.device.access import from_words
-from numbagpu.device.indexing import block_index, locate, thread_index
-from numbagpu.device.prefetch import prefetch
 from numbagpu.fft.block.cluster_phases import phases_of
 from numbagpu.fft.block.recipes import Work
+from numbagpu.jit.intrinsics import clusters
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.indexing import block_index, locate, thread_index
+from numbagpu.jit.intrinsics.prefetch import prefetch
+from numbagpu.jit.language import cuda, device_function, types
 
 
 def placer(work: Work, teams: int) -> Any:

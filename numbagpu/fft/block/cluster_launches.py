@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from numbagpu.core.layout import DType, View
 from numbagpu.fft.block.cluster_kernel import over_clusters
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.launches import blocks_ahead, resident_blocks, row_loops, team_for
 from numbagpu.fft.block.recipes import Work
-from numbagpu.layout import DType, View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.launch_attributes import PORTABLE_CLUSTER
 from numbagpu.runtime.launcher import Kernel, Launch

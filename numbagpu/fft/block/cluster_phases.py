@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.compat.language import device_function
-from numbagpu.device.conversions import complex_product
-from numbagpu.device.instructions import opaque
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import complex_fft, recipes, stages
 from numbagpu.fft.block.recipes import Work
 from numbagpu.fft.block.values import roots, set_shared_item, shared_item, table_reader
+from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.instructions import opaque
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import device_function
 
 
 class Phases(NamedTuple):

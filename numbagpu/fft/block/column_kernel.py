@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import from_words
-from numbagpu.device.conversions import product_by_parts
-from numbagpu.device.indexing import block_index, divide, locate, thread_index
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import complex_fft, recipes, rows
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.recipes import Parts, Work
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.conversions import product_by_parts
+from numbagpu.jit.intrinsics.indexing import block_index, divide, locate, thread_index
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import cuda, device_function, types
 
 _BANKS_BYTES = 128
 

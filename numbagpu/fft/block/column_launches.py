@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from numbagpu.device.indexing import divisor
+from numbagpu.core.layout import DType, View
 from numbagpu.fft.block import column_kernel, complex_fft
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.launches import Segments, resident_blocks, row_loops
 from numbagpu.fft.block.recipes import Work
-from numbagpu.layout import DType, View
+from numbagpu.jit.intrinsics.indexing import divisor
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.launcher import Kernel, Launch
 

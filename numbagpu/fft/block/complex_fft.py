@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.compat.language import cuda, device_function
-from numbagpu.device.conversions import complex_product
-from numbagpu.device.unrolling import unrolled
-from numbagpu.device.warps import WARP
 from numbagpu.fft.block import stages
 from numbagpu.fft.block.values import roots, set_shared_item, table_reader
+from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.intrinsics.warps import WARP
+from numbagpu.jit.language import cuda, device_function
 
 MOST_TABULATED = 1024
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.compat.language import device_function
-from numbagpu.device.conversions import complex_product
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import complex_fft, real_fft, rows
 from numbagpu.fft.block.recipes import Parts, Work, without_response
 from numbagpu.fft.block.rows import scaled
 from numbagpu.fft.block.values import shared_item
+from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import device_function
 
 
 def _of_terms(work: Work, access: Any) -> Any:

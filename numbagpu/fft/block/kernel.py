@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import from_words
-from numbagpu.device.indexing import block_index, divide, locate, thread_index
-from numbagpu.device.prefetch import prefetch
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import cosine_recipes, recipes
 from numbagpu.fft.block.recipes import Work
 from numbagpu.fft.block.rows import segment_of
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.indexing import block_index, divide, locate, thread_index
+from numbagpu.jit.intrinsics.prefetch import prefetch
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import cuda, device_function, types
 
 
 def _prefetcher(work: Work, ahead: int) -> Any:

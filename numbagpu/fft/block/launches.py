@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbagpu.device.indexing import divisor, loop_table
+from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce
 from numbagpu.fft.block import complex_fft, kernel
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.recipes import Work
 from numbagpu.fft.block.rows import FAR
-from numbagpu.layout import Axis, DType, Ints, View, alignment, coalesce
+from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.launcher import Kernel, Launch
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from numbagpu.arrays.steps import add_copy, add_scaled_copy
+from numbagpu.core.layout import DType, View, real_dtype
 from numbagpu.fft.block import cluster_launches
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.launches import (
@@ -16,7 +17,6 @@ from numbagpu.fft.block.launches import (
     team_for,
 )
 from numbagpu.fft.rules import C2C, C2R, R2C, Recipe
-from numbagpu.layout import DType, View, real_dtype
 from numbagpu.runtime.programs import Builder, Overlap
 
 # Overlap-save wastes a filter's length of each segment, and short segments run a little faster.

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numba.core.errors import TypingError
 
-from numbagpu.compat.language import device_function, intrinsic, types
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block import complex_fft, real_fft
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.rows import scaled
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import device_function, intrinsic, types
 
 _KINDS = ("fft", "ifft", "rfft", "irfft")
 _SHORTEST, _LONGEST = 32, 16384

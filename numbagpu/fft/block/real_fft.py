@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from numbagpu.compat.language import device_function
-from numbagpu.device.conversions import complex_product
-from numbagpu.device.unrolling import unrolled
 from numbagpu.fft.block.complex_fft import Team, publisher, rotation, transform
 from numbagpu.fft.block.values import shared_item
+from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import device_function
 
 
 @device_function

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.compat.language import device_function
-from numbagpu.device.conversions import complex_product
-from numbagpu.device.unrolling import unrolled
+from numbagpu.core.layout import real_dtype
 from numbagpu.fft.block import complex_fft, real_fft, rows
 from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.rows import scaled
 from numbagpu.fft.block.values import shared_item
-from numbagpu.layout import real_dtype
+from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.language import device_function
 
 
 class Work(NamedTuple):

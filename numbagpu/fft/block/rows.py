@@ -16,10 +16,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.compat.language import cuda, device_function, types
-from numbagpu.device.access import loader, storer
-from numbagpu.device.instructions import opaque
-from numbagpu.layout import real_dtype
+from numbagpu.core.layout import real_dtype
+from numbagpu.jit.intrinsics.access import loader, storer
+from numbagpu.jit.intrinsics.instructions import opaque
+from numbagpu.jit.language import cuda, device_function, types
 
 FAR = 1 << 20  # Beyond any segment, so that bounds fit 32 bits.
 _LINE_BITS = 7

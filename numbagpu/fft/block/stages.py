@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from numbagpu.compat.language import intrinsic, types
 from numbagpu.fft.block import values
 from numbagpu.fft.block.values import INDEX, Pair
+from numbagpu.jit.language import intrinsic, types
 
 # For the length of a layer's transforms and a butterfly of their first quarter; None stands for 1.
 _Twiddles = Callable[[int, int], Pair | None]

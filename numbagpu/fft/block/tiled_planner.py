@@ -6,12 +6,12 @@ filtered in a single kernel, and the other passes are undone. See ``tilings``.
 
 from __future__ import annotations
 
+from numbagpu.core.layout import DType, Ints, View, resized
 from numbagpu.fft.block import column_launches, launches
 from numbagpu.fft.block.launches import Cut, Segments
 from numbagpu.fft.block.planner import add_rows, as_rows, complex_dtype
 from numbagpu.fft.block.tilings import Pieces, Tiling
-from numbagpu.fft.spectra import spread
-from numbagpu.layout import DType, Ints, View, resized
+from numbagpu.fft.convolution.spectra import spread
 from numbagpu.runtime.programs import Builder
 
 

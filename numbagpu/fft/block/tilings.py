@@ -14,11 +14,11 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from numbagpu.core.layout import DType, Ints, View
 from numbagpu.fft.block import column_launches, launches
 from numbagpu.fft.block.launches import Cut
 from numbagpu.fft.block.planner import complex_dtype
-from numbagpu.fft.convolution_rules import Extents
-from numbagpu.layout import DType, Ints, View
+from numbagpu.fft.convolution.rules import Extents
 from numbagpu.runtime.devices import Device
 
 # Estimates of a pass's time over a copy's, by its number of complex items. Short rows have narrow

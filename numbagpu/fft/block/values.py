@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from numbagpu.compat.language import GLOBAL, intrinsic, types
+from numbagpu.jit.language import GLOBAL, intrinsic, types
 
 INDEX = ir.IntType(32)
 

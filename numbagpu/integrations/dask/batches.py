@@ -10,8 +10,8 @@ from typing import Any
 import dask.array as da
 
 from numbagpu.arrays.creation import asarray
+from numbagpu.core.layout import DType, Ints, as_dtype
 from numbagpu.integrations.dask.transfers import has_device_chunks, meta_for, to_device
-from numbagpu.layout import DType, Ints, as_dtype
 from numbagpu.runtime.foreign import is_on_device
 
 

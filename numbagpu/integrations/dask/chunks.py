@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from dask.array.core import normalize_chunks
 
-from numbagpu.layout import DType, Ints
+from numbagpu.core.layout import DType, Ints
 
 _FORMS = "pass a number of files, a tuple of such numbers, or a size such as '256 MiB'"
 

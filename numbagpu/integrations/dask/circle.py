@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu import circle, reference
-from numbagpu import circle_rules as rules
+from numbagpu.core import circle_rules as rules
 from numbagpu.integrations.dask.batches import map_batches, operand
 
 __all__ = ["evaluate", "interpolate", "lde"]

@@ -14,11 +14,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu import fft as on_device
-from numbagpu.fft import convolution_rules, rules, scipy_rules
-from numbagpu.fft.filter_rules import filter_dtype, filter_shapes
+from numbagpu.core.layout import Ints, as_ints, resized
+from numbagpu.fft import rules, scipy_rules
+from numbagpu.fft.convolution import rules as convolution_rules
+from numbagpu.fft.convolution.filter_rules import filter_dtype, filter_shapes
 from numbagpu.integrations.dask.batches import map_batches, operand
 from numbagpu.integrations.dask.transfers import to_device
-from numbagpu.layout import Ints, as_ints, resized
 from numbagpu.reference import fft as on_host
 
 __all__ = [

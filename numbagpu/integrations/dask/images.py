@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import dask.array as da
 
 from numbagpu import htj2k
-from numbagpu.htj2k.loading import is_path, load_one
+from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
-from numbagpu.htj2k.reconstruction.outputs import DTYPES
+from numbagpu.htj2k.pipeline.loading import is_path, load_one
+from numbagpu.htj2k.transform.outputs import DTYPES
 from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
-from numbagpu.layout import DType, Ints
 
 _IMAGE_NUMBER = re.compile(r"^((?:while reading )?image )(\d+)")
 

@@ -11,8 +11,8 @@ from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.base import tokenize
 
 from numbagpu.arrays import download, elementwise, upload
+from numbagpu.core.layout import as_dtype
 from numbagpu.integrations.dask.chunks import refusing_zero
-from numbagpu.layout import as_dtype
 from numbagpu.runtime.foreign import is_on_device
 
 

@@ -15,12 +15,12 @@ from numba import int64
 
 from numbagpu.arrays.pinned_arrays import pinned_empty
 from numbagpu.arrays.upload import to_device
-from numbagpu.compat.host import host_function
-from numbagpu.device.indexing import block_index, divide, divisor, thread_index
-from numbagpu.device.portable import items_at, portable, record_reader
-from numbagpu.htj2k.threads import map_tasks
+from numbagpu.core.layout import DType
+from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.integrations.dicom.rules import RULE
-from numbagpu.layout import DType
+from numbagpu.jit.host import host_function
+from numbagpu.jit.intrinsics.indexing import block_index, divide, divisor, thread_index
+from numbagpu.jit.portable import items_at, portable, record_reader
 from numbagpu.runtime.call import run
 from numbagpu.runtime.launcher import Kernel, Launch
 from numbagpu.runtime.programs import Builder

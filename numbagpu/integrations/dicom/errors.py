@@ -7,7 +7,7 @@ import zlib
 
 from pydicom.errors import BytesLengthException, InvalidDicomError
 
-from numbagpu.errors import Error
+from numbagpu.core.errors import Error
 
 # What our parser and pydicom's raise for bytes that make no sense.
 PARSING_ERRORS = (

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydicom import Dataset, uid
 
-from numbagpu.htj2k.loading import is_path
+from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.integrations.dicom.elements import PIXEL_DATA, Elements
 from numbagpu.integrations.dicom.errors import PARSING_ERRORS, DicomError, OtherSyntaxError
 from numbagpu.integrations.dicom.headers import read_header, surviving_series

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydicom import Dataset
 
-from numbagpu.htj2k.loading import is_path
+from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.htj2k.sources import read_source
 from numbagpu.integrations.dicom.errors import DicomError, NotDicomError, RemnantError
 

@@ -8,12 +8,12 @@ from pydicom.pixels import get_decoder
 
 from numbagpu import htj2k
 from numbagpu.arrays.download import to_host
-from numbagpu.errors import NoDeviceError
+from numbagpu.core import forks
+from numbagpu.core.errors import NoDeviceError
 from numbagpu.htj2k.options import ordinal_of
 from numbagpu.integrations.dicom.decoding import submit
 from numbagpu.integrations.dicom.files import SYNTAXES
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat
-from numbagpu.runtime import forks
 
 LABEL = "numbagpu"
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("numbagpu",))  # pydicom looks for this name.

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbagpu.core.layout import DType
 from numbagpu.htj2k.addresses import hold
-from numbagpu.htj2k.parsing.boxes import SYCC
-from numbagpu.htj2k.parsing.headers import read_headers
-from numbagpu.htj2k.reconstruction.outputs import describe
+from numbagpu.htj2k.codestream.boxes import SYCC
+from numbagpu.htj2k.codestream.headers import read_headers
+from numbagpu.htj2k.transform.outputs import describe
 from numbagpu.integrations.dicom.errors import DicomError
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat, integer_dtype
-from numbagpu.layout import DType
 
 # A sample is cut to the bits of ``mask``, extended from the bit ``sign`` unless that is 0, clamped,
 # converted from YBR_FULL, and rescaled.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.htj2k.loading import is_path
+from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.integrations.dicom.decoding import submit
 from numbagpu.integrations.dicom.errors import DicomError, shortened
 from numbagpu.integrations.dicom.files import Selection, listed

@@ -14,7 +14,8 @@ import numpy as np
 import torch
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.fft import convolution_rules, rules, scipy_rules
+from numbagpu.fft import rules, scipy_rules
+from numbagpu.fft.convolution import rules as convolution_rules
 from numbagpu.fft.rules import C2C, C2R, R2C, Stage
 from numbagpu.tensor.subscripts import Expression
 

@@ -12,8 +12,8 @@ import torch
 from torch.autograd import forward_ad
 
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
+from numbagpu.core.layout import diagonal_shape
 from numbagpu.integrations.pytorch import captures, recording, tensors
-from numbagpu.layout import diagonal_shape
 from numbagpu.runtime import current_streams
 from numbagpu.runtime.call import run_adopted
 from numbagpu.runtime.devices import Device, device_at

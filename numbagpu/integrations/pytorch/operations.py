@@ -16,16 +16,18 @@ import torch
 
 from numbagpu.arrays.bit_reversal import plan_bit_reverse
 from numbagpu.arrays.elementwise import plan_copy, plan_scale
-from numbagpu.fft import convolution_rules, filter_rules, rules, scipy_rules
+from numbagpu.core.layout import DType, Ints, as_dtype, resized
 from numbagpu.fft import plan as held_transform
-from numbagpu.fft.convolution import plan_convolution
-from numbagpu.fft.cosine_planner import plan_cosines
-from numbagpu.fft.filtering import plan_filter
+from numbagpu.fft import rules, scipy_rules
+from numbagpu.fft.convolution import filter_rules
+from numbagpu.fft.convolution import rules as convolution_rules
+from numbagpu.fft.convolution.filtering import plan_filter
+from numbagpu.fft.convolution.linear import plan_convolution
+from numbagpu.fft.dct.planner import plan_cosines
 from numbagpu.fft.hankel import plan_hankel
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.shifts import plan_shift
 from numbagpu.integrations.pytorch import adjoints
-from numbagpu.layout import DType, Ints, as_dtype, resized
 from numbagpu.runtime.frameworks import traced_as_constant
 from numbagpu.tensor import held as held_contraction
 from numbagpu.tensor import planner as einsum_planner

@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import torch
 
-from numbagpu.layout import DType, as_dtype
+from numbagpu.core.layout import DType, as_dtype
 from numbagpu.runtime.foreign import host_error
 from numbagpu.runtime.frameworks import FrameworkBlock
 from numbagpu.runtime.lanes import Lane

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import llvmlite
 
-from numbagpu.compat import compiler
+from numbagpu.jit import compiler
 from tests.emulator.faults import Refusal
 from tests.emulator.kernels import host, translation
 from tests.emulator.kernels.kernel import Kernel

@@ -1,0 +1,70 @@
+"""nvImageCodec's GPU back end, in whichever of a few settings suits the work best."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bench.cases.support import htj2k_streams
+from bench.cases.support.htj2k_streams import Pixels, Stream
+from bench.harness import wall_time
+from numbagpu.bindings import driver
+
+_SETTINGS: tuple[dict[str, Any], ...] = (
+    {},
+    {"max_num_cpu_threads": 4},
+    {"options": ":num_cuda_streams=16"},
+)
+_LOSSY_TOLERANCE = 3  # How it rounds is its own affair.
+
+
+def best_calls(batches: Sequence[Sequence[Stream]]) -> wall_time.Calls:
+    """A checked call for each batch. It may write into the images of its previous call."""
+    candidates = {
+        (number, reuse): [_call(_decoder(number), batch, reuse) for batch in batches]
+        for number in range(len(_SETTINGS))
+        for reuse in (False, True)
+    }
+    times = wall_time.medians(candidates, 3)
+    best = candidates[min(times, key=times.__getitem__)]
+    for call, batch in zip(best, batches, strict=True):
+        images = call()
+        driver.synchronize_context()
+        pixels = [_on_host(image) for image in images]
+        htj2k_streams.require_pixels("its result", pixels, batch, _LOSSY_TOLERANCE)
+    return best
+
+
+@functools.cache
+def _decoder(number: int) -> Callable[..., list[Any]]:
+    from nvidia import nvimgcodec
+
+    backend = nvimgcodec.Backend(nvimgcodec.BackendKind.GPU_ONLY)
+    decoder = nvimgcodec.Decoder(backends=[backend], **_SETTINGS[number])
+    params = nvimgcodec.DecodeParams(
+        color_spec=nvimgcodec.ColorSpec.UNCHANGED, allow_any_depth=True
+    )
+
+    def decode(sources: list[bytes], images: list[Any] | None) -> list[Any]:
+        streams = [nvimgcodec.CodeStream(source) for source in sources]
+        return list(decoder.decode(streams, images=images, params=params))
+
+    return decode
+
+
+def _call(
+    decode: Callable[..., list[Any]], batch: Sequence[Stream], reuse: bool
+) -> Callable[[], list[Any]]:
+    sources = [stream.encoded for stream in batch]
+    images = decode(sources, None)
+    if refused := sum(image is None for image in images):
+        raise RuntimeError(f"it refused {refused} of {len(sources)} streams")
+    return functools.partial(decode, sources, images if reuse else None)
+
+
+def _on_host(image: Any) -> Pixels:
+    pixels = np.array(image.cpu())
+    return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels

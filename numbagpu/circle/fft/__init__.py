@@ -1,0 +1,1 @@
+"""The circle FFT: its passes over device memory, and their kernels."""

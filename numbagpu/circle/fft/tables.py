@@ -1,0 +1,47 @@
+"""The transforms' twiddles, which live in the plan cache.
+
+Entries 2^k to 2^(k+1) of a table are the twiddles of the layer that has 2^k of them, as factors.
+So in a column of N words, position p takes entry (N + p) >> (layer + 1), whatever N is.
+
+A table never changes. A longer transform gets a table of its own, and the threads and streams that
+use a shorter one are not disturbed.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from numbagpu.bindings import driver
+from numbagpu.circle import points
+from numbagpu.core.layout import View
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.tables import Table
+from numbagpu.runtime.thread_state import thread_state
+
+_SMALLEST_LOG_SIZE = 16  # Shorter transforms share one table, of 128 KiB.
+
+
+def request(builder: Builder, log_size: int, inverse: bool) -> int:
+    """The index, for ``Launch.tables``, of a table for columns of 2^log_size words."""
+    return builder.plan(_build, (max(log_size, _SMALLEST_LOG_SIZE) if log_size > 1 else 1, inverse))
+
+
+def _listings(log_size: int) -> dict[int, points.Listing]:
+    """By their first entry. Layer 0 reads the sibling of an entry of layer 1, which columns of 4
+    words have only through entry 0, and those of 2 words only in a table of their own."""
+    if log_size == 1:
+        return {1: points.Listing(points.ZERO, ())}
+    levels = {1 << k: points.layer_twiddles(k) for k in range(log_size - 1)}
+    return {0: levels[1], **levels}
+
+
+def _build(device: Device, description: tuple[int, bool]) -> tuple[Table, int]:
+    log_size, inverse = description
+    nbytes = max(8, 2 << log_size)
+    table, words = Table(device, nbytes), View((), (), np.dtype(np.uint32))
+    for entry, listing in _listings(log_size).items():
+        launch = points.launch_for(listing, words, inverse, as_factors=True)
+        launch.bind(device, [(0, 4 * entry)])(thread_state(), device.side, [table.address], b"", ())
+    driver.synchronize_stream(device.side.handle)
+    return table, nbytes

@@ -1,0 +1,1 @@
+"""Errors, layouts and argument rules. Nothing here imports Numba or CUDA."""

@@ -1,0 +1,1 @@
+"""Filtering by a frequency response, and linear convolution."""

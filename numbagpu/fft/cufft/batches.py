@@ -1,0 +1,148 @@
+"""Describes a transform between two views in cuFFT's terms, where that is possible."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numbagpu.bindings import cufft
+from numbagpu.bindings.cufft import Side, Transform
+from numbagpu.core.layout import Axis, View, axes_of, coalesce
+from numbagpu.fft.rules import C2C, C2R, R2C, Stage
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.plans import Plan
+from numbagpu.runtime.programs import Action, Place
+
+MOST_AXES = 3
+_DOUBLE_KINDS = {C2C: "Z2Z", R2C: "D2Z", C2R: "Z2D"}
+# cuFFT has one batch stride. Further ones take an execution each, which beats a copy if they are
+# this few, or each this large.
+_FEW_EXECUTIONS = 2
+_LARGE_EXECUTION = 1 << 20
+# Larger batches go in parts, since beyond 2^32 items cuFFT refuses many lengths.
+_MOST_ITEMS = 1 << 30
+_PLAN_BYTES = 512 << 10
+_LARGEST_DIRECT_PRIME = 127
+
+
+class Batch(NamedTuple):
+    """One execution. The views only give the first items' places."""
+
+    transform: Transform
+    source: View
+    target: View
+
+
+def _side(view: View, stages: Sequence[Stage], distance: int | None) -> Side | None:
+    itemsize = view.dtype.itemsize
+    extents = [view.shape[stage.axis] for stage in stages]
+    strides = [view.strides[stage.axis] // itemsize for stage in stages]
+    if min(strides) <= 0:
+        return None
+    embed = [extents[0]]
+    for (outer, inner), extent in zip(itertools.pairwise(strides), extents[1:], strict=True):
+        if outer % inner or outer // inner < extent:
+            return None
+        embed.append(outer // inner)
+    return Side(
+        tuple(embed), strides[-1], distance // itemsize if distance else strides[0] * embed[0]
+    )
+
+
+def describe(source: View, target: View, stages: Sequence[Stage]) -> list[Batch] | None:
+    """The executions for these stages, listed slowest first, or None if a copy is needed."""
+    kind, complex_size = stages[-1].kind, max(source.dtype.itemsize, target.dtype.itemsize)
+    transformed = {stage.axis for stage in stages}
+    loops = coalesce(a for k, a in enumerate(axes_of(source, target)) if k not in transformed)
+    forwards = [axis for axis in loops if min(axis.strides) > 0]
+    batch = max(forwards, key=lambda axis: axis.extent, default=Axis(1, (0, 0)))
+    if forwards:
+        loops.remove(batch)
+    lengths = tuple(stage.n for stage in stages)
+    items, executions = math.prod(lengths), math.prod(axis.extent for axis in loops)
+    if executions > _FEW_EXECUTIONS and items * batch.extent < _LARGE_EXECUTION:
+        return None
+
+    # Both pointers of every execution, the real one too, need the alignment of a complex item.
+    starts = (source.start, target.start, *(stride for axis in loops for stride in axis.strides))
+    if any(start % complex_size for start in starts) or not (
+        source.is_aligned() and target.is_aligned()
+    ):
+        return None
+    from_side, to_side = (
+        _side(source, stages, batch.strides[0]),
+        _side(target, stages, batch.strides[1]),
+    )
+    if from_side is None or to_side is None:
+        return None
+
+    name = _DOUBLE_KINDS[kind] if complex_size == 16 else kind
+    part = max(2, _MOST_ITEMS // items // 2 * 2)  # Even, which keeps real rows aligned.
+    batches = []
+    for index in itertools.product(*(range(axis.extent) for axis in loops)):
+        for first in range(0, batch.extent, part):
+            steps = list(zip((*index, first), (*loops, batch), strict=True))
+            views = [
+                view._replace(offset=view.offset + sum(k * axis.strides[side] for k, axis in steps))
+                for side, view in enumerate((source, target))
+            ]
+            count = min(part, batch.extent - first)
+            batches.append(Batch(Transform(name, lengths, count, from_side, to_side), *views))
+    return batches
+
+
+def has_large_prime(n: int) -> bool:
+    for factor in range(2, _LARGEST_DIRECT_PRIME + 1):
+        while n % factor == 0:
+            n //= factor
+    return n > 1
+
+
+def device_wait(transform: Transform) -> str | None:
+    """cuFFT transforms Bluestein's chirp while it plans, and then waits for the context."""
+    if (n := next(filter(has_large_prime, transform.lengths), None)) is None:
+        return None
+    return (
+        f"cuFFT waits for the device when it plans a length of {n}, as that has a prime factor "
+        f"over {_LARGEST_DIRECT_PRIME}"
+    )
+
+
+def build_plan(_: Device, transform: Transform) -> tuple[Any, int]:
+    return cufft.NativePlan(transform), retained_bytes(transform)
+
+
+def retained_bytes(transform: Transform) -> int:
+    """cuFFT does not say what a plan holds. Bluestein's two padded tables are what can be large."""
+    itemsize = 16 if "Z" in transform.kind else 8
+    tables = sum(2 * (2 << n.bit_length()) for n in transform.lengths if has_large_prime(n))
+    return _PLAN_BYTES + tables * itemsize
+
+
+class Execution(NamedTuple):
+    """A program's step. ``views`` are the input, the output, and any that callbacks use."""
+
+    plan: int
+    inverse: bool
+    views: tuple[View, ...]
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        (source, source_offset), (target, target_offset) = places[:2]
+        index, inverse = self.plan, self.inverse
+
+        def action(
+            _: Any, lane: Lane, addresses: list[int], __: bytes, plans: Sequence[Plan]
+        ) -> None:
+            plan = plans[index]
+            with plan.lock:
+                if plan.lane is not lane:
+                    plan.lane = None  # Until both of these have succeeded.
+                    plan.native.set_stream(lane.handle)
+                    plan.move_to(lane)
+                start, result = addresses[source] + source_offset, addresses[target] + target_offset
+                plan.native.execute(start, result, inverse, addresses[-1])
+
+        return action

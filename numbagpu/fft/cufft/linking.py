@@ -1,0 +1,61 @@
+"""cuFFT plans that have callbacks linked into their kernels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbagpu.bindings import cufft
+from numbagpu.bindings.cufft import Transform
+from numbagpu.core.errors import VendorError
+from numbagpu.fft.cufft import callback_kernels
+from numbagpu.fft.cufft.batches import has_large_prime, retained_bytes
+from numbagpu.fft.cufft.callback_kernels import Access
+from numbagpu.jit import compiler, disk_cache, ltoir
+from numbagpu.runtime.devices import Device
+
+_FIRST_VERSION = 11300
+_MISCOMPUTING_VERSIONS = range(12300, 12400)
+
+
+class RefusedError(VendorError):
+    """cuFFT would not make the plan. Nothing has been queued, so another route may be taken."""
+
+
+def can_link(transform: Transform, load: bool, store: bool) -> bool:
+    """False if this cuFFT has no LTO callbacks, or is known to give wrong results with these."""
+    version, kind, n = cufft.version_number(), transform.kind, transform.lengths[-1]
+    on_real_side = (load and kind in ("R2C", "D2Z")) or (store and kind in ("C2R", "Z2D"))
+    is_at_risk = n % 2 == 0 and n >= (4096 if "Z" in kind else 8192) and has_large_prime(n)
+    miscomputes = version in _MISCOMPUTING_VERSIONS and on_real_side and is_at_risk
+    return version >= _FIRST_VERSION and not miscomputes
+
+
+def build_linked_plan(
+    device: Device, description: tuple[Transform, tuple[Access, ...]]
+) -> tuple[Any, int]:
+    transform, specs = description
+    # Nothing identifies a caller's function. And Numba's symbols are unique only within a process,
+    # so stored code must be linked with no other.
+    code = _stored if len(specs) == 1 and specs[0].function is None else _compiled
+    callbacks = [
+        cufft.Callback(spec.is_store, spec.item.name, code(spec, device.compute_capability))
+        for spec in specs
+    ]
+    try:
+        return cufft.NativePlan(transform, callbacks), retained_bytes(transform)
+    except VendorError as error:
+        raise RefusedError(error.call, error.status, error.name) from error
+
+
+def _compiled(spec: Access, cc: tuple[int, int]) -> bytes:
+    symbol = cufft.callback_symbol(spec.is_store, spec.item.name)
+    return ltoir.compile_function(*callback_kernels.callback(spec), symbol, cc)
+
+
+def _stored(spec: Access, cc: tuple[int, int]) -> bytes:
+    versions = (cc, compiler.toolchain(), ltoir.nvvm_identity())
+    key = repr(("callback", spec, disk_cache.fingerprint(__name__), versions))
+    if (code := disk_cache.load(key)) is None:
+        code = _compiled(spec, cc)
+        disk_cache.store(key, code)
+    return code

@@ -1,0 +1,86 @@
+"""The launches that decode a table of blocks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numba import int64
+
+from numbagpu.htj2k.blockcoder import kernels
+from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
+from numbagpu.htj2k.blockcoder.lookup import TABLE
+from numbagpu.htj2k.blockcoder.magnitudes import is_plain
+from numbagpu.htj2k.blockcoder.quads import quad_words
+from numbagpu.htj2k.blockcoder.refinement import group_words
+from numbagpu.jit.host import host_function
+from numbagpu.jit.intrinsics.warps import WARP
+from numbagpu.jit.portable import portable
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.launcher import Kernel, launch
+
+# The serial kernels wait on their own results, and a warp is as slow as all its lanes' branches
+# together. So blocks share a warp only once each multiprocessor has this many warps.
+_WARPS_TO_FILL = 8
+
+_QUADS = Kernel(kernels.quads, (), THREADS)
+_REFINEMENTS = Kernel(kernels.refinements, (), THREADS)
+_MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (False, True)]
+
+
+class BlockWork:
+    """``uploads``, the table first, go to the device. The constructor fills in ``quads``."""
+
+    def __init__(self, blocks: Any, device: Device, totals: Any = None) -> None:
+        """``totals``, if ``quads`` is filled in already, is the sum of the rows' ``needs``."""
+        self._count = len(blocks)
+        words, self._refinements, refined = lay_out_scratch(blocks) if totals is None else totals
+        self._refined = bool(refined)
+        self.scratch_bytes: int = 4 * words
+        self.uploads = [blocks, TABLE]
+        self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
+
+    def queue(
+        self,
+        lane: Lane,
+        upload_addresses: Sequence[int],
+        payload_address: int,
+        arena_address: int,
+        scratch_address: int,
+        status_address: int,
+    ) -> int:
+        """Returns the number of launches."""
+        if not self._count:
+            return 0
+        blocks, lookup = upload_addresses
+        serial_blocks = -(-self._count // (self._lanes * WARPS))
+        serial = (blocks, self._count, self._lanes, payload_address)
+        launch(_QUADS, lane, serial_blocks, *serial, lookup, scratch_address, status_address)
+        if self._refinements:
+            launch(_REFINEMENTS, lane, serial_blocks, *serial, scratch_address, status_address)
+        kernel = _MAGNITUDES[self._refined]
+        addresses = (payload_address, scratch_address, arena_address, status_address)
+        launch(kernel, lane, -(-self._count // WARPS), blocks, self._count, *addresses)
+        return 3 if self._refinements else 2
+
+
+@portable
+def needs(block: Any) -> tuple[int, int, int]:
+    """A block's words of scratch, whether it has refinement passes, and whether it is not plain."""
+    if not block.passes:
+        return 0, 0, 0
+    refinements = int64(block.passes > 1)
+    words = quad_words(block.width, block.height)
+    words += refinements * group_words(block.width, block.height)
+    return int64(words), refinements, int64(not is_plain(block))
+
+
+@host_function
+def lay_out_scratch(blocks: Any) -> tuple[int, int, int]:
+    """Fills in ``quads``, and returns the sum of the rows' ``needs``."""
+    words = refinements = refined = 0
+    for row in range(len(blocks)):
+        blocks[row].quads, own = words, needs(blocks[row])
+        words, refinements, refined = words + own[0], refinements + own[1], refined + own[2]
+    return words, refinements, refined

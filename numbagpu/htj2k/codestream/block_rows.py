@@ -1,0 +1,119 @@
+"""Writes a BLOCK row for every needed block of a tile whose packets have been read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import int32, int64
+
+from numbagpu.htj2k.codestream.packets import open_precinct
+from numbagpu.htj2k.codestream.records import (
+    LAYER_SHIFT,
+    band_at,
+    coded_at,
+    precinct_at,
+    resolution_at,
+    share_at,
+    style_at,
+)
+from numbagpu.htj2k.codestream.state import (
+    BLOCKS,
+    SPILL,
+    Damaged,
+    Unsupported,
+    buffer,
+    compiled,
+    copy_bytes,
+    reserve,
+)
+from numbagpu.htj2k.tables import BLOCK
+from numbagpu.jit.portable import as_float32, items_at, portable, row_reader
+
+_block_at = row_reader(BLOCK)
+_BLOCK_BYTES = BLOCK.itemsize
+_MOST_SKIPPED_PLANES = 30
+
+
+@compiled
+def write_blocks(state: Any) -> None:
+    for index in range(state.precinct_count):
+        precinct = precinct_at(state.precincts, state.precinct_count, index)
+        if not precinct.is_needed:
+            continue
+        if not precinct.shares:
+            open_precinct(state, precinct)
+        resolution = resolution_at(state.resolutions, state.resolution_count, precinct.resolution)
+        state.component, state.resolution = resolution.component, resolution.number
+        for each in range(resolution.band_count):
+            band = band_at(resolution.bands, resolution.band_count, each)
+            share = share_at(precinct.shares, resolution.band_count, each)
+            _write_share(state, resolution, band, share, precinct.bodies)
+    state.component = state.resolution = -1
+
+
+@portable
+def _write_share(state: Any, resolution: Any, band: Any, share: Any, bodies: int) -> None:
+    i0, i1 = max(share.i0, band.wanted_i0), min(share.i0 + share.across, band.wanted_i1)
+    j0, j1 = max(share.j0, band.wanted_j0), min(share.j0 + share.down, band.wanted_j1)
+    if i0 >= i1 or j0 >= j1:
+        return
+    style = style_at(state.styles, state.component_count, resolution.component)
+    x, y, count = resolution.block_x, resolution.block_y, (i1 - i0) * (j1 - j0)
+    rows = reserve(state, BLOCKS, count * _BLOCK_BYTES)
+    # Read once, since the compiler must assume that writing a row changes every record.
+    image, payload, step = state.image, state.payload_offset, as_float32(int32(band.step))
+    origin, pitch, x0, x1 = band.origin, band.pitch, band.x0, band.x1
+    region_shift, causal, planes = style.region_shift, style.causal, band.planes
+    blocks, block_count = share.blocks, share.across * share.down
+    for j in range(j0, j1):
+        top = max(j << y, band.y0)
+        height = min((j + 1) << y, band.y1) - top
+        first_row, first_block = (j - j0) * (i1 - i0) - i0, (j - share.j0) * share.across - share.i0
+        for i in range(i0, i1):
+            left = max(i << x, x0)
+            row = _block_at(rows, count, first_row + i)
+            row.target, row.pitch = origin + top * pitch + left, pitch
+            row.width, row.height = min((i + 1) << x, x1) - left, height
+            row.image, row.step, row.region_shift, row.causal = image, step, region_shift, causal
+            row.cleanup = row.refinement = payload
+            row.quads = row.cleanup_length = row.refinement_length = 0
+            row.passes = row.skipped_planes = row.plane = 0
+            block = coded_at(blocks, block_count, first_block + i)
+            if block.cleanup_length:
+                _describe_segments(state, row, block, planes + region_shift, bodies)
+
+
+@portable
+def _position(state: Any, bodies: int, place: int) -> Any:
+    body = items_at(bodies, state.layers, int64)[place >> LAYER_SHIFT]
+    return body + (place & (1 << LAYER_SHIFT) - 1)
+
+
+@portable
+def _describe_segments(state: Any, row: Any, block: Any, planes: int, bodies: int) -> None:
+    state.at = _position(state, bodies, block.cleanup)
+    skipped = block.missing_planes + block.last_set
+    passes = min(block.passes - 3 * block.last_set, 3) if block.head_length else 1
+    plane = planes - 1 - skipped
+    if plane < (1 if passes > 1 else 0):
+        raise Damaged("a block has more bit-planes than its sub-band")
+    if skipped > _MOST_SKIPPED_PLANES:
+        raise Unsupported("a block's precision needs more than 32-bit coefficients")
+    row.passes, row.skipped_planes, row.plane = passes, skipped, plane
+    row.cleanup, row.cleanup_length = state.payload_offset + state.at, block.cleanup_length
+    row.refinement_length = block.head_length + block.tail_length
+    if block.tail_length:
+        row.refinement = _spill(state, block, bodies)
+    elif block.head_length:
+        row.refinement = state.payload_offset + _position(state, bodies, block.head)
+
+
+@compiled
+def _spill(state: Any, block: Any, bodies: int) -> Any:
+    """Joins the two pieces. Returns the complement of their offset, for ``join`` to resolve."""
+    offset = buffer(state, SPILL).used
+    head, tail = int64(block.head_length), int64(block.tail_length)
+    target = reserve(state, SPILL, head + tail)
+    copy_bytes(state.data, state.length, _position(state, bodies, block.head), head, target)
+    copy_bytes(state.data, state.length, _position(state, bodies, block.tail), tail, target + head)
+    return ~offset

@@ -1,0 +1,136 @@
+"""Lays out a tile: its resolutions, sub-bands and precincts, before any packet is read."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbagpu.htj2k.codestream.markers import settle_style
+from numbagpu.htj2k.codestream.records import (
+    BAND,
+    PRECINCT,
+    RESOLUTION,
+    band_at,
+    component_at,
+    precinct_at,
+    resolution_at,
+    style_at,
+)
+from numbagpu.htj2k.codestream.state import (
+    SCRATCH,
+    BadRequest,
+    OverLimit,
+    byte,
+    compiled,
+    divide_up,
+    number,
+    reserve,
+    shift_up,
+    zeroed,
+)
+
+_BAND_BYTES, _PRECINCT_BYTES = BAND.itemsize, PRECINCT.itemsize
+_RESOLUTION_BYTES = RESOLUTION.itemsize
+
+
+@compiled
+def lay_out_tile(state: Any) -> None:
+    state.resolution_count = state.precinct_count = state.most_levels = 0
+    state.layers = number(state, state.coding + 2, 2)
+    for index in range(state.component_count):
+        state.component = index
+        style = style_at(state.styles, state.component_count, index)
+        settle_style(state, style)
+        if state.reduce > style.levels:
+            state.value = style.levels
+            raise BadRequest("reduce={reduce} is more than the {value} levels of a tile")
+        style.first_resolution = state.resolution_count
+        state.resolution_count += style.levels + 1
+        state.most_levels = max(state.most_levels, style.levels)
+    state.component = -1
+    _count_precincts(state, state.resolution_count)
+    state.resolutions = reserve(state, SCRATCH, state.resolution_count * _RESOLUTION_BYTES)
+    for index in range(state.component_count):
+        _lay_out_component(state, index)
+    state.packets_seen += state.precinct_count * state.layers
+    if state.packets_seen > state.max_packets:
+        state.value = state.packets_seen
+        raise OverLimit("packets")
+    _list_precincts(state)
+
+
+@compiled
+def _count_precincts(state: Any, count: int) -> None:
+    state.precincts_seen += count
+    if state.precincts_seen > state.max_precincts:
+        state.value = state.precincts_seen
+        raise OverLimit("precincts")
+
+
+@compiled
+def _lay_out_component(state: Any, index: int) -> None:
+    style = style_at(state.styles, state.component_count, index)
+    component = component_at(state.components, state.component_count, index)
+    x0, x1 = divide_up(state.x0, component.dx), divide_up(state.x1, component.dx)
+    y0, y1 = divide_up(state.y0, component.dy), divide_up(state.y1, component.dy)
+    for r in range(style.levels + 1):
+        each = resolution_at(state.resolutions, state.resolution_count, style.first_resolution + r)
+        each.component, each.number = index, r
+        each.x0, each.x1 = shift_up(x0, style.levels - r), shift_up(x1, style.levels - r)
+        each.y0, each.y1 = shift_up(y0, style.levels - r), shift_up(y1, style.levels - r)
+        _cut_into_precincts(state, style, each)
+        _cut_into_bands(state, each)
+
+
+@compiled
+def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
+    sizes = byte(state, style.coding + 5 + resolution.number) if style.has_precincts else 0xFF
+    x, y = sizes & 15, sizes >> 4
+    halved = min(resolution.number, 1)
+    resolution.precinct_x, resolution.precinct_y = x, y
+    resolution.block_x = min(byte(state, style.coding + 1) + 2, x - halved)
+    resolution.block_y = min(byte(state, style.coding + 2) + 2, y - halved)
+    resolution.share_x = x - halved - resolution.block_x
+    resolution.share_y = y - halved - resolution.block_y
+    resolution.first_column, resolution.first_row = resolution.x0 >> x, resolution.y0 >> y
+    resolution.first_precinct = state.precinct_count
+    resolution.across = resolution.down = 0
+    if resolution.x0 < resolution.x1 and resolution.y0 < resolution.y1:
+        resolution.across = shift_up(resolution.x1, x) - resolution.first_column
+        resolution.down = shift_up(resolution.y1, y) - resolution.first_row
+        state.precinct_count += resolution.across * resolution.down
+        _count_precincts(state, resolution.across * resolution.down - 1)  # One is counted already.
+
+
+@compiled
+def _cut_into_bands(state: Any, resolution: Any) -> None:
+    halved = min(resolution.number, 1)
+    resolution.band_count = (1 + 2 * halved) if resolution.across else 0
+    resolution.bands = zeroed(state, resolution.band_count * _BAND_BYTES)
+    for index in range(resolution.band_count):
+        band = band_at(resolution.bands, resolution.band_count, index)
+        odd_x, odd_y = (index + halved) & 1, (index + halved) >> 1
+        band.x0 = shift_up(resolution.x0 - odd_x, halved)
+        band.x1 = shift_up(resolution.x1 - odd_x, halved)
+        band.y0 = shift_up(resolution.y0 - odd_y, halved)
+        band.y1 = shift_up(resolution.y1 - odd_y, halved)
+        if band.x0 < band.x1 and band.y0 < band.y1:
+            band.i0, band.i1 = band.x0 >> resolution.block_x, shift_up(band.x1, resolution.block_x)
+            band.j0, band.j1 = band.y0 >> resolution.block_y, shift_up(band.y1, resolution.block_y)
+            state.blocks_seen += (band.i1 - band.i0) * (band.j1 - band.j0)
+    if state.blocks_seen > state.max_blocks:
+        state.value = state.blocks_seen
+        raise OverLimit("blocks")
+
+
+@compiled
+def _list_precincts(state: Any) -> None:
+    state.precincts = zeroed(state, state.precinct_count * _PRECINCT_BYTES)
+    for index in range(state.resolution_count):
+        resolution = resolution_at(state.resolutions, state.resolution_count, index)
+        place = resolution.first_precinct
+        for row in range(resolution.first_row, resolution.first_row + resolution.down):
+            for step in range(resolution.across):
+                precinct = precinct_at(state.precincts, state.precinct_count, place)
+                precinct.resolution = index
+                precinct.column, precinct.row = resolution.first_column + step, row
+                place += 1

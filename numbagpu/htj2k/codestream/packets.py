@@ -1,0 +1,215 @@
+"""Reads one packet: which blocks it adds to, and where their segments lie."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numba import int64, uint32
+
+from numbagpu.htj2k.codestream.header_bits import (
+    end_header,
+    header_byte,
+    nodes_at_height,
+    read_ones,
+    read_pass_count,
+    read_tag,
+    take,
+)
+from numbagpu.htj2k.codestream.markers import EPH, SOP
+from numbagpu.htj2k.codestream.records import (
+    CODED,
+    LAYER_SHIFT,
+    SHARE,
+    band_at,
+    coded_at,
+    part_at,
+    resolution_at,
+    share_at,
+)
+from numbagpu.htj2k.codestream.state import (
+    SCRATCH,
+    Damaged,
+    compiled,
+    count_steps,
+    number,
+    reserve,
+    zeroed,
+)
+from numbagpu.jit.portable import bit_length, items_at, portable
+
+_CODED_BYTES, _SHARE_BYTES = CODED.itemsize, SHARE.itemsize
+_INCLUSION, _MISSING_PLANES = 0, 1
+_MOST_MISSING_PLANES = 74
+_LONGEST_SEGMENT = 65535
+
+
+@compiled
+def open_precinct(state: Any, precinct: Any) -> None:
+    """Makes its blocks and tag trees, which is put off until they are used."""
+    resolution = resolution_at(state.resolutions, state.resolution_count, precinct.resolution)
+    precinct.bodies = reserve(state, SCRATCH, 8 * state.layers)
+    precinct.shares = reserve(state, SCRATCH, resolution.band_count * _SHARE_BYTES)
+    x, y = resolution.share_x, resolution.share_y
+    for index in range(resolution.band_count):
+        band = band_at(resolution.bands, resolution.band_count, index)
+        share = share_at(precinct.shares, resolution.band_count, index)
+        share.i0, share.j0 = max(precinct.column << x, band.i0), max(precinct.row << y, band.j0)
+        share.across = min((precinct.column + 1) << x, band.i1) - share.i0
+        share.down = min((precinct.row + 1) << y, band.j1) - share.j0
+        if share.across <= 0 or share.down <= 0:
+            share.across = share.down = 0
+            continue
+        share.node_count = 0
+        for height in range(int64(bit_length(uint32((share.across - 1) | (share.down - 1)))) + 1):
+            share.node_count += nodes_at_height(share, height)[1]
+        size = share.across * share.down * _CODED_BYTES
+        share.blocks = zeroed(state, size + 8 * share.node_count)
+        share.trees = share.blocks + size
+
+
+@compiled
+def read_packet(state: Any, precinct: Any) -> bool:
+    """Reads the precinct's next layer. Returns false if the tile has no more packets."""
+    resolution = resolution_at(state.resolutions, state.resolution_count, precinct.resolution)
+    state.component, state.resolution = resolution.component, resolution.number
+    state.layer = precinct.next_layer
+    if not _begin_packet(state):
+        return False
+    if take(state, 1):
+        if not precinct.shares:
+            open_precinct(state, precinct)
+        for index in range(resolution.band_count):
+            _read_share(state, share_at(precinct.shares, resolution.band_count, index))
+    _end_packet_header(state)
+    if precinct.shares:
+        items_at(precinct.bodies, state.layers, int64)[state.layer] = state.position
+    state.position += state.body_length
+    if state.position > state.part_end:
+        if part_at(state.parts, state.part_count, state.part).is_cut:
+            raise Damaged("the stream is truncated: it ends inside a packet's body")
+        raise Damaged("a packet's body overruns its tile-part")
+    precinct.next_layer += 1
+    state.packets_needed -= precinct.is_needed
+    return True
+
+
+@portable
+def _begin_packet(state: Any) -> bool:
+    while state.position == state.part_end:
+        following = part_at(state.parts, state.part_count, state.part).next
+        if following < 0:
+            break
+        part = part_at(state.parts, state.part_count, following)
+        state.part, state.position, state.part_end = following, part.body, part.end
+    state.at = state.position
+    if state.is_packed:
+        if state.header_position == state.header_length:
+            return False
+    elif state.position == state.part_end:
+        return False
+    if state.position + 2 <= state.part_end and number(state, state.position, 2) == SOP:
+        if state.position + 6 > state.part_end or number(state, state.position + 2, 2) != 4:
+            raise Damaged("an SOP marker is truncated or damaged")
+        state.position += 6
+    if not state.is_packed:
+        state.header, state.header_length = state.data, state.part_end
+        state.header_position = state.position
+    state.header_start = state.header_position
+    state.bit_count = state.body_length = 0
+    return True
+
+
+@portable
+def _end_packet_header(state: Any) -> None:
+    end_header(state)
+    if state.has_eph:
+        position = state.header_position
+        if header_byte(state, position) << 8 | header_byte(state, position + 1) != EPH:
+            raise Damaged("a packet's header is truncated or damaged: no EPH marker ends it")
+        state.header_position += 2
+    if not state.is_packed:
+        state.position = state.header_position
+
+
+@compiled
+def _read_share(state: Any, share: Any) -> None:
+    count, layer = share.across * share.down, state.layer
+    count_steps(state, count)
+    for j in range(share.down):
+        for i in range(share.across):
+            block = coded_at(share.blocks, count, j * share.across + i)
+            if block.passes:
+                if not take(state, 1):
+                    continue
+            else:
+                if read_tag(state, share, _INCLUSION, i, j, layer) > layer:
+                    continue
+                missing = read_tag(state, share, _MISSING_PLANES, i, j, _MOST_MISSING_PLANES)
+                if missing > _MOST_MISSING_PLANES:
+                    end_header(state)  # Truncation looks the same, and is the better message.
+                    raise Damaged("a block has more missing bit-planes than any can have")
+                block.missing_planes, block.length_bits = missing, 3
+            passes = read_pass_count(state)
+            block.length_bits += read_ones(state)
+            if block.length_bits > 32:
+                raise Damaged("a block's length field is wider than 32 bits")
+            _read_lengths(state, block, passes)
+
+
+@portable
+def _log2(value: int) -> Any:
+    return int64(bit_length(uint32(value))) - 1
+
+
+@portable
+def _add_segment(state: Any, length: int) -> Any:
+    """The place of the body's next ``length`` bytes."""
+    if length > _LONGEST_SEGMENT:
+        raise Damaged("a block's segment is longer than any can be")
+    state.body_length += length
+    return state.layer << LAYER_SHIFT | state.body_length - length
+
+
+@portable
+def _read_lengths(state: Any, block: Any, passes: int) -> None:
+    if passes == 1 and not block.passes:  # By far the commonest case.
+        block.passes, length = 1, take(state, int64(block.length_bits))
+        block.cleanup, block.cleanup_length = _add_segment(state, length), length
+        return
+    first = int64(block.passes)
+    block.passes = stop = first + passes
+    if not block.cleanup_length:
+        # Until the first cleanup segment, one field covers all passes up to the last cleanup.
+        last_set = (stop - 1) // 3
+        covered = 3 * last_set + 1 - first
+        extra_bits = _log2(covered) if covered > 0 else 0
+        length = take(state, block.length_bits + extra_bits)
+        if covered <= 0 or not length:
+            if length or take(state, _log2(passes) - extra_bits):
+                raise Damaged("a block's placeholder passes have bytes")
+            return
+        block.cleanup = _add_segment(state, length)
+        block.cleanup_length, block.last_set = length, last_set
+        first += covered
+    if first < stop:
+        _read_later_lengths(state, block, first, stop)
+
+
+@compiled
+def _read_later_lengths(state: Any, block: Any, first: int, stop: int) -> None:
+    while first < stop:
+        is_cleanup = first % 3 == 0
+        count = 2 if first % 3 == 1 and first + 1 < stop else 1
+        length = take(state, block.length_bits + count - 1)
+        if length:
+            place = _add_segment(state, length)
+            if is_cleanup:
+                block.cleanup, block.cleanup_length, block.last_set = place, length, first // 3
+                block.head_length = block.tail_length = 0
+            elif first // 3 != block.last_set:
+                raise Damaged("a block has refinement bytes in a set with no cleanup segment")
+            elif block.head_length:
+                block.tail, block.tail_length = place, length
+            else:
+                block.head, block.head_length = place, length
+        first += count

@@ -1,0 +1,160 @@
+"""What all compiled parsing shares: one record of state, its buffers, and its ways to give up.
+
+Compiled code allocates nothing. It raises one of the exceptions below, and ``workspace`` either
+enlarges a buffer and repeats the image, or words an error from the state and goes on to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import int64, uint8, uint64
+from numba.extending import register_jitable
+
+from numbagpu.jit.portable import items_at, portable, row_reader
+
+
+class Damaged(Exception):
+    """Its text, like that of the next two, may name fields of the state in braces."""
+
+
+class Unsupported(Exception):
+    pass
+
+
+class BadRequest(Exception):
+    """The caller's arguments do not suit the stream."""
+
+
+class OverLimit(Exception):
+    """Its text is the limit's name, and the state's ``value`` is what the stream claims."""
+
+
+class NoRoom(Exception):
+    """A buffer's ``used`` has passed its ``capacity``."""
+
+
+def integers(names: str) -> np.dtype[Any]:
+    """A record of 64-bit integers."""
+    return np.dtype([(name, "i8") for name in names.split()])
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """A function for other compiled code to call."""
+    return register_jitable(error_model="numpy")(function)
+
+
+LIMITS = "pixels samples tiles components precincts packets blocks parsing_steps"
+
+STATE = integers(
+    " ".join(f"max_{name}" for name in LIMITS.split()) + """
+    precincts_seen packets_seen blocks_seen steps
+    share shares buffers image mapped_images arena_words arena_mark
+    """
+    # The bytes being read, and where they start in the source.
+    "data length start "
+    # For messages. All but the last two are -1 where they do not apply.
+    "tile component resolution layer at value "
+    # The image.
+    "components component_count reduce payload_offset windows main_styles main_coding "
+    "main_orders main_order_count has_packed "
+    # Its tile-parts.
+    "tiles tile_count parts part_count parts_end has_end_marker packed packed_length "
+    # The tile.
+    "x0 y0 x1 y1 styles coding orders order_count resolutions resolution_count "
+    "precincts precinct_count layers most_levels packets_needed "
+    # Its packets: the current tile-part's bytes, and the reader of headers.
+    "part position part_end is_packed has_eph header header_length header_start header_position "
+    "bits bit_count body_length"
+)
+
+# ``mark`` is how much was used when the image began.
+BUFFER = integers("address capacity used mark")
+SCRATCH, COMPONENTS, BLOCKS, SYNTHESES, STORES, SPILL = range(6)
+BUFFER_COUNT = 6
+
+state_at = row_reader(STATE)
+_buffer_at = row_reader(BUFFER)
+
+
+@portable
+def buffer(state: Any, which: int) -> Any:
+    return _buffer_at(state.buffers, BUFFER_COUNT, which)
+
+
+@portable
+def reserve(state: Any, which: int, size: int) -> Any:
+    """The address of the buffer's next ``size`` bytes."""
+    chosen = _buffer_at(state.buffers, BUFFER_COUNT, which)
+    chosen.used += size
+    if chosen.used > chosen.capacity:
+        raise NoRoom
+    return chosen.address + chosen.used - size
+
+
+@compiled
+def zeroed(state: Any, size: int) -> Any:
+    """The address of new scratch, which is always taken in whole 64-bit words."""
+    count = (size + 7) >> 3
+    address = reserve(state, SCRATCH, 8 * count)
+    words = items_at(address, count, int64)
+    for index in range(count):
+        words[index] = 0
+    return address
+
+
+@compiled
+def begin_image(state: Any, address: int, length: int) -> None:
+    state.data, state.length = address, length
+    state.start = state.at = 0
+    state.tile = state.component = state.resolution = state.layer = -1
+    state.precincts_seen = state.packets_seen = state.blocks_seen = state.steps = 0
+    state.arena_mark = state.arena_words
+    buffer(state, SCRATCH).used = 0
+    for which in range(BUFFER_COUNT):
+        each = buffer(state, which)
+        each.mark = each.used
+
+
+@portable
+def count_steps(state: Any, steps: int) -> None:
+    """For every loop whose length a stream sets without paying for it in bytes."""
+    state.steps += steps
+    if state.steps > state.max_parsing_steps:
+        state.value = state.steps
+        raise OverLimit("parsing_steps")
+
+
+@portable
+def byte(state: Any, position: int) -> Any:
+    # An unsigned index does not wrap round, so a bounds check catches negative ones too.
+    return int64(items_at(state.data, state.length, uint8)[uint64(position)])
+
+
+@portable
+def number(state: Any, position: int, size: int) -> Any:
+    """Unsigned and big-endian."""
+    data = items_at(state.data, state.length, uint8)
+    value = 0
+    for index in range(size):
+        value = value << 8 | int64(data[uint64(position + index)])
+    return value
+
+
+@compiled
+def copy_bytes(source: int, source_length: int, start: int, size: int, target: int) -> None:
+    old, new = items_at(source, source_length, uint8), items_at(target, size, uint8)
+    for index in range(size):
+        new[index] = old[uint64(start + index)]
+
+
+@portable
+def divide_up(value: int, divisor: int) -> int:
+    return value if divisor == 1 else (value + divisor - 1) // divisor
+
+
+@portable
+def shift_up(value: int, bits: int) -> int:
+    return -(-value >> bits)

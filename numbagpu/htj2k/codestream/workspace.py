@@ -1,0 +1,148 @@
+"""Runs compiled parsing over a batch: lends it memory, and turns its faults into errors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from numbagpu.htj2k.codestream.state import (
+    BUFFER,
+    BUFFER_COUNT,
+    LIMITS,
+    STATE,
+    BadRequest,
+    Damaged,
+    NoRoom,
+    OverLimit,
+    Unsupported,
+)
+from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.limits import Limits, limits
+
+_FIELDS = {name: index for index, name in enumerate(STATE.names or ())}
+_ADDRESS, _CAPACITY, _USED, _MARK = range(4)
+_FIRST_BYTES = 1 << 18
+_KEPT_BYTES = 32 << 20
+_KEPT_WORKSPACES = 16
+_LARGEST_LIMIT = 1 << 46  # So that no product of a count and a 16-bit field overflows.
+_SHARED_LIMITS = ("precincts", "packets", "blocks", "parsing_steps")
+_ERRORS = {Damaged: DecodeError, Unsupported: UnsupportedError, BadRequest: ValueError}
+
+_idle: list[Workspace] = []
+
+
+def over_limit(name: str, claimed: int) -> DecodeError:
+    return DecodeError(
+        f"the image claims at least {claimed:,} {name.replace('_', ' ')}, over the limit of "
+        f"{getattr(limits(), name):,}. If it is to be trusted, raise the limit with "
+        f"numbagpu.htj2k.set_limits({name}=...)"
+    )
+
+
+class Workspace:
+    """Only its memory outlasts a call, which spares the next one the page faults."""
+
+    def __init__(self) -> None:
+        words = np.zeros((STATE.itemsize + BUFFER_COUNT * BUFFER.itemsize) // 8, np.int64)
+        self._address = words.ctypes.data
+        self._state = words.data
+        self._used = words[len(_FIELDS) + _USED :: BUFFER.itemsize // 8]
+        self._records = [
+            words[len(_FIELDS) :].reshape(BUFFER_COUNT, -1)[which].data
+            for which in range(BUFFER_COUNT)
+        ]
+        self._state[_FIELDS["buffers"]] = self._address + STATE.itemsize
+        self._buffers = [memoryview(b"")] * BUFFER_COUNT
+        self._size = 0
+        self._limits: tuple[Limits, int] | None = None
+        self.share = (0, 1)  # Which of how many equal runs of each image's tiles to parse.
+        for which in range(BUFFER_COUNT):
+            self._resize(which, _FIRST_BYTES)
+
+    @staticmethod
+    def borrow() -> Workspace:
+        try:
+            return _idle.pop()
+        except IndexError:
+            return Workspace()
+
+    def give_back(self) -> None:
+        self.share = (0, 1)
+        if self._size <= _KEPT_BYTES and len(_idle) < _KEPT_WORKSPACES:
+            _idle.append(self)
+
+    def __getitem__(self, field: str) -> int:
+        return self._state[_FIELDS[field]]
+
+    def rows(self, which: int, dtype: np.dtype[Any], copy: bool = True) -> np.ndarray[Any, Any]:
+        """What was written to a buffer."""
+        used = self._buffers[which][: self._records[which][_USED]]
+        return np.frombuffer(bytearray(used) if copy else used, dtype)
+
+    def run(
+        self, function: Callable[..., None], ranges: Iterable[tuple[int, int]], *arguments: int
+    ) -> dict[int, Exception]:
+        """Calls ``function(state, first, stop, *arguments)`` until every image has had its turn.
+
+        Tables go by address, since Numba never releases a function's arrays if its callee raises.
+        """
+        self.reset()
+        errors: dict[int, Exception] = {}
+        for first, stop in ranges:
+            while first < stop:
+                try:
+                    function(self._address, first, stop, *arguments)
+                    break
+                except NoRoom:
+                    first = self["image"]
+                    self._enlarge()
+                except (Damaged, Unsupported, BadRequest, OverLimit) as fault:
+                    errors[self["image"]] = self._explain(fault)
+                    first = self["image"] + 1
+                self._undo_image()
+        return errors
+
+    def reset(self) -> int:
+        """Returns the address of the state."""
+        state = self._state
+        state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
+        self._used.fill(0)
+        state[_FIELDS["share"]], state[_FIELDS["shares"]] = self.share
+        current, shares = limits(), self.share[1]
+        if (current, shares) != self._limits:
+            for name in LIMITS.split():
+                limit = min(getattr(current, name), _LARGEST_LIMIT)
+                state[_FIELDS[f"max_{name}"]] = limit // shares if name in _SHARED_LIMITS else limit
+            self._limits = current, shares
+        return int(self._address)
+
+    def _undo_image(self) -> None:
+        self._state[_FIELDS["arena_words"]] = self["arena_mark"]
+        for record in self._records:
+            record[_USED] = record[_MARK]
+
+    def _enlarge(self) -> None:
+        for which, record in enumerate(self._records):
+            if record[_USED] > record[_CAPACITY]:
+                self._resize(which, 3 * record[_USED])
+
+    def _resize(self, which: int, size: int) -> None:
+        record, old, new = self._records[which], self._buffers[which], np.empty(size, np.uint8)
+        new.data[: record[_MARK]] = old[: record[_MARK]]
+        record[_ADDRESS], record[_CAPACITY] = new.ctypes.data, size
+        self._buffers[which] = new.data
+        self._size += size - len(old)
+
+    def _explain(self, fault: Exception) -> Exception:
+        if isinstance(fault, OverLimit):
+            return over_limit(fault.args[0], self["value"])
+        places = [
+            f"{name} {self[name]}"
+            for name in ("tile", "component", "resolution", "layer")
+            if self[name] >= 0
+        ]
+        if not isinstance(fault, BadRequest):
+            places.append(f"byte {self['start'] + self['at']}")
+        return _ERRORS[type(fault)](f"{fault.args[0].format_map(self)} ({', '.join(places)})")

@@ -1,0 +1,182 @@
+"""Works through a batch, part by part, and collects its results and its errors."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import dataclasses
+import os
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numbagpu.core import forks
+from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.limits import Limits, limits
+from numbagpu.htj2k.options import Options
+from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
+from numbagpu.htj2k.pipeline.host_engine import HostEngine
+from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
+from numbagpu.htj2k.pipeline.parts import Part
+from numbagpu.htj2k.pipeline.placement import Placement
+
+Engine = HostEngine | DeviceEngine
+
+# For a caller who will wait anyway, more would only take more pinned memory.
+_ENOUGH_PARTS_AHEAD = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class BatchStatistics:
+    parts: int
+    launches: int
+    """Of kernels, so none on the host."""
+    blocks: int
+    bytes: int
+    """Of the codestreams whose headers were sound."""
+
+
+class Decoding:
+    """A batch whose work is queued. Dropping it is safe: its memory outlives the work."""
+
+    def __init__(self, sources: list[Any], options: Options, placement: Placement) -> None:
+        self._sources = sources
+        self._options = options
+        self._placement = placement
+        self._pending: collections.deque[Part] = collections.deque()
+        self._errors: dict[int, Exception] = {}
+        self._totals = (0, 0, 0, 0)
+        self._lock = forks.lock()
+
+    @property
+    def statistics(self) -> BatchStatistics:
+        return BatchStatistics(*self._totals)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Decoding cannot be pickled; pickle what its finish() returns")
+
+    def finish(self) -> Any:
+        """Waits, checks every block, and returns the pixels. Later calls do the same again."""
+        with self._lock:
+            while self._pending:
+                self._collect_oldest()
+            self._sources = []
+        result = self._placement.result
+        if self._errors and self._options.strict:
+            raise _copy(self._errors[min(self._errors)])
+        for index, error in self._errors.items():
+            result[index] = error
+        return result
+
+    def _queue(self, engine: Engine, regions: np.ndarray[Any, Any] | None, patient: bool) -> None:
+        budgets = limits()
+        with engine.working():
+            for load in loads_of(self._sources, regions, self._options, budgets.host_bytes):
+                try:
+                    self._queue_load(engine, load, budgets, patient)
+                finally:
+                    load.release()
+                if self._is_lost():
+                    return
+
+    def _queue_load(self, engine: Engine, load: Load, budgets: Limits, patient: bool) -> None:
+        self._note(load, load.errors)
+        if self._is_lost():
+            # Only what is wrong with a stream waits for ``finish``.
+            for _, error in sorted(self._errors.items()):
+                if not isinstance(error, DecodeError):
+                    raise _copy(error)
+            return
+        places = self._placement.place(load, engine)
+        for first, stop in engine.cut(load, budgets):
+            part = engine.part(load, first, stop)
+            self._make_room(part, budgets, patient)
+            if self._is_lost():
+                return
+            engine.decode(part, places)
+            self._pending.append(part)
+            self._note(load, part.tables.errors)
+            parts, launches, blocks, nbytes = self._totals
+            blocks += 0 if part.statuses is None else part.statuses.size
+            self._totals = parts + 1, launches + part.launches, blocks, nbytes + part.nbytes
+
+    def _make_room(self, part: Part, budgets: Limits, patient: bool) -> None:
+        """Each pending part holds its codestreams, on the host and on the device."""
+        pending, room = self._pending, min(budgets.host_bytes, budgets.device_bytes) - part.nbytes
+        while pending and (
+            (patient and len(pending) > _ENOUGH_PARTS_AHEAD)
+            or sum(earlier.nbytes for earlier in pending) > room
+            or pending[0].is_done()
+        ):
+            self._collect_oldest()
+
+    def _collect_oldest(self) -> None:
+        part = self._pending[0]
+        part.wait()
+        self._note(part.load, part.damage())
+        self._pending.popleft()
+
+    def _is_lost(self) -> bool:
+        return self._options.strict and bool(self._errors)
+
+    def _note(self, load: Load, errors: dict[int, Exception]) -> None:
+        for index, error in errors.items():
+            number = load.start + index
+            if number not in self._errors:
+                self._errors[number] = _named(error, self._sources[number], number)
+
+
+def _named(error: Exception, source: Any, number: int | None = None) -> Exception:
+    """``number`` is the image's place in its batch."""
+    if isinstance(error, OSError):  # It has the path already, and a form of its own.
+        if number is not None:
+            error.add_note(f"while reading image {number}")
+        return error
+    path = source if is_path(source) else getattr(source, "name", None)
+    name = os.fsdecode(path) if is_path(path) else ""  # type: ignore[arg-type]
+    if number is not None:
+        name = f"image {number} ({name})" if name else f"image {number}"
+    return type(error)(f"{name}: {error}") if name else error
+
+
+def _copy(error: Exception) -> Exception:
+    """Raising the kept error itself would tie its traceback, and so the pixels, into a cycle."""
+    return copy.copy(error)
+
+
+def start(
+    engine: Engine,
+    sources: list[Any],
+    regions: np.ndarray[Any, Any] | None,
+    options: Options,
+    placement: Placement,
+    patient: bool,
+) -> Decoding:
+    """``patient`` says that the caller will finish it at once."""
+    decoding = Decoding(sources, options, placement)
+    decoding._queue(engine, regions, patient)
+    return decoding
+
+
+def decode_one(
+    engine: Engine,
+    source: Any,
+    regions: np.ndarray[Any, Any] | None,
+    options: Options,
+    placement: Placement,
+) -> Any:
+    """A lone image is one load and one part, so it needs none of a batch's bookkeeping."""
+    with engine.working():
+        load = load_one(source, regions, options)
+        try:
+            if not (errors := load.errors):
+                part = engine.part(load, 0, 1)
+                engine.decode(part, placement.place(load, engine))
+        finally:
+            load.release()
+    if not errors:
+        part.wait()
+        errors = part.tables.errors or part.damage()
+    if errors:
+        raise _copy(_named(errors[0], source))
+    return placement.result

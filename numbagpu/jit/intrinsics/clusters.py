@@ -1,0 +1,85 @@
+"""The barrier and shared memory of a thread block cluster, on compute capability 9.0 or newer."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from numbagpu.jit.language import intrinsic, types
+
+_WORD, _WIDE = ir.IntType(32), ir.IntType(64)
+
+
+def _assembly(builder: Any, result: Any, text: str, constraints: str, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(ir.InlineAsm(kind, text, constraints, side_effect=True), args)
+
+
+def _register(name: str) -> Any:
+    def codegen(_: Any, builder: Any, *__: Any) -> Any:
+        return _assembly(builder, _WORD, f"mov.u32 $0, %{name};", "=r")
+
+    return types.int32(), codegen
+
+
+def _barrier(text: str) -> Any:
+    def codegen(_: Any, builder: Any, *__: Any) -> None:
+        _assembly(builder, ir.VoidType(), text, "~{memory}")
+
+    return types.void(), codegen
+
+
+@intrinsic
+def block_rank(_: Any) -> Any:
+    """This block's number in its cluster."""
+    return _register("cluster_ctarank")
+
+
+@intrinsic
+def block_count(_: Any) -> Any:
+    """The number of blocks in a cluster."""
+    return _register("cluster_nctarank")
+
+
+@intrinsic
+def sync(_: Any) -> Any:
+    """Waits for every thread of the cluster, and makes their writes visible.
+
+    Call it before reading another block's shared memory, and again before any block may exit.
+    """
+    return _barrier("barrier.cluster.arrive; barrier.cluster.wait;")
+
+
+@intrinsic
+def arrive(_: Any) -> Any:
+    """The first half of ``sync``, so that a thread can work while the others catch up."""
+    return _barrier("barrier.cluster.arrive;")
+
+
+@intrinsic
+def arrive_relaxed(_: Any) -> Any:
+    """``arrive`` without its memory fence."""
+    return _barrier("barrier.cluster.arrive.relaxed;")
+
+
+@intrinsic
+def wait(_: Any) -> Any:
+    """The second half of ``sync``. Each arrival needs one before the next."""
+    return _barrier("barrier.cluster.wait;")
+
+
+@intrinsic
+def shared_of(_: Any, array: Any, rank: Any) -> Any:
+    """The same shared array in the cluster's block of that rank, to read or write."""
+    if not isinstance(array, types.Array) or not isinstance(rank, types.Integer):
+        return None
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        view = context.make_array(array)(context, builder, args[0])
+        own = builder.ptrtoint(view.data, _WIDE)
+        mapped = _assembly(builder, _WIDE, "mapa.u64 $0, $1, $2;", "=l,l,r", own, args[1])
+        view.data = builder.inttoptr(mapped, view.data.type)
+        return view._getvalue()
+
+    return array(array, types.int32), codegen

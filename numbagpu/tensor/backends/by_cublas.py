@@ -1,0 +1,104 @@
+"""A pair's contraction as matrix products on cuBLAS, with or without copies around them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numbagpu.arrays.steps import add_copy, add_scaled_copy
+from numbagpu.bindings import cublas
+from numbagpu.core.layout import Ints, View
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.plans import refuse_blocking_capture
+from numbagpu.runtime.programs import Action, Builder, Place
+from numbagpu.runtime.thread_state import ThreadState
+from numbagpu.tensor.backends import matrices, slabs
+from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
+from numbagpu.tensor.pairs import OUT, Labelled, Pair
+
+# NVIDIA recommends 4 MiB, and 32 MiB for Hopper, whose half-precision kernels are what use it.
+_WORKSPACE_BYTES = 4 << 20
+_HALF_WORKSPACE_BYTES = 32 << 20
+
+
+def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
+    """``copied`` numbers the tensors to permute, after which the pair must be matrices."""
+    nbytes = _HALF_WORKSPACE_BYTES if pair.dtype.itemsize == 2 else _WORKSPACE_BYTES
+    builder.plan(_reserve, nbytes)
+    copies: dict[tuple[int, Labelled, View], View] = {}  # Slabs share an operand that is not cut.
+    for slab in slabs.cut(pair, copied):
+        wanted, views = matrices.permuted(slab, copied), [x.view for x in slab.tensors]
+        for side in copied:
+            key = side, slab.tensors[side], wanted.tensors[side].view
+            if key not in copies:
+                copies[key] = _add_permuted(builder, *key[1:], side != OUT or pair.reads_out)
+            views[side] = copies[key]
+        products = matrices.as_products(wanted)
+        assert products is not None
+        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.sides]))
+        add_copy(builder, views[OUT], slab.out.view)
+
+
+def _add_permuted(builder: Builder, x: Labelled, like: View, with_values: bool) -> View:
+    copy = builder.temporary(like.shape, like.dtype, like.order())
+    if with_values:
+        add_scaled_copy(builder, x.view, like.dtype, copy, 1, x.conjugate)
+    return copy
+
+
+class _Reservation(NamedTuple):
+    """cuBLAS has no plans. This one only claims a share of the stream's work area."""
+
+    workspace_bytes: int
+
+    def destroy(self) -> None:
+        pass
+
+
+def _reserve(device: Device, nbytes: int) -> tuple[Any, int]:
+    return _Reservation(nbytes), 0
+
+
+def _handle(device: Device) -> cublas.Handle:
+    if cublas not in device.resources:
+        refuse_blocking_capture(device)
+        device.resources.setdefault(cublas, cublas.Handle())
+    handle: cublas.Handle = device.resources[cublas]
+    return handle
+
+
+class _Execution(NamedTuple):
+    products: matrices.Products
+    workspace_bytes: int
+    views: Sequence[View]
+
+    def _starts(self, places: Sequence[Place]) -> list[list[int]]:
+        """The byte offsets of A, B and C, for each call."""
+        loops, itemsize = self.products.loops, self.views[0].dtype.itemsize
+        return [
+            [
+                offset + itemsize * sum(i * x.strides[side] for i, x in zip(at, loops, strict=True))
+                for side, (_, offset) in zip(self.products.sides, places, strict=True)
+            ]
+            for at in itertools.product(*(range(loop.extent) for loop in loops))
+        ]
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        handle, nbytes, starts = _handle(device), self.workspace_bytes, self._starts(places)
+        multiply = handle.multiplier(self.products.gemm)
+        (first, _), (second, _), (out, _) = places
+
+        def action(
+            thread: ThreadState, lane: Lane, addresses: list[int], scalars: bytes, _: Any
+        ) -> None:
+            thread.buffer[:NBYTES] = scalars
+            alpha, beta = thread.address, thread.address + BETA_OFFSET
+            a, b, c = addresses[first], addresses[second], addresses[out]
+            with handle.lock:
+                handle.direct(lane.handle, addresses[-1], nbytes)
+                for in_a, in_b, in_c in starts:
+                    multiply(alpha, a + in_a, b + in_b, beta, c + in_c)
+
+        return action

@@ -1,0 +1,102 @@
+"""A pair's contraction as one call of cuTENSOR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numbagpu.bindings import cutensor
+from numbagpu.core.errors import VendorError
+from numbagpu.core.layout import Axis, View
+from numbagpu.runtime import plans
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.programs import Action, Builder, Place
+from numbagpu.runtime.thread_state import ThreadState
+from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
+from numbagpu.tensor.pairs import Labelled, Pair
+
+_PLAN_BYTES = 64 << 10  # An estimate. The plan lives on the host.
+_EXPANSION = 16
+# The last is its documented answer to extents or modes beyond its limits.
+_REFUSALS = ("NOT_SUPPORTED", "INSUFFICIENT_WORKSPACE", "INVALID_VALUE")
+
+
+def add(builder: Builder, pair: Pair, algorithm: str = "DEFAULT", rank: int = 0) -> None:
+    """The pair comes from ``staging.for_vendors``."""
+    plan = builder.plan(_build_plan, _describe(pair, algorithm, rank))
+    builder.steps.append(_Execution(plan, [x.view for x in pair.tensors]))
+
+
+def try_plan(device: Device, pair: Pair, algorithm: str, rank: int) -> plans.Plan | None:
+    """Builds, and caches, the plan that ``add`` would ask for; None if cuTENSOR has no kernel."""
+    key = plans.PlanKey(_build_plan, device, _describe(pair, algorithm, rank))
+    try:
+        return plans.cache.fetch([plans.PlanRequest(key)])[0][0]
+    except VendorError as error:
+        if error.name.endswith(_REFUSALS):
+            return None
+        raise
+
+
+def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
+    modes = pair.modes()
+    if not all(any(mode.strides[side] for mode in modes) for side in range(3)):
+        modes.append(Axis(1, (1, 1, 1)))  # Rank 0 is not a documented operand.
+
+    def described(side: int, x: Labelled) -> cutensor.Tensor:
+        own = sorted((mode.strides[side], k) for k, mode in enumerate(modes) if mode.strides[side])
+        return cutensor.Tensor(
+            modes=tuple(k for _, k in own),
+            extents=tuple(modes[k].extent for _, k in own),
+            strides=tuple(stride for stride, _ in own),
+            alignment=x.alignment(),
+            conjugate=x.conjugate and pair.dtype.kind == "c",
+        )
+
+    lhs, rhs, out = (described(side, x) for side, x in enumerate(pair.tensors))
+    # For such a result, a workspace saves a quarter of the time at best, and may be as large.
+    expands = pair.out.view.size >= _EXPANSION * (pair.lhs.view.size + pair.rhs.view.size)
+    is_lean = expands and algorithm == "DEFAULT"
+    return cutensor.Contraction(
+        pair.dtype.name, pair.compute, lhs, rhs, out, algorithm, rank, is_lean
+    )
+
+
+def _build_plan(device: Device, description: cutensor.Contraction) -> tuple[Any, int]:
+    if cutensor not in device.resources:
+        device.resources.setdefault(cutensor, cutensor.create_handle())
+    return cutensor.NativePlan(device.resources[cutensor], description), _PLAN_BYTES
+
+
+class _Execution(NamedTuple):
+    plan: int
+    views: Sequence[View]
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        (lhs, lhs_offset), (rhs, rhs_offset), (out, out_offset) = places
+        index = self.plan
+
+        def action(
+            thread: ThreadState,
+            lane: Lane,
+            addresses: list[int],
+            scalars: bytes,
+            held: Sequence[plans.Plan],
+        ) -> None:
+            plan = held[index]
+            thread.buffer[:NBYTES] = scalars
+            with plan.lock:
+                if plan.lane is not lane:
+                    plan.move_to(lane)
+                plan.native.execute(
+                    thread.address,
+                    addresses[lhs] + lhs_offset,
+                    addresses[rhs] + rhs_offset,
+                    thread.address + BETA_OFFSET,
+                    addresses[out] + out_offset,
+                    addresses[-1],
+                    lane.handle,
+                )
+
+        return action

@@ -1,0 +1,108 @@
+"""The ways to contract a pair: which one to take untuned, and which are worth timing."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+from numbagpu.core.layout import Ints
+from numbagpu.runtime.programs import Builder
+from numbagpu.tensor.backends import by_cublas, by_cutensor, by_kernel, matrices
+from numbagpu.tensor.pairs import OUT, Pair, volume
+
+# Products are counted in multiplications. The limits come from timing every route on an H200.
+SMALL_PRODUCT = 1 << 19  # Our kernel ends sooner than the host can queue a library's.
+_LONGEST_SMALL_SUM = 32
+_LARGE_PRODUCT = 1 << 24  # Below it, cuTENSOR's one call costs the host less than cuBLAS's three.
+_NARROWEST_MATRIX = 64
+_NARROWEST_PERMUTED_MATRIX = 256
+_FEWEST_ITEMS_TO_PERMUTE = 1 << 22
+_SHORT_SUM = 16
+_KERNEL_RANKS = 12
+_MOST_PERMUTED = 4
+
+
+class Route(NamedTuple):
+    """``algorithm`` and ``rank`` are cuTENSOR's. ``copied`` is what to permute for cuBLAS."""
+
+    engine: str
+    algorithm: str = "DEFAULT"
+    rank: int = 0
+    copied: Ints = ()
+
+    def __str__(self) -> str:
+        if self.copied:
+            names = (("lhs", "rhs", "out")[side] for side in self.copied)
+            return f"{self.engine}, permuting {' and '.join(names)}"
+        if self.algorithm != "DEFAULT":
+            return f"{self.engine}, {self.algorithm} kernel {self.rank}"
+        return self.engine
+
+
+KERNEL, CUBLAS, CUTENSOR = Route("kernel"), Route("cuBLAS"), Route("cuTENSOR")
+_RANKED = [CUTENSOR._replace(algorithm="GETT", rank=rank) for rank in range(_KERNEL_RANKS)]
+_OTHERS = [CUTENSOR._replace(algorithm=name) for name in ("TGETT", "TTGT", "DEFAULT_PATIENT")]
+CUTENSOR_VARIANTS = (*_RANKED[:4], *_OTHERS[:2], *_RANKED[4:], *_OTHERS[2:])
+
+
+def needs_no_library(pair: Pair) -> bool:
+    """Whether there is nothing to tile, or so little work that a call's time is the host's."""
+    _, rows, columns, summed = pair.groups()
+    if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes()) <= SMALL_PRODUCT:
+        return True
+    return not (rows or columns) if summed else not (rows and columns)
+
+
+def untuned(pair: Pair) -> Route:
+    """A function of the layouts alone, so that results repeat bit for bit."""
+    if needs_no_library(pair):
+        return KERNEL
+    if pair.compute == "3XTF32" or volume(pair.modes()) < _LARGE_PRODUCT:
+        return CUTENSOR
+    if products := matrices.as_products(pair):
+        gemm = products.gemm
+        if min(gemm.m, gemm.n, gemm.k) >= _NARROWEST_MATRIX:
+            return CUBLAS
+    return next((route for route in _permuting(pair) if _repays(pair, route.copied)), CUTENSOR)
+
+
+def _repays(pair: Pair, copied: Ints) -> bool:
+    """Whether the copies are small beside the product. cuTENSOR would often make larger ones."""
+    products = matrices.as_products(matrices.permuted(pair, copied))
+    *operands, out = (x.view.size for x in pair.tensors)
+    if products is None or products.loops or max(operands) < _FEWEST_ITEMS_TO_PERMUTE:
+        return False
+    if OUT in copied:
+        return len(copied) == 1 and 2 * out <= max(operands)
+    gemm = products.gemm
+    return gemm.count == 1 and min(gemm.m, gemm.n, gemm.k) >= _NARROWEST_PERMUTED_MATRIX
+
+
+def candidates(pair: Pair) -> list[Route]:
+    """The likeliest winners come first, since tuning stops when its time is up."""
+    _, rows, columns, summed = pair.groups()
+    found = [untuned(pair), CUTENSOR]
+    found += [CUBLAS] if matrices.as_products(pair) else []
+    found += _permuting(pair)
+    found += [KERNEL] if volume(summed) <= _SHORT_SUM or not (rows and columns) else []
+    return list(dict.fromkeys([*found, *CUTENSOR_VARIANTS]))
+
+
+def _permuting(pair: Pair) -> list[Route]:
+    """For each different product that copies can lead to, the route that copies least."""
+    subsets = (copied for n in range(4) for copied in itertools.combinations(range(3), n))
+    cheapest: dict[Ints, Ints] = {}
+    for copied in sorted(subsets, key=lambda sides: sum(pair.tensors[k].view.size for k in sides)):
+        if products := matrices.as_products(matrices.permuted(pair, copied)):
+            gemm = products.gemm
+            cheapest.setdefault((*sorted((gemm.m, gemm.n)), gemm.count), copied)
+    return [CUBLAS._replace(copied=c) for c in cheapest.values() if c][:_MOST_PERMUTED]
+
+
+def add(builder: Builder, pair: Pair, route: Route) -> None:
+    if route.engine == CUTENSOR.engine:
+        by_cutensor.add(builder, pair, route.algorithm, route.rank)
+    elif route.engine == CUBLAS.engine:
+        by_cublas.add(builder, pair, route.copied)
+    else:
+        by_kernel.add(builder, (pair.lhs, pair.rhs), pair.out, pair.reads_out)
