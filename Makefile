@@ -24,6 +24,7 @@ lint: python
 	@$(SETUP) install test "$(VENV)"
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy"
 
 test: lint

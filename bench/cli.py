@@ -60,7 +60,7 @@ def _add_soak_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--emulator",
         action="store_const",
-        const="tests.soak_rig",
+        const="tests.bench.soak_rig",
         dest="rig",
         help="use the tests' emulated device, and save nothing in bench/results",
     )

@@ -19,20 +19,20 @@ from numbagpu.jit import numpy25 as _numpy25
 if TYPE_CHECKING:
     from numbagpu import cache, circle, clusters, fft, htj2k, memory, reference
     from numbagpu.arrays.array import Array
-    from numbagpu.arrays.bit_reversal import bit_reverse
-    from numbagpu.arrays.creation import asarray, empty, zeros
-    from numbagpu.arrays.download import to_host
-    from numbagpu.arrays.elementwise import copy, fill, scale
-    from numbagpu.arrays.pinned_arrays import pinned_empty
-    from numbagpu.arrays.upload import to_device
-    from numbagpu.authoring.interop import device_pointer, raw_stream, workspace
-    from numbagpu.authoring.launch import launch
-    from numbagpu.authoring.shapes import launch_dims
+    from numbagpu.arrays.creation import asarray, empty
+    from numbagpu.arrays.transfer.download import to_host
+    from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
+    from numbagpu.arrays.transfer.upload import to_device
     from numbagpu.graphs.graph import Graph
     from numbagpu.graphs.graphed import graphed
+    from numbagpu.launch.interop import device_pointer, raw_stream, workspace
+    from numbagpu.launch.kernels import launch
+    from numbagpu.launch.shapes import launch_dims
+    from numbagpu.ops.bit_reversal import bit_reverse
+    from numbagpu.ops.elementwise import copy, fill, scale, zeros
     from numbagpu.profiling import enable_nvtx
+    from numbagpu.runtime.dispatch.stream_choice import stream, synchronize
     from numbagpu.runtime.info import device_info, is_available
-    from numbagpu.runtime.streams import stream, synchronize
     from numbagpu.tensor.dot_general import dot_general
     from numbagpu.tensor.einsum import einsum
     from numbagpu.tensor.held import Contraction
@@ -89,20 +89,20 @@ __all__ = [
 _SUBMODULES = ("cache", "circle", "clusters", "fft", "htj2k", "memory", "reference")
 _HOMES = {
     "arrays.array": ("Array",),
-    "arrays.bit_reversal": ("bit_reverse",),
-    "arrays.creation": ("asarray", "empty", "zeros"),
-    "arrays.download": ("to_host",),
-    "arrays.elementwise": ("copy", "fill", "scale"),
-    "authoring.interop": ("device_pointer", "raw_stream", "workspace"),
-    "authoring.launch": ("launch",),
-    "authoring.shapes": ("launch_dims",),
+    "ops.bit_reversal": ("bit_reverse",),
+    "arrays.creation": ("asarray", "empty"),
+    "arrays.transfer.download": ("to_host",),
+    "ops.elementwise": ("copy", "fill", "scale", "zeros", "_astype", "_conj"),
+    "launch.interop": ("device_pointer", "raw_stream", "workspace"),
+    "launch.kernels": ("launch",),
+    "launch.shapes": ("launch_dims",),
     "graphs.graph": ("Graph",),
     "graphs.graphed": ("graphed",),
-    "arrays.pinned_arrays": ("pinned_empty",),
-    "arrays.upload": ("to_device",),
+    "arrays.transfer.pinned_arrays": ("pinned_empty",),
+    "arrays.transfer.upload": ("to_device",),
     "profiling": ("enable_nvtx",),
     "runtime.info": ("device_info", "is_available"),
-    "runtime.streams": ("stream", "synchronize"),
+    "runtime.dispatch.stream_choice": ("stream", "synchronize"),
     "tensor.dot_general": ("dot_general",),
     "tensor.einsum": ("einsum",),
     "tensor.held": ("Contraction",),
@@ -128,6 +128,9 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+# Importing the subpackage ``launch`` binds its name here, once. The function is to have that name.
+importlib.import_module("numbagpu.launch")
+del globals()["launch"]
 _numpy25.install()
 if os.environ.get("NUMBAGPU_NVTX", "0") not in ("", "0"):
     _load("enable_nvtx")()

@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import operator
 
-from numbagpu.runtime import plans
-from numbagpu.runtime.call import forget_programs
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.dispatch.call import forget_programs
 
 __all__ = ["CacheStats", "clear", "resize", "stats"]
 
@@ -25,7 +25,7 @@ class CacheStats:
 
 
 def stats() -> CacheStats:
-    cache = plans.cache
+    cache = plan_cache.cache
     return CacheStats(
         entries=len(cache),
         retained_bytes=cache.retained_bytes,
@@ -40,15 +40,15 @@ def stats() -> CacheStats:
 def clear() -> None:
     """Drops every cached plan. Queued work and held ``fft.Plan``s go on; so do the counters."""
     forget_programs()
-    plans.cache.clear()
+    plan_cache.cache.clear()
 
 
 def resize(entries: int, nbytes: int | None = None) -> None:
     """Sets the most plans to keep, and optionally their most bytes. 0 turns caching off."""
     entries = operator.index(entries)
-    nbytes = plans.cache.max_bytes if nbytes is None else operator.index(nbytes)
+    nbytes = plan_cache.cache.max_bytes if nbytes is None else operator.index(nbytes)
     if entries < 0 or nbytes < 0:
         raise ValueError(
             f"cache sizes cannot be negative, got {entries} entries and {nbytes} bytes"
         )
-    plans.cache.resize(entries, nbytes)
+    plan_cache.cache.resize(entries, nbytes)

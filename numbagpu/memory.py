@@ -5,9 +5,13 @@ from __future__ import annotations
 import dataclasses
 import operator
 
-from numbagpu.arrays import recycling
-from numbagpu.runtime import plans, streams
+from numbagpu.arrays.transfer import recycling
 from numbagpu.runtime.devices import current_device
+from numbagpu.runtime.dispatch import stream_choice
+from numbagpu.runtime.memory import device_memory, plans
+from numbagpu.runtime.memory.device_memory import pool_of, workspaces_of
+from numbagpu.runtime.memory.holds import holds_of
+from numbagpu.runtime.memory.pinned import pinned_pool_of
 
 __all__ = [
     "MemoryStats",
@@ -61,9 +65,9 @@ class PinnedStats:
 
 def stats() -> MemoryStats:
     device = current_device()
-    pool, workspaces = device.pool, device.workspaces
+    pool, workspaces = pool_of(device), workspaces_of(device)
     with device.activated():
-        device.holds.release_finished()
+        holds_of(device).release_finished()
         pool.settle()
         return MemoryStats(
             in_use=pool.lent_bytes - pool.scratch_bytes,
@@ -81,7 +85,7 @@ def stats() -> MemoryStats:
 
 def pinned_stats() -> PinnedStats:
     device = current_device()
-    pool = device.pinned
+    pool = pinned_pool_of(device)
     with device.activated():
         pool.settle()
     return PinnedStats(
@@ -98,17 +102,21 @@ def pinned_stats() -> PinnedStats:
 def reset_peak() -> None:
     device = current_device()
     with device.activated():
-        device.pool.reset_peak()
-        device.pinned.reset_peak()
+        pool_of(device).reset_peak()
+        pinned_pool_of(device).reset_peak()
 
 
 def trim() -> None:
     """Waits for the device, then gives back all scratch and all memory that no array holds."""
-    streams.choose_lane(None, None).refuse_capture("memory.trim, which waits for the device,")
+    stream_choice.choose_stream(None, None).refuse_capture(
+        "memory.trim, which waits for the device,"
+    )
     device = current_device()
     with device.activated():
-        device.trim()
-        device.pinned.trim()  # The holds just released may have had views of pinned arrays.
+        device_memory.trim(device)
+        pinned_pool_of(
+            device
+        ).trim()  # The holds just released may have had views of pinned arrays.
     plans.destroy_retired()
     recycling.trim()
 
@@ -124,14 +132,14 @@ def set_limit(nbytes: int | None) -> None:
     limit = None if nbytes is None else _as_bytes(nbytes)
     device = current_device()
     with device.activated():
-        device.pool.set_limit(limit)
-        if limit is not None and device.pool.reserved() > limit:
-            device.trim()
+        pool_of(device).set_limit(limit)
+        if limit is not None and pool_of(device).reserved() > limit:
+            device_memory.trim(device)
 
 
 def set_workspace_limit(nbytes: int) -> None:
     """Caps the scratch that all streams together keep between calls, releasing any excess."""
-    workspaces = current_device().workspaces
+    workspaces = workspaces_of(current_device())
     workspaces.limit = _as_bytes(nbytes)
     workspaces.release(workspaces.limit)
 
@@ -142,7 +150,7 @@ def set_pinned_limits(*, total: int | None = None, per_class: int | None = None)
     None leaves a limit as it is. Freeing may wait for the device.
     """
     device = current_device()
-    pool = device.pinned
+    pool = pinned_pool_of(device)
     pool.limit, pool.class_limit = (
         pool.limit if total is None else _as_bytes(total),
         pool.class_limit if per_class is None else _as_bytes(per_class),

@@ -15,7 +15,7 @@ from numbagpu.jit import HAVE_NUMBA_CUDA
 if HAVE_NUMBA_CUDA:
     from tests.emulator import hardware, install
 
-collect_ignore = [] if importlib.util.find_spec("torch") else ["pytorch"]
+collect_ignore = [] if importlib.util.find_spec("torch") else ["integrations/pytorch"]
 
 _EXAMPLES = {"emulated": 12, "gpu": 100, "long": 1000, "sanitizer": 5}
 
@@ -79,7 +79,7 @@ def pytest_collection_modifyitems(config, items):
     else:
         marker, reason = "gpu", "needs a real device: run with --gpu"
         for item in items:  # On one worker, since the decoder takes each a minute to compile.
-            if item.path.parent.name == "htj2k":
+            if "htj2k" in item.path.parts[-3:] or item.path.name == "test_images.py":
                 item.add_marker(pytest.mark.xdist_group("htj2k"))
     for item in items:
         # compute-sanitizer may wait for a launch, which a stalled stream would never finish.

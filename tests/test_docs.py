@@ -31,7 +31,7 @@ EXAMPLES = {
 }
 OPTIONAL = re.compile(r"^\s*(?:import|from) (torch|cupy|jax)\b", re.MULTILINE)
 # By page, what writes the files that its examples read into the working directory.
-SET_UPS = {"dicom.md": "tests.dicom.files:write_example_series"}
+SET_UPS = {"dicom.md": "tests.integrations.dicom.files:write_example_series"}
 DECODES = re.compile(r"htj2k|dicom")
 # The first is Numba's own launch.
 NOT_EMULATED = re.compile(r'\w\[.*\]\(|cluster=|dlopen|import cupy|device="cuda"')

@@ -1,18 +1,14 @@
-"""What importing loads and changes, what works without CUDA, and the layers."""
+"""What importing loads and changes, and what works without CUDA."""
 
 import ast
-import functools
-import graphlib
 import os
 import subprocess
 import sys
-from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-PACKAGE = ROOT / "numbagpu"
 
 # As on macOS. numba-cuda's .pth file has already installed the hook that redirects numba.cuda.
 WITHOUT_CUDA_PACKAGES = """
@@ -140,117 +136,3 @@ def test_the_commands_work(prelude, tmp_path):
     assert "no usable CUDA device" in report
     assert "numbagpu.reference" in report
     assert (tmp_path / "demo.png").is_file()
-
-
-# Layers
-
-LAYERS = {
-    1: ["circle_rules", "errors", "fast_lengths", "layout"],
-    2: ["bindings", "compat", "runtime"],
-    3: ["device"],
-    4: ["arrays"],
-    5: ["authoring", "circle", "fft", "graphs", "htj2k", "tensor"],
-    6: ["__init__", "cache", "clusters", "memory", "profiling", "reference"],
-    7: ["__main__", "cli", "integrations"],
-}
-LAYER_OF = {part: layer for layer, parts in LAYERS.items() for part in parts}
-
-
-def nodes_that_run(tree):
-    """As ``ast.walk``, without what only a type checker reads."""
-    yield tree
-    is_for_types = isinstance(tree, ast.If) and ast.unparse(tree.test) == "TYPE_CHECKING"
-    for child in tree.orelse if is_for_types else ast.iter_child_nodes(tree):
-        yield from nodes_that_run(child)
-
-
-def imported_names(path, walk=ast.walk):
-    """The absolute dotted name of all that a file imports, within functions too."""
-    package = ".".join(path.relative_to(ROOT).parts[:-1])
-    for node in walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}" for alias in node.names)
-
-
-def part_of(name):
-    """The part of the package that a dotted name lies in, or the outside package's name."""
-    top, second, *_ = [*name.split("."), None]
-    if top != "numbagpu":
-        return top
-    return second if second in LAYER_OF else "__init__"
-
-
-@functools.cache
-def imports_by_part():
-    found = []
-    for path in sorted(PACKAGE.rglob("*.py")):
-        source = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-        for name in imported_names(path):
-            found.append((source, part_of(name), f"{path.relative_to(ROOT)} imports {name}"))
-    return found
-
-
-def test_every_part_has_a_layer():
-    parts = {path.relative_to(PACKAGE).parts[0] for path in PACKAGE.rglob("*.py")}
-    assert {part.removesuffix(".py") for part in parts} == set(LAYER_OF)
-
-
-def test_imports_point_down():
-    upward = [
-        where
-        for source, target, where in imports_by_part()
-        if LAYER_OF.get(target, 0) > LAYER_OF[source]
-    ]
-    assert upward == []
-
-
-def test_the_package_needs_nothing_else_of_the_checkout():
-    beside = {"bench", "tests", "tools"}
-    assert [where for _, target, where in imports_by_part() if target in beside] == []
-
-
-def test_bindings_and_compat_take_only_the_runtimes_helpers():
-    """They share its layer, but lie under its calls, streams and memory."""
-    found = {
-        where.partition(" imports ")[2].split(".")[2]
-        for source, target, where in imports_by_part()
-        if source in ("bindings", "compat") and target == "runtime"
-    }
-    assert found == {"disk_cache", "notices"}
-
-
-def test_families_do_not_import_each_other():
-    sideways = [
-        where
-        for source, target, where in imports_by_part()
-        if source != target and {source, target} <= {*LAYERS[5]}
-    ]
-    assert sideways == []
-
-
-def test_no_modules_import_in_a_circle():
-    """Not even by way of an import within a function."""
-    paths = {
-        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
-        for path in PACKAGE.rglob("*.py")
-    }
-    needs = {
-        module: {
-            name if name in paths else name.rpartition(".")[0]
-            for name in imported_names(path, nodes_that_run)
-        }
-        for module, path in paths.items()
-    }
-    assert "numbagpu.jit.disk_cache" in needs["numbagpu.runtime.launcher"]
-    graphlib.TopologicalSorter(needs).prepare()  # Its CycleError names the modules.
-
-
-@pytest.mark.parametrize("part", ["circle_rules", "errors", "fast_lengths", "layout", "reference"])
-def test_parts_without_cuda_need_only_numpy(part):
-    allowed = {part, "circle_rules", "errors", "fast_lengths", "numpy", *sys.stdlib_module_names}
-    found = [(target, where) for source, target, where in imports_by_part() if source == part]
-    assert found
-    assert [where for target, where in found if target not in allowed] == []

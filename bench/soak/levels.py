@@ -13,7 +13,8 @@ from numba.core.runtime import _nrt_python as nrt  # type: ignore[attr-defined]
 import numbagpu as ng
 from bench.harness.rows import MIB
 from bench.soak.report import Level
-from numbagpu.runtime import plans
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.memory import plans
 
 if TYPE_CHECKING:
     from bench.soak.rig import Rig
@@ -50,7 +51,7 @@ def sample(rig: Rig) -> dict[str, int]:
     values = (
         ng.memory.stats().in_use,
         ng.memory.pinned_stats().reserved,
-        len(plans.cache.entries_where(lambda _: True)) + len(plans._retired),
+        len(plan_cache.cache.entries_where(lambda _: True)) + len(plans._retired),
         held_arrays(),
         rig.used_bytes(),
         int(status["VmRSS"]) << 10,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numbagpu as ng
 from bench.soak.cases import VARIANTS, Case, Queued, Samples, Turn
-from numbagpu.runtime.streams import lane_of
+from numbagpu.runtime.dispatch.stream_choice import as_stream
 
 REUSED_EARLY = "memory reused while another stream had work on it"
 _WIDTH = 700  # A size that other cases leave alone, or the pool would hand out their blocks first.
@@ -34,4 +34,4 @@ def cases(samples: Samples) -> Iterator[Case]:
 
 
 def _is_busy(stream: Any) -> bool:
-    return not lane_of(stream, None).fence().is_done()
+    return not as_stream(stream, None).event().is_done()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numbagpu as ng
 from bench.soak.cases import Case, Host, Queued, Samples, Turn
-from numbagpu.arrays.staging import THRESHOLD_BYTES
+from numbagpu.arrays.transfer.staging import THRESHOLD_BYTES
 
 
 def cases(samples: Samples) -> Iterator[Case]:

@@ -1,5 +1,5 @@
-"""``Array``, its creation and transfers, and the kernels that move and scale items."""
+"""``Array``: making one, its views, its transfers, and its exchange with other libraries."""
 
-from numbagpu.arrays.array import Array
+from numbagpu.arrays.array import Array, Out
 
-__all__ = ["Array"]
+__all__ = ["Array", "Out"]

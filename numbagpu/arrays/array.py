@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import copyreg
 import numbers
 import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.arrays import creation, dask_hooks, elementwise, export, pickling
-from numbagpu.arrays.download import to_host
-from numbagpu.arrays.upload import as_host_array, to_device
+from numbagpu.arrays import dask_hooks, export, pickling
+from numbagpu.arrays.namespace import ng
 from numbagpu.core import views
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_ints, permutation
 from numbagpu.jit.numba_objects import NumbaArray, is_ufunc_out
-from numbagpu.runtime.foreign import is_on_device
-from numbagpu.runtime.operands import Operand, layout_of, new_array
-from numbagpu.runtime.streams import lane_of, revalidated
+from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.stream_choice import as_stream, revalidated
+from numbagpu.runtime.memory.operands import Operand, layout_of, new_array
 
 
 class Flags(dict[str, bool]):
@@ -40,6 +40,8 @@ class Array(Operand, NumbaArray):
 
     Views share memory with the array, start on its stream, and queue no work.
     """
+
+    __module__ = "numbagpu"  # Which is what a pickle names.
 
     _stands_for: Array | None = None  # What a plain launch on this copy is copied back to.
 
@@ -77,7 +79,7 @@ class Array(Operand, NumbaArray):
     @property
     def base(self) -> object:
         """What keeps the memory, shared by all its views. Dask's peer-to-peer rechunk asks."""
-        return self._block
+        return self._allocation
 
     @property
     def flags(self) -> Flags:
@@ -88,19 +90,19 @@ class Array(Operand, NumbaArray):
     @property
     def stream(self) -> Any:
         """The stream that made the array or last had it as ``out``, as a Numba stream."""
-        lane = self._lane
-        return (lane if lane.current is None else revalidated(lane)).numba_stream
+        stream = self._stream
+        return (stream if stream.current is None else revalidated(stream)).numba_stream
 
     @stream.setter
     def stream(self, stream: Any) -> None:
-        self._lane = lane_of(stream or 0, self._layout.device)
+        self._stream = as_stream(stream or 0, self._layout.device)
 
     def record_stream(self, stream: Any) -> None:
         """Keeps the memory from reuse until ``stream`` has done all that it has when it is dropped.
 
         Memory from numbagpu's pool needs no such call. This is for a view of another library's.
         """
-        self._block.record(lane_of(stream, self._layout.device))
+        self._allocation.record(as_stream(stream, self._layout.device))
 
     def __repr__(self) -> str:
         return (
@@ -120,7 +122,7 @@ class Array(Operand, NumbaArray):
     def _viewed(self, view: View) -> Array:
         old, address = self._layout, self._address + view.offset
         layout = layout_of(view.shape, view.strides, view.dtype, address, old.device, old.writeable)
-        array: Array = new_array(layout, address, self._block, self._lane)
+        array: Array = new_array(layout, address, self._allocation, self._stream)
         return array
 
     def __getitem__(self, key: Any) -> Array:
@@ -196,7 +198,7 @@ class Array(Operand, NumbaArray):
             return self._viewed(self._layout.view.imag())
         strides, device = (0,) * self.ndim, self._layout.device
         with device.activated():
-            zero: Array = creation.zeros((), self.dtype, stream=self.stream)
+            zero: Array = ng.zeros((), self.dtype, stream=self.stream)
         zero._layout = layout_of(self.shape, strides, self.dtype, zero._address, device, False)
         return zero
 
@@ -222,12 +224,12 @@ class Array(Operand, NumbaArray):
         order = self._resolved(order, "CFAK")
         if not copy and as_dtype(dtype) == self.dtype and (order == "K" or self.flags[order]):
             return self
-        result: Array = elementwise.convert(self, dtype, order, stream)
+        result: Array = ng._astype(self, dtype, order, stream)
         return result
 
     def conj(self, *, stream: Any = None) -> Array:
         """The complex conjugate; a real array is its own."""
-        return elementwise.conjugate(self, stream) if self.dtype.kind == "c" else self
+        return cast("Array", ng._conj(self, stream)) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
@@ -238,7 +240,10 @@ class Array(Operand, NumbaArray):
         return self.copy("K")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.reduce(self)
+        return copyreg.__newobj__, (Array,), pickling.state_of(self)  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        vars(self).update(vars(pickling.rebuild(*state)))
 
     # To the host
 
@@ -253,7 +258,7 @@ class Array(Operand, NumbaArray):
             raise ValueError(
                 f"item{index} does not name one item of an array of shape {self.shape}"
             )
-        return to_host(self[key]).item()
+        return ng.to_host(self[key]).item()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -324,9 +329,9 @@ class Array(Operand, NumbaArray):
     def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
         """Assigns a host scalar or a CUDA array."""
         if np.isscalar(value) or (isinstance(value, np.ndarray) and not value.ndim):
-            elementwise.fill(self[key], value, stream=stream or None)
+            ng.fill(self[key], value, stream=stream or None)
         else:
-            elementwise.copy(value, out=self[key], stream=stream or None)
+            ng.copy(value, out=self[key], stream=stream or None)
 
     def split(self, section: int, stream: Any = 0) -> Iterator[Array]:
         starts = range(0, len(self), section)
@@ -334,17 +339,17 @@ class Array(Operand, NumbaArray):
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
         """As ``to_host``."""
-        return to_host(self, out=ary, stream=stream or None)
+        return ng.to_host(self, out=ary, stream=stream or None)
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         """As ``to_device`` with ``out``. As in Numba, the shapes may differ in unit axes."""
         if is_on_device(ary):
-            elementwise.copy(ary, out=self, stream=stream or None)
+            ng.copy(ary, out=self, stream=stream or None)
             return
-        host = as_host_array(ary)
+        host = np.asanyarray(ary)
         if host.shape != self.shape and host.squeeze().shape == self.squeeze().shape:
             host = host.reshape(self.shape)
-        to_device(host, out=self, stream=stream or None)
+        ng.to_device(host, out=self, stream=stream or None)
 
     def is_c_contiguous(self) -> bool:
         return self.flags["C"]
@@ -355,6 +360,14 @@ class Array(Operand, NumbaArray):
     def get_ipc_handle(self) -> NoReturn:
         raise TypeError("pooled memory has no IPC handle; copy to a numba.cuda.device_array first")
 
+
+# The type of a call's result: that of ``out``, or without one ``Array``.
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # With defaults, before Python 3.13.
+
+    Out = TypeVar("Out", default=Array)
+else:
+    Out = Any
 
 Operand.concrete = Array
 if "distributed" in sys.modules:  # As in a worker, whose tasks may return arrays.

@@ -8,31 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.results import NewArray
-from numbagpu.arrays.steps import add_fill
-from numbagpu.core.layout import DType, Ints, as_dtype, as_shape
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt, lasting
-from numbagpu.runtime.programs import Builder
+from numbagpu.arrays.array import Array
+from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt, lasting
+from numbagpu.runtime.dispatch.programs import Builder
 
 
-def asarray(x: Any) -> NewArray:
+def asarray(x: Any) -> Array:
     """An ``Array`` over the memory of any CUDA array. It never copies.
 
     Over a tensor or a CuPy array, its calls follow that library's current stream.
     """
-    array: NewArray = lasting(adopt(x))
+    array: Array = lasting(adopt(x))
     return array
 
 
-def empty(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> NewArray:
+def empty(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Array:
     """An uninitialised array from the pool."""
-    return run(_plan_new, (as_shape(shape), as_dtype(dtype), order, False), (), None, stream)
-
-
-def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> NewArray:
-    """An array of zeros from the pool."""
-    return run(_plan_new, (as_shape(shape), as_dtype(dtype), order, True), (), None, stream)
+    return run(plan_empty, (as_shape(shape), as_dtype(dtype), order), (), None, stream)
 
 
 def check_new(shape: Ints, dtype: DType, order: str) -> None:
@@ -42,9 +36,7 @@ def check_new(shape: Ints, dtype: DType, order: str) -> None:
         raise ValueError(f"an array of shape {shape} and dtype {dtype} is too big")
 
 
-def _plan_new(builder: Builder, parameters: tuple[Ints, DType, str, bool]) -> None:
-    shape, dtype, order, zeroed = parameters
+def plan_empty(builder: Builder, parameters: tuple[Ints, DType, str]) -> View:
+    shape, dtype, order = parameters
     check_new(shape, dtype, order)
-    result = builder.result(shape, dtype, range(len(shape))[:: 1 if order == "C" else -1])
-    if zeroed:
-        add_fill(builder, result)
+    return builder.result(shape, dtype, range(len(shape))[:: 1 if order == "C" else -1])

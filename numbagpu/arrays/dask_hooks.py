@@ -14,11 +14,9 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.arrays.creation import empty
-from numbagpu.arrays.download import to_host
-from numbagpu.arrays.elementwise import copy
-from numbagpu.runtime.operands import Operand
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.arrays.namespace import ng
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
+from numbagpu.runtime.memory.operands import Operand
 
 
 def concatenate(pieces: Sequence[Any], axis: int = 0) -> Any:
@@ -32,13 +30,13 @@ def concatenate(pieces: Sequence[Any], axis: int = 0) -> Any:
         if piece.shape != (*before, *piece.shape[axis : axis + 1], *after):
             raise ValueError(f"cannot join shapes {first.shape} and {piece.shape} on axis {axis}")
     shape = (*before, sum(piece.shape[axis] for piece in pieces), *after)
-    lane = choose_lane(None, first._lane)
-    joined = empty(shape, np.result_type(*{piece.dtype for piece in pieces}), stream=lane)
+    stream = choose_stream(None, first._stream)
+    joined = ng.empty(shape, np.result_type(*{piece.dtype for piece in pieces}), stream=stream)
     start = 0
     for piece in pieces:
         stop = start + piece.shape[axis]
         if piece.size:  # Dask makes some empty chunks with NumPy.
-            copy(piece, out=joined[(slice(None),) * axis + (slice(start, stop),)], stream=lane)
+            ng.copy(piece, out=joined[(slice(None),) * axis + (slice(start, stop),)], stream=stream)
         start = stop
     return joined
 
@@ -47,7 +45,12 @@ def _token(x: Any) -> tuple[Any, ...]:
     """By the values, as for NumPy's arrays: an address would outlast a change to them."""
     from dask.base import tokenize
 
-    return "numbagpu.Array", x.shape, x.dtype.name, tokenize(to_host(x).reshape(-1).view(np.uint8))
+    return (
+        "numbagpu.Array",
+        x.shape,
+        x.dtype.name,
+        tokenize(ng.to_host(x).reshape(-1).view(np.uint8)),
+    )
 
 
 def _leave_to_pickle(x: Any) -> NoReturn:

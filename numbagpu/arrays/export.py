@@ -11,21 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.creation import empty
-from numbagpu.arrays.elementwise import copy
+from numbagpu.arrays.namespace import ng
 from numbagpu.bindings import driver
 from numbagpu.core.errors import CaptureError
 from numbagpu.core.layout import Ints
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.ordering import current_lanes, lead, ordering, sharers_of
-from numbagpu.runtime.streams import (
-    choose_lane,
+from numbagpu.runtime.dispatch.ordering import lead, library_streams, ordering, sharers_of
+from numbagpu.runtime.dispatch.stream_choice import (
+    choose_stream,
     current_capture,
-    owned_lane,
+    owned_stream,
     ready_thread,
     refuse_outside,
     revalidated,
 )
+from numbagpu.runtime.streams.stream import Stream, legacy_stream, side_stream
 
 DLPACK_CUDA = 2
 _NO_ORDERING = -1
@@ -38,54 +37,61 @@ _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> None:
     """Comes before a plain Numba launch, which is ordered as our own calls are."""
-    block, device = x._block, x._layout.device
-    lane = device.legacy if stream <= driver.LEGACY_STREAM else owned_lane(stream)
-    if lane is None or lane is not block.sole or current_capture() or not ready_thread(lane):
-        lane = choose_lane(stream, x._lane)
-    if lane.borrowed or not (block.sole is lane or block.is_settled(lane)):
-        if lane.capture is None:
-            block.check_values()
+    allocation, device = x._allocation, x._layout.device
+    chosen = legacy_stream(device) if stream <= driver.LEGACY_STREAM else owned_stream(stream)
+    if (
+        chosen is None
+        or chosen is not allocation.sole
+        or current_capture()
+        or not ready_thread(chosen)
+    ):
+        chosen = choose_stream(stream, x._stream)
+    if chosen.borrowed or not (allocation.sole is chosen or allocation.is_settled(chosen)):
+        if chosen.capture is None:
+            allocation.check_values()
         # We cannot tell what the kernel does, and a write would fail a tensor's backward pass.
-        is_written = x._layout.writeable and (x._lane.current is None or lane.capture is not None)
-        with lane.device.activated():
-            ordered = ordering(lane, (), (x,)) if is_written else ordering(lane, (x,), ())
+        is_written = x._layout.writeable and (
+            x._stream.current is None or chosen.capture is not None
+        )
+        with chosen.device.activated():
+            ordered = ordering(chosen, (), (x,)) if is_written else ordering(chosen, (x,), ())
             ordered.__enter__()
         afterwards.append(ordered.__exit__)
     if (original := x._stands_for) is not None:
-        written = functools.partial(copy, x.reshape(original.shape), out=original, stream=lane)
+        written = functools.partial(ng.copy, x.reshape(original.shape), out=original, stream=chosen)
         afterwards.append(written)
 
 
-def share(x: Any, consumer: int | None = None) -> Lane:
-    """Prepares for code that we cannot see to use the array, and returns the array's lane.
+def share(x: Any, consumer: int | None = None) -> Stream:
+    """Prepares for code that we cannot see to use the array, and returns the array's stream.
 
-    That lane, the ``consumer``'s stream and the current streams of PyTorch and CuPy follow all
+    That stream, the ``consumer``'s stream and the current streams of PyTorch and CuPy follow all
     earlier work on the array. A consumer may well ignore the stream that it is told of.
     """
-    block, device = x._block, x._layout.device
+    allocation, device = x._allocation, x._layout.device
     with device.activated():
-        lane, currents = choose_lane(None, x._lane), current_lanes(device)
-        if lane.capture is not None and _is_captured(x, lane, consumer, currents):
+        stream, currents = choose_stream(None, x._stream), library_streams(device)
+        if stream.capture is not None and _is_captured(x, stream, consumer, currents):
             reads, writes = ((), (x,)) if x._layout.writeable else ((x,), ())
-            lane.capture.note(lane, reads, writes)
+            stream.capture.note(stream, reads, writes)
             with device.order_lock:
-                block.share([])
-            return lane
-        block.check_values()
-        lane = revalidated(x._lane)
-        lane = lane if lane.capture is None else device.legacy
-        earlier = sharers_of([block], device)
+                allocation.share([])
+            return stream
+        allocation.check_values()
+        stream = revalidated(x._stream)
+        stream = stream if stream.capture is None else legacy_stream(device)
+        earlier = sharers_of([allocation], device)
         if consumer == driver.LEGACY_STREAM:
-            currents.append(device.legacy)
+            currents.append(legacy_stream(device))
         elif consumer is not None:  # Only the consumer matters, if we can tell who it is.
             currents = [each for each in currents if each.handle == consumer] or currents
         currents = [each for each in currents if each.capture is None]
-        sources = {*block.users(), block.home_now() or lane, *earlier}
+        sources = {*allocation.users(), allocation.home_now() or stream, *earlier}
         with device.order_lock:
-            block.share([each for each in currents if not each.borrowed])
+            allocation.share([each for each in currents if not each.borrowed])
         if consumer == _NO_ORDERING:
-            return lane
-        for target in {lane, *currents}:
+            return stream
+        for target in {stream, *currents}:
             for source in sources:
                 lead(source, target)
             target.mark()
@@ -93,25 +99,25 @@ def share(x: Any, consumer: int | None = None) -> Lane:
             for source in sources:
                 source.precede(consumer)
         with device.order_lock:
-            if lane not in block.users():  # Code that heeds the array's stream works there.
-                block.writers, block.ordered = (*block.writers, lane), ()
-    return lane
+            if stream not in allocation.users():  # Code that heeds the array's stream works there.
+                allocation.writers, allocation.ordered = (*allocation.writers, stream), ()
+    return stream
 
 
-def _is_captured(x: Any, lane: Lane, consumer: int | None, currents: list[Lane]) -> bool:
+def _is_captured(x: Any, stream: Stream, consumer: int | None, currents: list[Stream]) -> bool:
     """Whether the consumer's work will be in the capture. Raises if it would be lost in silence."""
-    assert lane.capture is not None
+    assert stream.capture is not None
     if consumer is None:
-        is_captured = lane.capture.is_foreign or all(each.capture for each in currents)
+        is_captured = stream.capture.is_foreign or all(each.capture for each in currents)
     else:
         is_captured = consumer == _NO_ORDERING or (
-            consumer != driver.LEGACY_STREAM and lane.device.is_capturing(consumer)
+            consumer != driver.LEGACY_STREAM and stream.device.is_capturing(consumer)
         )
     # The default stream says nothing: a consumer names it when it has no work to order.
     if is_captured or consumer == driver.LEGACY_STREAM:
         return True
-    refuse_outside(lane)
-    if lane.capture.owns(x._block):
+    refuse_outside(stream)
+    if stream.capture.owns(x._allocation):
         raise CaptureError(
             "an array made in a capture has no values until its graph is launched; "
             "to use it in that graph, make graph.stream the current stream"
@@ -128,7 +134,7 @@ def expose(x: Any) -> int:
 def array_interface(x: Any) -> dict[str, Any]:
     if _is_reversed(x) and _is_asked_by_pytorch():
         raise _reversed_error(x)
-    lane = share(x)
+    stream = share(x)
     return {
         "version": 3,
         "shape": x.shape,
@@ -136,7 +142,7 @@ def array_interface(x: Any) -> dict[str, Any]:
         "typestr": x.dtype.str,
         "data": (int(x._address) if x.size else 0, not x._layout.writeable),
         # A consumer may wait for the stream, which would ruin a capture.
-        "stream": None if lane.capture is not None else lane.handle,
+        "stream": None if stream.capture is not None else stream.handle,
     }
 
 
@@ -211,9 +217,9 @@ def to_dlpack(
     share(x, stream or driver.LEGACY_STREAM)
     with layout.device.activated():
         # cuda-core tells the device from the address, so even an empty array needs a real one.
-        memory = x if x.size else empty(1, x.dtype, stream=layout.device.side)
+        memory = x if x.size else ng.empty(1, x.dtype, stream=side_stream(layout.device))
         nbytes = memory._layout.high - memory._layout.low
-        buffer = Buffer.from_handle(memory._address, nbytes, owner=memory._block)
+        buffer = Buffer.from_handle(memory._address, nbytes, owner=memory._allocation)
         strides = tuple(stride // x.itemsize for stride in _strides_of(x))
         is_bfloat = x.dtype.name == "bfloat16"
         dtype = np.dtype("uint16") if is_bfloat else x.dtype

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagpu.arrays.results import NewArray
+from numbagpu.arrays import Array
 from numbagpu.circle import points
 from numbagpu.circle.words import WORD
 from numbagpu.core import circle_rules as rules
-from numbagpu.runtime.call import run
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.programs import Builder
 
 
-def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> NewArray:
+def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> Array:
     """The 2^log_n points at which a column has its values, as a row of x and a row of y."""
     rules.check_order(order)
     return run(_plan_domain, (rules.domain_log_size(log_n), order), (), None, stream)
 
 
-def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = None) -> NewArray:
+def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = None) -> Array:
     """A new array of the 2^(log_n - 1 - layer) twiddles of a layer, or of their reciprocals."""
     log_n = rules.domain_log_size(log_n)
     parameters = (log_n, rules.layer_number(log_n, layer), bool(inverse))

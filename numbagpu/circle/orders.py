@@ -10,8 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_copy, dense_copy
+from numbagpu.arrays import Out
 from numbagpu.circle import words
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.layout import View
@@ -24,9 +23,10 @@ from numbagpu.jit.intrinsics.indexing import (
     thread_index,
 )
 from numbagpu.jit.language import cuda, device_function, types
-from numbagpu.runtime.call import run
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, dense_copy
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 _THREADS = 256
 _SIDE_BITS = 5

@@ -13,7 +13,7 @@ from numbagpu.core.layout import View
 from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.language import cuda, device_function, intrinsic, types
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 
 Point = tuple[int, int]
 ZERO: Point = (1, 0)

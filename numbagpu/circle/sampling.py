@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbagpu.arrays import Out
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.circle import sampling_kernels, words
 from numbagpu.circle.sampling_kernels import PAIRS_PER_LAUNCH, THREADS
 from numbagpu.circle.words import WORD
@@ -17,14 +16,15 @@ from numbagpu.core import circle_rules as rules
 from numbagpu.core.layout import Ints, View
 from numbagpu.jit.intrinsics.access import WIDEST
 from numbagpu.jit.intrinsics.indexing import divisor, loop_table
-from numbagpu.runtime.call import queueing, run
-from numbagpu.runtime.foreign import adopt_input
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.launcher import Kernel, Launch, launch
-from numbagpu.runtime.programs import Builder, Overlap
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.ops.steps import add_copy, staged
+from numbagpu.runtime.dispatch.call import queueing, run
+from numbagpu.runtime.dispatch.foreign import adopt_input
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch, launch
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
+from numbagpu.runtime.streams.stream import Stream
 
-_FEWEST_ROW_BITS, _MOST_ROW_BITS = 3, 6  # More rows thin out a lane's fixed work.
+_FEWEST_ROW_BITS, _MOST_ROW_BITS = 3, 6  # More rows thin out a stream's fixed work.
 _THREADS_PER_MULTIPROCESSOR = 4096
 _ROWS_AHEAD = 4
 _FAN_IN = 64
@@ -33,7 +33,7 @@ _WRITER = Kernel(sampling_kernels.arguments, (), PAIRS_PER_LAUNCH)
 
 class _Cut(NamedTuple):
     word_bits: int
-    lane_bits: int
+    stream_bits: int
     row_bits: int
     chunk_bits: int
 
@@ -54,25 +54,25 @@ def eval_at_point(
     """
     points, source = np.stack(rules.points(x, y), axis=-2), adopt_input(coefficients)
     rules.column_log_size("coefficients", source.shape, source.dtype, allow_one_word=True)
-    lane = choose_lane(stream, source._lane)
-    words.check_outputs(source, lane, out=(out, _result_shape(source.shape, points.shape)))
+    chosen = choose_stream(stream, source._stream)
+    words.check_outputs(source, chosen, out=(out, _result_shape(source.shape, points.shape)))
     if check:
         words.check("coefficients", source, stream)
-    return run(_plan, None, (coefficients, _on_device(points, lane)), out, lane)
+    return run(_plan, None, (coefficients, _on_device(points, chosen)), out, chosen)
 
 
 def _result_shape(source: Ints, points: Ints) -> Ints:
     return (*source[:-1], *points[:-2], 4)
 
 
-def _on_device(points: np.ndarray[Any, Any], lane: Lane) -> Any:
+def _on_device(points: np.ndarray[Any, Any], stream: Stream) -> Any:
     """As kernel arguments, which need no pinned memory, never wait, and are kept by a graph."""
-    result, pairs = empty(points.shape, WORD, stream=lane), points.ravel().view(np.int64).tolist()
-    with queueing(lane, writes=(result,)):
+    result, pairs = empty(points.shape, WORD, stream=stream), points.ravel().view(np.int64).tolist()
+    with queueing(stream, writes=(result,)):
         for start in range(0, len(pairs), PAIRS_PER_LAUNCH):
             batch = pairs[start : start + PAIRS_PER_LAUNCH]
             padding = [0] * (PAIRS_PER_LAUNCH - len(batch))
-            launch(_WRITER, lane, 1, result._address + 8 * start, len(batch), *batch, *padding)
+            launch(_WRITER, stream, 1, result._address + 8 * start, len(batch), *batch, *padding)
     return result
 
 
@@ -108,17 +108,17 @@ def _plan(builder: Builder, _: None) -> None:
 
 def _cut(source: View, log_n: int, results: int, multiprocessors: int) -> _Cut:
     word_bits = 2 if log_n >= 2 and words.is_aligned_to(source, WIDEST) else 0
-    lane_bits = min(5, max(0, log_n - word_bits - _FEWEST_ROW_BITS))
+    stream_bits = min(5, max(0, log_n - word_bits - _FEWEST_ROW_BITS))
     vectors = results << log_n - word_bits
     busy_bits = (vectors // (_THREADS_PER_MULTIPROCESSOR * multiprocessors)).bit_length() - 1
-    left = log_n - word_bits - lane_bits
+    left = log_n - word_bits - stream_bits
     row_bits = min(left, _MOST_ROW_BITS, max(_FEWEST_ROW_BITS, busy_bits))
-    return _Cut(word_bits, lane_bits, row_bits, left - row_bits)
+    return _Cut(word_bits, stream_bits, row_bits, left - row_bits)
 
 
 def _add_chunk_sums(builder: Builder, source: View, points: View, sums: View, cut: _Cut) -> None:
     count, columns = points.size // 8, math.prod(source.shape[:-1])
-    entries = (1 << cut.word_bits + cut.row_bits) + (1 << cut.lane_bits) + (1 << cut.chunk_bits)
+    entries = (1 << cut.word_bits + cut.row_bits) + (1 << cut.stream_bits) + (1 << cut.chunk_bits)
     tables = builder.temporary((count, entries, 4), WORD)
     constants: tuple[Any, ...] = (tuple(cut), divisor(entries), count * entries)
     kernel = Kernel(sampling_kernels.bases, (), THREADS)
@@ -135,5 +135,5 @@ def _add_chunk_sums(builder: Builder, source: View, points: View, sums: View, cu
     kernel = Kernel(
         sampling_kernels.chunk_sums, (1 << cut.word_bits, ahead, len(loops)), THREADS, resident=4
     )
-    blocks = -(-(tasks << cut.lane_bits) // THREADS)
+    blocks = -(-(tasks << cut.stream_bits) // THREADS)
     builder.steps.append(Launch(kernel, blocks, (source, tables, sums), constants))

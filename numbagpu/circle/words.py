@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.download import to_host
-from numbagpu.arrays.steps import add_fill, staged
+from numbagpu.arrays.transfer.download import to_host
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.circle_rules import P
 from numbagpu.core.layout import (
@@ -23,12 +22,13 @@ from numbagpu.core.layout import (
 from numbagpu.jit.intrinsics.access import WIDEST, loader, store_least
 from numbagpu.jit.intrinsics.indexing import block_index, locate, loop_table, thread_index
 from numbagpu.jit.language import cuda, types
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt
-from numbagpu.runtime.launcher import SCALAR_BYTES, Kernel, Launch
-from numbagpu.runtime.operands import check_device, check_out
-from numbagpu.runtime.programs import Builder
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.ops.steps import add_fill, staged
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt
+from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES, Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
+from numbagpu.runtime.memory.operands import check_device, check_out
 
 WORD = np.dtype(np.uint32)
 _THREADS, _PER_THREAD = 256, 8
@@ -47,7 +47,7 @@ def check_outputs(source: Any, stream: Any, **outputs: tuple[Any, Ints]) -> None
 
     Each output is an array or None, with the shape that it must have.
     """
-    device = choose_lane(stream, source._lane).device
+    device = choose_stream(stream, source._stream).device
     check_device(source._layout, device)
     for name, (out, shape) in outputs.items():
         if out is not None:

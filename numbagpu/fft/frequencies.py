@@ -7,32 +7,32 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.results import NewArray
-from numbagpu.arrays.scalars import as_scalar, encoder
-from numbagpu.arrays.steps import CALLS_SCALAR, add_copy
+from numbagpu.arrays import Array
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.jit.intrinsics.access import from_words, storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.language import cuda, types
-from numbagpu.runtime.call import run
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.scalars import as_scalar, encoder
+from numbagpu.ops.steps import CALLS_SCALAR, add_copy
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 
 _THREADS = 256
 _DOUBLE = np.dtype(np.float64)
 
 
-def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> NewArray:
+def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Array:
     """The frequency of each bin of ``fft``, for ``n`` samples ``d`` apart."""
     return _frequencies(n, d, dtype, False, stream)
 
 
-def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> NewArray:
+def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Array:
     """The frequency of each bin of ``rfft``, for ``n`` samples ``d`` apart."""
     return _frequencies(n, d, dtype, True, stream)
 
 
-def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> NewArray:
+def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> Array:
     if not isinstance(n, int | np.integer) or n < 0:
         raise ValueError(f"n should be a positive integer, not {n!r}")
     step = 1.0 / (n * as_scalar(d, "d"))

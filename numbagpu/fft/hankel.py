@@ -13,8 +13,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.scalars import as_scalar
+from numbagpu.arrays import Out
 from numbagpu.core.errors import MissingLibraryError
 from numbagpu.fft import scipy_rules
 from numbagpu.fft.convolution import spectra
@@ -22,9 +21,10 @@ from numbagpu.fft.convolution.filtering import add_filter
 from numbagpu.fft.convolution.products import add_product
 from numbagpu.fft.host_tables import add_table
 from numbagpu.fft.rules import checked_length
-from numbagpu.runtime.call import run
-from numbagpu.runtime.frameworks import traced_as_constant
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.scalars import as_scalar
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.frameworks import traced_as_constant
+from numbagpu.runtime.dispatch.programs import Builder
 
 
 class _Transform(NamedTuple):

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagpu.arrays.map_kernels import Mapping
-from numbagpu.arrays.steps import ZERO
-from numbagpu.arrays.traversal import Walk, launch_for
 from numbagpu.bindings import driver
 from numbagpu.core.layout import DType, View
+from numbagpu.ops.map_kernels import Mapping
+from numbagpu.ops.steps import ZERO
+from numbagpu.ops.traversal import Walk, launch_for
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.programs import Action, Builder, Place
-from numbagpu.runtime.tables import Table
+from numbagpu.runtime.dispatch.plan_cache import Table
+from numbagpu.runtime.dispatch.programs import Action, Builder, Place
+from numbagpu.runtime.streams.stream import Stream, side_stream
 from numbagpu.runtime.thread_state import ThreadState
 
 Maker = Callable[[Any], NDArray[Any]]
@@ -33,8 +33,8 @@ def _build(device: Device, description: tuple[Maker, Hashable, DType]) -> tuple[
     make, argument, dtype = description
     values = np.ascontiguousarray(make(argument), dtype)
     table = Table(device, values.nbytes)
-    driver.upload(table.address, values.ctypes.data, values.nbytes, device.side.handle)
-    driver.synchronize_stream(device.side.handle)
+    driver.upload(table.address, values.ctypes.data, values.nbytes, side_stream(device).handle)
+    driver.synchronize_stream(side_stream(device).handle)
     return table, values.nbytes
 
 
@@ -51,8 +51,8 @@ class _Fetch(NamedTuple):
         queue, table = launch.bind(device, [(-1, 0), *places]), self.table
 
         def action(
-            thread: ThreadState, lane: Lane, addresses: list[int], scalar: bytes, held: Any
+            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, held: Any
         ) -> None:
-            queue(thread, lane, [*addresses, held[table].address_for(lane)], scalar, held)
+            queue(thread, stream, [*addresses, held[table].address_for(stream)], scalar, held)
 
         return action

@@ -6,19 +6,19 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_copy, staged
+from numbagpu.arrays import Out
 from numbagpu.core.layout import View
 from numbagpu.fft.lines import PER_THREAD, THREADS, find_line, interleaved_lines, sweep
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.conversions import complex_product, storage
 from numbagpu.jit.intrinsics.phases import half_turns
 from numbagpu.jit.language import cuda, device_function
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.operands import check_out
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.steps import add_copy, staged
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.memory.operands import check_out
 
 _load, _store = loader(1), storer(1)
 

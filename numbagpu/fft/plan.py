@@ -7,7 +7,7 @@ from typing import Any
 
 from numba.core.errors import NumbaError
 
-from numbagpu.arrays.results import Out
+from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
 from numbagpu.fft import rules
 from numbagpu.fft.cufft import functions
@@ -16,12 +16,12 @@ from numbagpu.fft.cufft.linking import RefusedError
 from numbagpu.fft.cufft.sides import fusible_transform
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths
-from numbagpu.runtime import plans
-from numbagpu.runtime.call import prepare, run
 from numbagpu.runtime.devices import current_device
-from numbagpu.runtime.foreign import adopt_input
-from numbagpu.runtime.operands import layout_of
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.call import prepare, run
+from numbagpu.runtime.dispatch.foreign import adopt_input
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.operands import layout_of
 
 _KINDS = ("fft", "ifft", "rfft", "irfft")
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbagpu.arrays.steps import add_fill, add_scaled_copy
 from numbagpu.core.layout import DType, Ints, View, dense_strides, real_dtype, resized
 from numbagpu.fft import rules
 from numbagpu.fft.block import planner as fused
@@ -22,7 +21,8 @@ from numbagpu.fft.cufft.batches import (
     device_wait,
 )
 from numbagpu.fft.rules import C2C, C2R, R2C, Lengths, Recipe, Stage
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_fill, add_scaled_copy
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # The name, s, axes, norm and overwrite_x. A plain tuple, since every call makes one.
 Request = tuple[str, Lengths | None, Ints | None, str | None, bool]

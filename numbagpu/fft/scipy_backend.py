@@ -9,14 +9,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.arrays.steps import add_fill
 from numbagpu.core.layout import Ints
 from numbagpu.fft import hankel, rules, scipy_rules
 from numbagpu.fft.dct import transforms
 from numbagpu.fft.planner import add_transform, plan_transform
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import is_on_device
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.steps import add_fill
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.programs import Builder
 
 DOMAIN = "numpy.scipy.fft"
 _TO_REAL = ("irfft", "hfft")

@@ -7,12 +7,12 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.arrays.elementwise import cast_warning
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_copy, staged
+from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, View, as_ints
-from numbagpu.runtime.call import run
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.elementwise import cast_warning
+from numbagpu.ops.steps import add_copy, staged
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 _AXES_AT_ONCE = 4  # Each one doubles the number of blocks.
 

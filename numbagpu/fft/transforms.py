@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from numbagpu.arrays.results import Out
+from numbagpu.arrays import Out
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.rules import as_axes, as_lengths, checked_length
-from numbagpu.runtime.call import run
+from numbagpu.runtime.dispatch.call import run
 
 _Ints = Sequence[int] | None
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.runtime.foreign import adopt_input, is_on_device
-from numbagpu.runtime.frameworks import framework_of
-from numbagpu.runtime.operands import Operand
+from numbagpu.runtime.dispatch.foreign import adopt_input, is_on_device
+from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.memory.operands import Operand
 
 _SCALARS = (int, float, complex, np.number)
 _SHARED = (type, types.ModuleType, types.FrameType)  # Everything can be reached through them.

@@ -12,17 +12,21 @@ from typing import Any
 from numbagpu.bindings import driver, graphs
 from numbagpu.core.errors import CaptureError
 from numbagpu.jit import numba_objects, user_kernels
-from numbagpu.runtime import current_streams, frameworks, plans, streams
-from numbagpu.runtime.blocks import Block, ForeignBlock
-from numbagpu.runtime.capture import Capture
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.foreign import adopt_any, is_on_device
-from numbagpu.runtime.frameworks import FrameworkBlock
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import Operand
+from numbagpu.runtime.dispatch import frameworks, stream_choice
+from numbagpu.runtime.dispatch.foreign import adopt_any, is_on_device
+from numbagpu.runtime.dispatch.frameworks import FrameworkAllocation
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.allocations import Allocation, ForeignAllocation
+from numbagpu.runtime.memory.captures import AllocatingCapture
+from numbagpu.runtime.memory.device_memory import pool_of
+from numbagpu.runtime.memory.operands import Operand
+from numbagpu.runtime.streams import current_streams
+from numbagpu.runtime.streams.device_waits import captures_of
+from numbagpu.runtime.streams.stream import Stream, legacy_stream, side_stream
 
 
-class OwnCapture(Capture):
+class OwnCapture(AllocatingCapture):
     """``reads`` and ``writes`` are what a launch must be ordered against, and ``homes`` the streams
     of the other libraries that have work in it. ``spans`` are the address ranges of the operands
     from outside, each with whether it is written. After ``finish``, ``graph`` is the driver's.
@@ -34,39 +38,39 @@ class OwnCapture(Capture):
     def __init__(self, device: Device, stream: Any, is_strict: bool) -> None:
         super().__init__(device)
         self.is_strict = is_strict
-        self.reads: set[Block] = set()
-        self.writes: set[Block] = set()
-        self.homes: set[Lane] = set()
+        self.reads: set[Allocation] = set()
+        self.writes: set[Allocation] = set()
+        self.homes: set[Stream] = set()
         self.spans: set[tuple[int, int, bool]] = set()
-        self.written_addresses: set[int] = set()  # Of its own blocks.
+        self.written_addresses: set[int] = set()  # Of its own allocations.
         self.nbytes = 0
         self.graph: int | None = None
         self._private: set[int] = set()  # Where other libraries' pools for it have lent memory.
-        self._joined: list[current_streams.CurrentStream] = []
+        self._joined: list[current_streams.StreamSource] = []
         self._contexts = contextlib.ExitStack()
-        self._enclosing = streams.enclosing.get()
+        self._enclosing = stream_choice.enclosing.get()
         with device.activated():
-            self._outside = streams.lane_of(stream, device)
-        self.lane_on(int(stream.handle), stream, is_kept=False)
+            self._outside = stream_choice.as_stream(stream, device)
+        self.stream_on(int(stream.handle), stream, is_kept=False)
 
     def begin(self) -> None:
-        lane, device, contexts = self.lane, self.device, self._contexts
+        stream, device, contexts = self.stream, self.device, self._contexts
         plans.destroy_retired()  # None can be while a capture lasts.
         contexts.enter_context(device.activated())
         contexts.enter_context(numba_objects.deferred_frees())
         self._joined = list(current_streams.started())
         for current in self._joined:
-            outer = streams.current_lane(current, device)
+            outer = stream_choice.current_stream(current, device)
             if outer.capture is None and outer is not self._outside:
                 self.outer[current.library] = outer
             contexts.enter_context(frameworks.load(current.library).capturing(self))
-        device.captures.begin(lane)
+        captures_of(device).begin(stream)
         self._outside.set_capture(self)
-        streams.capturing[lane.handle] = lane
-        streams.enclosing.set(lane)
+        stream_choice.capturing[stream.handle] = stream
+        stream_choice.enclosing.set(stream)
         user_kernels.watch_launches(self, _redirect)
-        graphs.begin_capture(lane.handle)
-        device.captures.by_id[graphs.capture_of(lane.handle)[0]] = self
+        graphs.begin_capture(stream.handle)
+        captures_of(device).by_id[graphs.capture_of(stream.handle)[0]] = self
 
     def finish(self) -> None:
         if late := current_streams.loaded()[len(self._joined) :]:
@@ -96,78 +100,80 @@ class OwnCapture(Capture):
 
     def _restore(self) -> None:
         user_kernels.unwatch_launches(self)
-        if streams.enclosing.get() is self.lane:
-            streams.enclosing.set(self._enclosing)
-        streams.capturing.pop(self._outside.handle, None)
+        if stream_choice.enclosing.get() is self.stream:
+            stream_choice.enclosing.set(self._enclosing)
+        stream_choice.capturing.pop(self._outside.handle, None)
         self._outside.set_capture(None)
-        self.kept_lanes = ()
-        for lane in self.lanes.values():
-            lane.become_default()
-        self._settle_blocks()
-        self.device.captures.end(self.lane)
+        self.kept_streams = ()
+        for stream in self.streams.values():
+            stream.become_default()
+        self._settle_allocations()
+        captures_of(self.device).end(self.stream)
         self._contexts.close()
 
-    def _settle_blocks(self) -> None:
-        """Its own blocks become the pool's again, and are held like any other that it writes."""
-        blocks = [block for block in {*self._lent} - {*self._dropped} if self.owns(block)]
+    def _settle_allocations(self) -> None:
+        """Its own allocations become the pool's again, and are held like others that it writes."""
+        allocations = [each for each in {*self._lent} - {*self._dropped} if self.owns(each)]
         while self._dropped:
             dead = self._dropped.pop()
-            blocks.append(Block(dead.address, dead.nbytes, self.lane, []))
-        for block in blocks:
-            block.is_unwritten = block.address in self.written_addresses
-            block.give_to(self.device.side)
-            self.writes.add(block)
-            self.device.pool.take_back_later(block)
+            allocations.append(Allocation(dead.address, dead.nbytes, self.stream, []))
+        for allocation in allocations:
+            allocation.is_unwritten = allocation.address in self.written_addresses
+            allocation.give_to(side_stream(self.device))
+            self.writes.add(allocation)
+            pool_of(self.device).take_back_later(allocation)
         self.reads -= self.writes
 
-    def _lend(self, nbytes: int, dropped: Block | None) -> Block:
+    def _lend(self, nbytes: int, dropped: Allocation | None) -> Allocation:
         if dropped is not None:
-            return Block(dropped.address, dropped.nbytes, self.lane, self._dropped)
-        block = self.device.pool.allocate(nbytes, self.device.side)
-        block.sole, block.returns = self.lane, self._dropped
+            return Allocation(dropped.address, dropped.nbytes, self.stream, self._dropped)
+        allocation = pool_of(self.device).allocate(nbytes, side_stream(self.device))
+        allocation.sole, allocation.returns = self.stream, self._dropped
         self.nbytes += nbytes
-        return block
+        return allocation
 
-    def note_private(self, address: int, nbytes: int, current: Lane) -> None:
+    def note_private(self, address: int, nbytes: int, current: Stream) -> None:
         """For memory that another library has lent from a pool which the graph keeps."""
         if address not in self._private:
             self._private.add(address)
             self.nbytes += nbytes
         self.note_library(current)
 
-    def note_library(self, current: Lane) -> None:
+    def note_library(self, current: Stream) -> None:
         """Orders each launch with that library's current stream, and the one that it had before."""
         assert current.current is not None
-        self.homes |= {current, self.outer.get(current.current.library, self.device.legacy)}
+        self.homes |= {current, self.outer.get(current.current.library, legacy_stream(self.device))}
 
-    def _note(self, lane: Lane, x: Operand, is_written: bool) -> None:
+    def _note(self, stream: Stream, x: Operand, is_written: bool) -> None:
         self.note_operand(x, is_written)
 
     def note_operand(self, x: Operand, is_written: bool) -> None:
-        block, start, layout = x._block, x._address, x._layout
-        if self.owns(block):
+        allocation, start, layout = x._allocation, x._address, x._layout
+        if self.owns(allocation):
             if is_written:
-                self.written_addresses.add(block.address)
+                self.written_addresses.add(allocation.address)
             return
-        if isinstance(block, FrameworkBlock):
-            self.note_library(block.current)
-            if block.address in self._private:
+        if isinstance(allocation, FrameworkAllocation):
+            self.note_library(allocation.current)
+            if allocation.address in self._private:
                 return
-        elif isinstance(block, ForeignBlock):
-            self.homes.add(block.home)
-        (self.writes if is_written else self.reads).add(block)
+        elif isinstance(allocation, ForeignAllocation):
+            self.homes.add(allocation.home)
+        (self.writes if is_written else self.reads).add(allocation)
         self.spans.add((start + layout.low, start + layout.high, is_written))
 
 
-def _redirect(stream: int, arguments: Sequence[Any], waits: bool) -> Any:
+def _redirect(handle: int, arguments: Sequence[Any], waits: bool) -> Any:
     """The stream for Numba's launch or copy, if it is this thread's and belongs in its capture."""
-    if streams.current_capture() is None:
+    if stream_choice.current_capture() is None:
         return None
-    lane = streams.choose_lane(stream if stream > driver.PER_THREAD_STREAM else None, None)
-    if lane.capture is None:
+    stream = stream_choice.choose_stream(
+        handle if handle > driver.PER_THREAD_STREAM else None, None
+    )
+    if stream.capture is None:
         return None
     if waits:
-        lane.refuse_capture("a kernel with debug=True, whose launch waits,", "turn that off")
+        stream.refuse_capture("a kernel with debug=True, whose launch waits,", "turn that off")
     pending = list(arguments)
     while pending:
         argument = pending.pop()
@@ -175,7 +181,7 @@ def _redirect(stream: int, arguments: Sequence[Any], waits: bool) -> Any:
             pending += argument
         elif is_on_device(argument):
             x = adopt_any(argument)
-            lane.capture.note(lane, *(((), (x,)) if x._layout.writeable else ((x,), ())))
+            stream.capture.note(stream, *(((), (x,)) if x._layout.writeable else ((x,), ())))
         elif getattr(argument, "ndim", 0):
-            lane.refuse_capture("a kernel's host array", "upload it before the capture")
-    return lane.numba_stream
+            stream.refuse_capture("a kernel's host array", "upload it before the capture")
+    return stream.numba_stream

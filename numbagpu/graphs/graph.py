@@ -13,11 +13,12 @@ from numbagpu.core import forks
 from numbagpu.core.errors import CaptureError
 from numbagpu.graphs import recording
 from numbagpu.graphs.capturing import OwnCapture
-from numbagpu.runtime import plans
-from numbagpu.runtime.blocks import Block
 from numbagpu.runtime.devices import current_device
-from numbagpu.runtime.foreign import adopt_any, is_on_device
-from numbagpu.runtime.streams import choose_lane, is_named
+from numbagpu.runtime.dispatch.foreign import adopt_any, is_on_device
+from numbagpu.runtime.dispatch.stream_choice import choose_stream, is_named
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.allocations import Allocation
+from numbagpu.runtime.streams.stream import legacy_stream
 
 Kept = TypeVar("Kept")
 
@@ -29,10 +30,10 @@ class _Exit:
     statement looks this method up before it enters, and drops it however the block is left.
     """
 
-    def __get__(self, block: Graph | _Update | None, _: type) -> Callable[..., None]:
-        if block is None:
-            return lambda block, *exception: block._graph._leave(*exception)
-        graph = block._graph
+    def __get__(self, manager: Graph | _Update | None, _: type) -> Callable[..., None]:
+        if manager is None:
+            return lambda manager, *exception: manager._graph._leave(*exception)
+        graph = manager._graph
         method = functools.partial(graph._leave)
         if graph._capture is None:
             weakref.finalize(method, graph._abandon, None, graph._entries + 1).atexit = False
@@ -67,7 +68,7 @@ class Graph:
             self._stream = recording.lease_stream(device)
         self._lock = forks.lock()
         self._plan: plans.Plan | None = None
-        self._kept: dict[int, tuple[object, Block | None]] = {}
+        self._kept: dict[int, tuple[object, Allocation | None]] = {}
         self._capture: OwnCapture | None = None
         self._entries = 0
         self._is_closed = False
@@ -137,7 +138,7 @@ class Graph:
 
     def _check_can_begin(self, is_update: bool) -> None:
         self._check_open()
-        if self._capture is not None or choose_lane(None, self._device.legacy).capture:
+        if self._capture is not None or choose_stream(None, legacy_stream(self._device)).capture:
             raise CaptureError("a capture has already begun; leave its with block first")
         if is_update and not self._plan:
             raise CaptureError("there is nothing to update yet; capture with 'with graph:' first")
@@ -153,17 +154,17 @@ class Graph:
 
         Without a stream it goes on the default one, and ``self.stream`` follows it.
         """
-        lane = choose_lane(stream, self._device.legacy)
+        chosen = choose_stream(stream, legacy_stream(self._device))
         with self._lock:
             plan = self._plan
             if plan is None or self._capture is not None:
                 self._check_open()
                 raise CaptureError("the graph is not captured yet; launch it after its with block")
-            lane.refuse_capture("another graph's launch", "repeat its calls instead")
-            recording.replay(plan, lane)
+            chosen.refuse_capture("another graph's launch", "repeat its calls instead")
+            recording.replay(plan, chosen)
             if not is_named(stream):
                 with self._device.activated():
-                    lane.precede(int(self._stream.handle))
+                    chosen.precede(int(self._stream.handle))
 
     def keep(self, thing: Kept) -> Kept:
         """Keeps anything alive until the graph is closed and its launches are over, and returns it.
@@ -171,15 +172,15 @@ class Graph:
         This is for what only your own kernels or another library use in the capture. A device
         array that numbagpu can read is also ordered at each launch, as one that the graph writes.
         """
-        block = None
+        allocation = None
         with contextlib.suppress(TypeError, ValueError):  # Such as a dtype that we lack.
-            block = adopt_any(thing)._block if is_on_device(thing) else None
+            allocation = adopt_any(thing)._allocation if is_on_device(thing) else None
         with self._lock:
             self._check_open()
             if id(thing) not in self._kept:
-                self._kept[id(thing)] = thing, block
+                self._kept[id(thing)] = thing, allocation
                 if self._plan:
-                    self._plan.native.keep(thing, block)
+                    self._plan.native.keep(thing, allocation)
         return thing
 
     def close(self) -> None:

@@ -15,19 +15,20 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.elementwise import copy, plan_copy
 from numbagpu.graphs import recording
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.graphs.state import State
-from numbagpu.runtime import plans
-from numbagpu.runtime.call import run
+from numbagpu.ops.elementwise import copy, plan_copy
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.foreign import adopt_input
-from numbagpu.runtime.frameworks import framework_of
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import check_device, layout_of
-from numbagpu.runtime.streams import choose_lane, enclosing
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt_input
+from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.dispatch.stream_choice import choose_stream, enclosing
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.operands import check_device, layout_of
+from numbagpu.runtime.streams.stream import Stream
 
 _Span = tuple[int, int, bool]  # A range of addresses, and whether the graph writes there.
 # A function may set something up at its first call. If it changes its state again, it always will.
@@ -80,18 +81,18 @@ class _Frame:
         )
         return not any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a, b in pairs)
 
-    def run(self, plan: plans.Plan, arguments: Arguments, lane: Lane) -> Any:
+    def run(self, plan: plans.Plan, arguments: Arguments, stream: Stream) -> Any:
         for x, own in zip(arguments.arrays, self.inputs, strict=True):
-            copy(x, out=_writeable(own), stream=lane)
-        recording.replay(plan, lane)
+            copy(x, out=_writeable(own), stream=stream)
+        recording.replay(plan, stream)
         for x, own, written in zip(arguments.arrays, self.inputs, self.written, strict=True):
             if written:
-                copy(own, out=x, stream=lane)
-        return _hand_over(self.result, self.inputs, arguments, lane, must_copy=True)
+                copy(own, out=x, stream=stream)
+        return _hand_over(self.result, self.inputs, arguments, stream, must_copy=True)
 
 
 def _hand_over(
-    result: Any, inputs: list[Any], arguments: Arguments, lane: Lane, must_copy: bool
+    result: Any, inputs: list[Any], arguments: Arguments, stream: Stream, must_copy: bool
 ) -> Any:
     """The result with the arguments as they were given, and new arrays of the first's library."""
     handed = {id(own): given for own, given in zip(inputs, arguments.given, strict=True)}
@@ -102,7 +103,7 @@ def _hand_over(
             if not must_copy and framework in (None, framework_of(x)):
                 return x
             source = (adopt_input(x),)
-            handed[id(x)] = run(plan_copy, (None, "K"), source, None, lane, None, None, framework)
+            handed[id(x)] = run(plan_copy, (None, "K"), source, None, stream, None, None, framework)
         return handed[id(x)]
 
     return map_arrays(hand_over, result)
@@ -111,7 +112,7 @@ def _hand_over(
 def _check_result(result: Any, capture: OwnCapture) -> None:
     map_arrays(refuse_gradient, result)
     for kind, x in hidden_arrays(result):
-        if capture.owns(x._block):
+        if capture.owns(x._allocation):
             raise TypeError(
                 f"a graphed function cannot return arrays inside a {kind.__name__}, where the next "
                 "call would overwrite them; return them in a tuple, named tuple, list or dict"
@@ -122,7 +123,7 @@ def _note_cupy(capture: OwnCapture, state: State) -> None:
     """CuPy does not show us which of its arrays it uses."""
     for x in state.arrays.values():
         if (framework := framework_of(x)) and framework.current.library == "cupy":
-            capture.note_library(framework.lane(capture.device))
+            capture.note_library(framework.stream(capture.device))
 
 
 def _stand_in(x: Any) -> Any:
@@ -167,45 +168,45 @@ class _Graphed:
                 raise TypeError("stream is given both by position and by name; pass it once")
             stream, args = args[at], (*args[:at], None, *args[at + 1 :])
         arguments = Arguments((args, kwargs))
-        lane = choose_lane(stream, arguments.arrays[0]._lane if arguments.arrays else None)
-        if lane.capture is None:
+        chosen = choose_stream(stream, arguments.arrays[0]._stream if arguments.arrays else None)
+        if chosen.capture is None:
             for x in arguments.arrays:
-                check_device(x._layout, lane.device)
+                check_device(x._layout, chosen.device)
             with self._lock:
-                if plan := self._plan_for(arguments, args, kwargs, lane):
+                if plan := self._plan_for(arguments, args, kwargs, chosen):
                     frame: _Frame = plan.native.frame
-                    return frame.run(plan, arguments, lane)
-        return self._call_plainly(arguments, args, kwargs, lane)
+                    return frame.run(plan, arguments, chosen)
+        return self._call_plainly(arguments, args, kwargs, chosen)
 
-    def _call_plainly(self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane) -> Any:
+    def _call_plainly(self, arguments: Arguments, args: Any, kwargs: Any, stream: Stream) -> Any:
         arrays = [x.view() for x in arguments.arrays]
         for x in arrays:
-            x._lane = lane
+            x._stream = stream
         # Unlike ``ng.stream``, this overrides an enclosing capture, as ``stream=`` must.
-        token = enclosing.set(lane)
+        token = enclosing.set(stream)
         try:
-            result = self._call_on(arrays, arguments, args, kwargs, lane)
+            result = self._call_on(arrays, arguments, args, kwargs, stream)
         finally:
             enclosing.reset(token)
-        return _hand_over(result, arrays, arguments, lane, must_copy=False)
+        return _hand_over(result, arrays, arguments, stream, must_copy=False)
 
     def _call_on(
-        self, arrays: list[Any], arguments: Arguments, args: Any, kwargs: Any, lane: Lane
+        self, arrays: list[Any], arguments: Arguments, args: Any, kwargs: Any, stream: Stream
     ) -> Any:
         args, kwargs = map_arrays(lambda x: arrays[arguments.number_of(x)], (args, kwargs))
         if (at := self._stream_at) < len(args):
-            args = (*args[:at], lane.numba_stream, *args[at + 1 :])
+            args = (*args[:at], stream.numba_stream, *args[at + 1 :])
         elif self._takes_stream:
-            kwargs["stream"] = lane.numba_stream
+            kwargs["stream"] = stream.numba_stream
         return self._function(*args, **kwargs)
 
     def _plan_for(
-        self, arguments: Arguments, args: Any, kwargs: Any, lane: Lane
+        self, arguments: Arguments, args: Any, kwargs: Any, stream: Stream
     ) -> plans.Plan | None:
         """The graph that does what this call asks for, if one can."""
-        device = lane.device
-        key = plans.PlanKey(self._name, device, arguments.signature)
-        previous = plans.cache.lookup(key)
+        device = stream.device
+        key = plan_cache.PlanKey(self._name, device, arguments.signature)
+        previous = plan_cache.cache.lookup(key)
         old: _Frame | None = previous.native.frame if previous else None
         if old is not None:
             if old.changes >= _MOST_CHANGES:
@@ -220,7 +221,7 @@ class _Graphed:
         frame = plan.native.frame = _Frame(capture, arguments.scalars, inputs, result, State(roots))
         if not before.is_kept_by(frame.state):
             frame.changes = 1 + (old.changes if old else 0)
-        plans.cache.insert(key, plan)
+        plan_cache.cache.insert(key, plan)
         self._counts["updates" if previous else "misses"] += 1
         if frame.is_faithful(arguments.arrays):
             return plan
@@ -240,7 +241,7 @@ class _Graphed:
                 capture.begin()
                 _note_cupy(capture, state)
                 inputs = list(map(_stand_in, arguments.arrays))
-                result = self._call_on(inputs, arguments, args, kwargs, capture.lane)
+                result = self._call_on(inputs, arguments, args, kwargs, capture.stream)
                 _check_result(result, capture)
                 capture.finish()
                 return capture, inputs, result
@@ -249,23 +250,23 @@ class _Graphed:
                     capture.abandon(error)
                 finally:
                     state.restore()
-                if not isinstance(error, plans.UnplannedError):
+                if not isinstance(error, plan_cache.UnplannedError):
                     raise
                 with error.key.device.activated():
-                    held += plans.cache.fetch([plans.PlanRequest(error.key)])[0]
+                    held += plan_cache.cache.fetch([plan_cache.PlanRequest(error.key)])[0]
 
-    def _is_own(self, key: plans.PlanKey) -> bool:
+    def _is_own(self, key: plan_cache.PlanKey) -> bool:
         return key.build is self._name
 
     def stats(self) -> GraphedStats:
-        sizes = [plan.nbytes for plan in plans.cache.entries_where(self._is_own).values()]
+        sizes = [plan.nbytes for plan in plan_cache.cache.entries_where(self._is_own).values()]
         counts = (self._counts[name] for name in ("hits", "misses", "updates"))
         return GraphedStats(len(sizes), sum(sizes), *counts)
 
     def invalidate(self) -> None:
         """Forgets the graphs, so that the next call captures again."""
         with self._lock:
-            plans.cache.discard(self._is_own)
+            plan_cache.cache.discard(self._is_own)
         plans.destroy_retired()
 
 

@@ -8,12 +8,12 @@ from typing import Any
 from numbagpu.bindings import driver, graphs
 from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.jit.numba_objects import as_numba_stream
-from numbagpu.runtime import plans
-from numbagpu.runtime.blocks import Block, ForeignBlock
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.frameworks import FrameworkBlock
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.ordering import Ordered
+from numbagpu.runtime.dispatch.frameworks import FrameworkAllocation
+from numbagpu.runtime.dispatch.ordering import Ordered
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.allocations import Allocation, ForeignAllocation
+from numbagpu.runtime.streams.stream import Stream
 
 _GRAPH_BYTES = 64 << 10  # An estimate of the driver's own memory for it.
 
@@ -40,36 +40,38 @@ class Recording:
     def __init__(self, capture: OwnCapture, executable: int) -> None:
         self.executable = executable
         self._held: list[object] = [capture.kept, capture.reads, capture.writes]
-        self._reads = [block for block in capture.reads if _is_ours(block)]
-        self._writes = [block for block in capture.writes if _is_ours(block)]
+        self._reads = [allocation for allocation in capture.reads if _is_ours(allocation)]
+        self._writes = [allocation for allocation in capture.writes if _is_ours(allocation)]
         # Other libraries' arrays are ordered through their streams, so one of each is enough.
-        self._homes = {home: ForeignBlock(None, 0, home) for home in capture.homes}
+        self._homes = {home: ForeignAllocation(None, 0, home) for home in capture.homes}
         self._writes += self._homes.values()
-        self._unwritten = [block for block in self._writes if block.is_unwritten]
+        self._unwritten = [allocation for allocation in self._writes if allocation.is_unwritten]
         self._checked = _distinct(capture.reads | capture.writes)
         self._changed = _distinct(capture.writes)
         self._start = driver.by_address("cuGraphLaunch")
 
-    def keep(self, thing: object, block: Block | None) -> None:
-        self._held += thing, block
-        if block is not None and _is_ours(block):
-            self._reads = [other for other in self._reads if other is not block]
-            self._writes = list({*self._writes, block})
-        elif isinstance(block, ForeignBlock):
-            for home in {block.home, getattr(block, "current", block.home)} - {*self._homes}:
-                self._homes[home] = ForeignBlock(None, 0, home)
+    def keep(self, thing: object, allocation: Allocation | None) -> None:
+        self._held += thing, allocation
+        if allocation is not None and _is_ours(allocation):
+            self._reads = [other for other in self._reads if other is not allocation]
+            self._writes = list({*self._writes, allocation})
+        elif isinstance(allocation, ForeignAllocation):
+            for home in {allocation.home, getattr(allocation, "current", allocation.home)} - {
+                *self._homes
+            }:
+                self._homes[home] = ForeignAllocation(None, 0, home)
                 self._writes.append(self._homes[home])
 
-    def launch(self, lane: Lane) -> None:
-        for block in self._checked:
-            block.check_values()
-        with Ordered(lane, self._reads, self._writes):
-            if status := self._start(self.executable, lane.handle):
+    def launch(self, stream: Stream) -> None:
+        for allocation in self._checked:
+            allocation.check_values()
+        with Ordered(stream, self._reads, self._writes):
+            if status := self._start(self.executable, stream.handle):
                 raise driver.error("cuGraphLaunch", status)
         while self._unwritten:
             self._unwritten.pop().is_unwritten = False
-        for block in self._changed:
-            block.after_write()
+        for allocation in self._changed:
+            allocation.after_write()
 
     def destroy(self) -> None:
         if self.executable:
@@ -78,13 +80,13 @@ class Recording:
         self._held, self._reads, self._writes, self._checked, self._changed = [], [], [], [], []
 
 
-def _is_ours(block: Block) -> bool:
-    return not isinstance(block, ForeignBlock)
+def _is_ours(allocation: Allocation) -> bool:
+    return not isinstance(allocation, ForeignAllocation)
 
 
-def _distinct(blocks: set[Block]) -> list[Block]:
+def _distinct(allocations: set[Allocation]) -> list[Allocation]:
     """One for each tensor's or CuPy array's memory."""
-    return list({b.address: b for b in blocks if isinstance(b, FrameworkBlock)}.values())
+    return list({b.address: b for b in allocations if isinstance(b, FrameworkAllocation)}.values())
 
 
 def instantiate(capture: OwnCapture, previous: plans.Plan | None) -> tuple[plans.Plan, bool]:
@@ -106,12 +108,12 @@ def instantiate(capture: OwnCapture, previous: plans.Plan | None) -> tuple[plans
     ), in_place
 
 
-def replay(plan: plans.Plan, lane: Lane) -> None:
+def replay(plan: plans.Plan, stream: Stream) -> None:
     """The caller keeps other threads from launching or updating it meanwhile."""
-    if plan.lane is not lane:
-        plan.move_to(lane)
-    if lane.device.is_current():
-        plan.native.launch(lane)
+    if plan.stream is not stream:
+        plan.move_to(stream)
+    if stream.device.is_current():
+        plan.native.launch(stream)
         return
-    with lane.device.activated():
-        plan.native.launch(lane)
+    with stream.device.activated():
+        plan.native.launch(stream)

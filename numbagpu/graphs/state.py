@@ -16,9 +16,9 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.pinned_arrays import Pinning, pinning_of
-from numbagpu.runtime.foreign import is_on_device
-from numbagpu.runtime.frameworks import framework_of
+from numbagpu.arrays.transfer.pinned_arrays import Pinning, pinning_of
+from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.frameworks import framework_of
 
 MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
 _INSTALLED = ("site-packages", "dist-packages")

@@ -10,19 +10,22 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.download import to_host
-from numbagpu.arrays.elementwise import copy
+from numbagpu.arrays.transfer.download import to_host
 from numbagpu.bindings import driver
 from numbagpu.htj2k.blockcoder.status import explain
 from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
 from numbagpu.htj2k.pipeline.staging import lay_out_tables, put_tables
-from numbagpu.runtime.call import queueing
-from numbagpu.runtime.foreign import adopt, adopt_input
-from numbagpu.runtime.lanes import Fence, Lane
-from numbagpu.runtime.operands import check_device, check_out
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.ops.elementwise import copy
+from numbagpu.runtime.dispatch.call import queueing
+from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
+from numbagpu.runtime.memory.device_memory import workspaces_of
+from numbagpu.runtime.memory.operands import check_device, check_out
+from numbagpu.runtime.memory.pinned import pinned_pool_of
+from numbagpu.runtime.streams.events import Event
+from numbagpu.runtime.streams.stream import Stream
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,26 +105,26 @@ def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = No
     if not isinstance(targets, list | tuple):
         raise TypeError("targets must be a list of CUDA arrays; put a single one in a list")
     targets = [adopt(target) for target in targets]
-    lane = choose_lane(stream, payload._lane)
-    lane.refuse_capture("HTJ2K decoding")
-    planes = [_plane(index, target, lane) for index, target in enumerate(targets)]
+    chosen = choose_stream(stream, payload._stream)
+    chosen.refuse_capture("HTJ2K decoding")
+    planes = [_plane(index, target, chosen) for index, target in enumerate(targets)]
     check_targets(planes, range(payload._address, payload._address + payload.size))
     if not jobs.size:
         return Dispatch(CleanupStatistics(0, 0, 0), None)
 
-    work = BlockWork(table_of(jobs, payload.size, planes), lane.device)
-    with lane.device.activated():
-        statuses = empty(jobs.size, np.uint8, stream=lane)
-    with queueing(lane, (payload,), (*targets, statuses)):
-        launches = _queue(work, lane, payload._address, statuses._address)
+    work = BlockWork(table_of(jobs, payload.size, planes), chosen.device)
+    with chosen.device.activated():
+        statuses = empty(jobs.size, np.uint8, stream=chosen)
+    with queueing(chosen, (payload,), (*targets, statuses)):
+        launches = _queue(work, chosen, payload._address, statuses._address)
     for target in targets:
-        target._move_to(lane)
+        target._move_to(chosen)
     return Dispatch(CleanupStatistics(launches, jobs.size, int(jobs["length"].sum())), statuses)
 
 
-def _plane(index: int, target: Any, lane: Lane) -> Plane:
+def _plane(index: int, target: Any, stream: Stream) -> Plane:
     view = target._layout.view
-    check_device(target._layout, lane.device)
+    check_device(target._layout, stream.device)
     if view.dtype not in (np.int32, np.float32):
         raise TypeError(f"target {index} has dtype {view.dtype}; it must be int32 or float32")
     if len(view.shape) != 2:
@@ -135,18 +138,20 @@ def _plane(index: int, target: Any, lane: Lane) -> Plane:
     return Plane(target._address, height, width, pitch, view.dtype.kind == "f")
 
 
-def _queue(work: BlockWork, lane: Lane, payload: int, statuses: int) -> int:
+def _queue(work: BlockWork, stream: Stream, payload: int, statuses: int) -> int:
     """The tables go to the workspace: a ``Shipment`` needs a release, which a drop would skip."""
-    device = lane.device
+    device = stream.device
     offsets, end = lay_out_tables(work.uploads)
-    staged = device.pinned.allocate(end)
+    staged = pinned_pool_of(device).allocate(end)
     put_tables(staged, offsets, work.uploads)
-    with lane.lock:
-        memory = device.workspaces.get(end + work.scratch_bytes, lane)
+    with stream.lock:
+        memory = workspaces_of(device).get(end + work.scratch_bytes, stream)
         start = memory.address
         try:
-            driver.upload(start, staged.address, end, lane.handle)
-            staged.fences = (Fence(device.spare_events, lane.handle),)
-            return work.queue(lane, [start + k for k in offsets], payload, 0, start + end, statuses)
+            driver.upload(start, staged.address, end, stream.handle)
+            staged.events = (Event(device.spare_events, stream.handle),)
+            return work.queue(
+                stream, [start + k for k in offsets], payload, 0, start + end, statuses
+            )
         finally:
-            lane.mark()  # While the memory is still held.
+            stream.mark()  # While the memory is still held.

@@ -13,12 +13,12 @@ import numpy as np
 
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
 from numbagpu.core.layout import as_dtype, diagonal_shape
-from numbagpu.runtime import current_streams
-from numbagpu.runtime.call import run_adopted
 from numbagpu.runtime.devices import Device, device_at
-from numbagpu.runtime.framework_calls import Readings, runner
-from numbagpu.runtime.frameworks import Framework, FrameworkBlock
-from numbagpu.runtime.operands import Layout, layout_of, new_array
+from numbagpu.runtime.dispatch.call import run_adopted
+from numbagpu.runtime.dispatch.framework_calls import Readings, runner
+from numbagpu.runtime.dispatch.frameworks import Framework, FrameworkAllocation
+from numbagpu.runtime.memory.operands import Layout, layout_of, new_array
+from numbagpu.runtime.streams import current_streams
 
 _ndarray = cupy.ndarray
 
@@ -30,9 +30,11 @@ class _CuPy(Framework):
         pointer = x.data
         memory, device = pointer.mem, device_at(pointer.device_id)
         layout = layout_of(x.shape, x.strides, as_dtype(x.dtype), pointer.ptr, device)
-        lane = self.lane(device)
-        block = FrameworkBlock(memory, memory.ptr, memory.size or layout.high - layout.low, lane)
-        return new_array(layout, pointer.ptr, block, lane)
+        stream = self.stream(device)
+        allocation = FrameworkAllocation(
+            memory, memory.ptr, memory.size or layout.high - layout.low, stream
+        )
+        return new_array(layout, pointer.ptr, allocation, stream)
 
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         shape, strides, dtype = layout.view[:3]
@@ -55,19 +57,19 @@ class _CuPy(Framework):
     @contextlib.contextmanager
     def capturing(self, capture: Any) -> Iterator[None]:
         """What CuPy frees in the capture goes back to a pool that only this graph has."""
-        pool, lane = cupy.cuda.MemoryPool(), self.lane(capture.device)
+        pool, chosen = cupy.cuda.MemoryPool(), self.stream(capture.device)
 
         def allocate(nbytes: int) -> Any:
             pointer = pool.malloc(nbytes)
             capture.keep(pool)
-            capture.note_private(pointer.ptr, nbytes, lane)
+            capture.note_private(pointer.ptr, nbytes, chosen)
             return pointer
 
-        stream = capture.lane.keeper
+        stream = capture.stream.keeper
         if hasattr(cupy.cuda.Stream, "from_external"):  # From CuPy 14, which deprecates the other.
             stream = cupy.cuda.Stream.from_external(stream)
         else:
-            stream = cupy.cuda.ExternalStream(capture.lane.handle)
+            stream = cupy.cuda.ExternalStream(capture.stream.handle)
         with stream, cupy.cuda.using_allocator(allocate):
             yield
 

@@ -1,29 +1,22 @@
-"""Everything that numbagpu keeps for one device's primary context."""
+"""A device's primary context. What the layers above keep for each device is ``per_device``."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import gc
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from numbagpu.bindings import driver
 from numbagpu.core import forks
 from numbagpu.core.errors import Error, NoDeviceError, VendorError
 from numbagpu.jit import HAVE_NUMBA_CUDA
-from numbagpu.runtime.device_waits import Captures
-from numbagpu.runtime.holds import Holds
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.pinned import PinnedPool
-from numbagpu.runtime.plans import destroy_retired
-from numbagpu.runtime.pool import Pool
 from numbagpu.runtime.thread_state import thread_state
-from numbagpu.runtime.workspaces import Workspaces
 
 _NOT_INITIALIZED = 3  # From cuInit, only if another library started the driver before a fork.
 _REGISTER_FILE = 1 << 16
+
+Made = TypeVar("Made")
 
 
 class Device:
@@ -41,18 +34,7 @@ class Device:
         self.order_lock = threading.Lock()
         self.spare_events: list[int] = []
         self.resources: dict[Any, Any] = {}  # Loaded kernels and vendor handles.
-        self.captures = Captures(self)
-        self.legacy = Lane(self, driver.LEGACY_STREAM, None, borrowed=False)
-        self.holds = Holds(self, driver.device_memory(ordinal) // 4)
-        self.pool = Pool(self, self._reclaim)
-        self.workspaces = Workspaces(self.pool)
-        self.pinned = PinnedPool(self.captures)
         forks.guard(self)
-
-    @functools.cached_property
-    def side(self) -> Lane:
-        """A stream for preparations that the host waits for. It follows none of the caller's."""
-        return Lane(self, driver.create_stream(), None, borrowed=False)
 
     def resident_blocks(self, threads: int, registers: int, shared_bytes: int) -> int:
         """How many blocks share a multiprocessor, if each thread has this many registers."""
@@ -105,20 +87,26 @@ class Device:
             if is_pushed:
                 driver.pop_context()
 
-    def trim(self) -> None:
-        self.holds.release_finished()  # Other libraries' graphs hold blocks of ours.
-        self.workspaces.release()
-        self.pinned.trim()
-        self.pool.trim()
-        self.holds.release_finished()
 
-    def _reclaim(self) -> None:
-        gc.collect()  # Arrays may be waiting in reference cycles.
-        self.trim()
-        destroy_retired()
-        self.pool.trim()  # The foreign arrays and plans just released may have held blocks of ours.
+class _PerDevice(dict[Device, Made]):
+    def __init__(self, make: Callable[[Device], Made]) -> None:
+        self._make = make
+        forks.in_child(self.clear)  # So that a child meets the disabled device.
+
+    def __missing__(self, device: Device) -> Made:
+        with device.activated(), _making:
+            if device not in self:
+                # The device holds it too, since a child must not run what its finalizers would.
+                self[device] = device.resources[self._make] = self._make(device)
+        return self[device]
 
 
+def per_device(make: Callable[[Device], Made]) -> Callable[[Device], Made]:
+    """Has ``make`` run once for each device, with that device active. Later calls are a lookup."""
+    return _PerDevice(make).__getitem__
+
+
+_making = threading.RLock()
 _by_ordinal: dict[int, Device] = {}
 _by_context_id: dict[int | None, Device] = {}
 _lock = threading.Lock()

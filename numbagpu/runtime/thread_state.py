@@ -66,7 +66,7 @@ class ThreadState:
 
 
 local = threading.local()
-# So that a forked child meets a disabled lane or device before it meets the driver.
+# So that a forked child meets a disabled stream or device before it meets the driver.
 forks.in_child(lambda: vars(local).clear())
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
+from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, View, as_ints
-from numbagpu.runtime.call import run
-from numbagpu.runtime.frameworks import traced_as_constant
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.frameworks import traced_as_constant
+from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor import factors, staging
 from numbagpu.tensor.backends import by_cutensor
 from numbagpu.tensor.dtypes import check_addend, compute_type

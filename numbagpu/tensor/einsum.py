@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays import Out
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.elementwise import fill
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
 from numbagpu.core.layout import Ints, View, as_dtype, as_ints
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt_input, lasting
-from numbagpu.runtime.frameworks import framework_of, traced_as_constant
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.ops.elementwise import fill
+from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
+from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
 from numbagpu.tensor import dtypes, paths, planner
 from numbagpu.tensor.planner import plan
 from numbagpu.tensor.subscripts import resolve, split_interleaved
@@ -93,7 +93,7 @@ def _view(subscripts: Any, x: Any, casting: str, stream: Any) -> Any:
     if (view := _rearranged(subscripts, x._layout.view, casting)) is None:
         return None
     result = lasting(x)._viewed(view)
-    result._move_to(choose_lane(stream, x._lane))
+    result._move_to(choose_stream(stream, x._stream))
     return result
 
 
@@ -142,9 +142,9 @@ def with_numbers_on_device(operands: Sequence[Any], out: Any, stream: Any) -> li
     first = arrays[0] if arrays else None
     if (framework := framework_of(first)) is not None:
         return [framework.number(x, first) if type(x) in NUMBERS else x for x in operands]
-    lane = choose_lane(stream, None if first is None else adopt_input(first)._lane)
+    chosen = choose_stream(stream, None if first is None else adopt_input(first)._stream)
     return [
-        fill(empty((), np.asarray(x).dtype, stream=lane), x, stream=lane)
+        fill(empty((), np.asarray(x).dtype, stream=chosen), x, stream=chosen)
         if type(x) in NUMBERS
         else x
         for x in operands

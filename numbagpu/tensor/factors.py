@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.arrays.steps import CALLS_SCALAR, add_fill, add_multiply
 from numbagpu.core.layout import DType, View
+from numbagpu.ops.steps import CALLS_SCALAR, add_fill, add_multiply
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.programs import Action, Builder, Place, Step
+from numbagpu.runtime.dispatch.programs import Action, Builder, Place, Step
+from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor.dtypes import accumulator
 
@@ -81,8 +81,8 @@ class _Overridden(NamedTuple):
         queue, kept, rest = self.step.bind(device, places), self.kept, self.rest
 
         def action(
-            thread: ThreadState, lane: Lane, addresses: list[int], scalars: bytes, plans: Any
+            thread: ThreadState, stream: Stream, addresses: list[int], scalars: bytes, plans: Any
         ) -> None:
-            queue(thread, lane, addresses, scalars[:kept] + rest, plans)
+            queue(thread, stream, addresses, scalars[:kept] + rest, plans)
 
         return action

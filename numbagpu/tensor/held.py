@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.scalars import COMMON_TYPES, as_scalar
+from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, Ints, as_dtype
-from numbagpu.runtime import plans
-from numbagpu.runtime.call import prepare_program, run
-from numbagpu.runtime.foreign import adopt, adopt_input
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
+from numbagpu.runtime.dispatch.call import prepare_program, run
+from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.memory import plans
 from numbagpu.tensor import paths
 from numbagpu.tensor.einsum import NUMBERS, operand_numbers, separated, with_numbers_on_device
 from numbagpu.tensor.planner import Options, plan

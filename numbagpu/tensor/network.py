@@ -10,8 +10,8 @@ from numbagpu.bindings import driver
 from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.core.layout import DType, Ints
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.plans import Plan
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.memory.plans import Plan
 from numbagpu.tensor import factors, paths, staging
 from numbagpu.tensor.backends import by_cutensor, by_kernel, routes, tuning
 from numbagpu.tensor.backends.routes import Route

@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.arrays.elementwise import cast_warning
-from numbagpu.arrays.steps import add_scaled_copy
 from numbagpu.core.layout import DType, Ints, View, is_c_contiguous
-from numbagpu.runtime import plans
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.elementwise import cast_warning
+from numbagpu.ops.steps import add_scaled_copy
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.memory import plans
 from numbagpu.tensor import dtypes, factors, paths, staging
 from numbagpu.tensor.network import Network, check_fits, natural_order
 from numbagpu.tensor.pairs import Labelled
@@ -87,7 +88,7 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
             with factors.accumulating(builder, dtype) if adds else contextlib.nullcontext():
                 parts = [_sliced(x, ranges) for x in operands]
                 network.add(parts, path, _sliced(out, ranges), adds or options.reads_out)
-    is_large = len(network.plans) > plans.DEFAULT_ENTRIES // 2
+    is_large = len(network.plans) > plan_cache.DEFAULT_ENTRIES // 2
     builder.report = Report(
         tuple(map(str, network.routes)), frozenset(network.plans if is_large else ())
     )

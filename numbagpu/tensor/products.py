@@ -7,12 +7,12 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.arrays.results import Out
+from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, as_ints, permutation
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt_input, lasting
-from numbagpu.runtime.frameworks import framework_of, traced_as_constant
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
+from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
+from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists

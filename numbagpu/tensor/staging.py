@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from numbagpu.arrays.steps import add_copy, staged
 from numbagpu.core.layout import DType, View
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, staged
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 from numbagpu.tensor.pairs import Labelled, Pair
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.reference import circle as expected_from
-from numbagpu.runtime.pinned import PinnedPool
+from numbagpu.runtime.memory.pinned import PinnedPool
 from tests.circle import definitions
 from tests.circle.columns import (
     LONG,

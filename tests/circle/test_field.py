@@ -9,8 +9,8 @@ import numbagpu as ng
 from numbagpu.circle import field
 from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.language import cuda, types
-from numbagpu.runtime.call import run
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from tests.circle.definitions import P, add_points, qm31_product
 
 store = storer(1)

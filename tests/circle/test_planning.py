@@ -12,9 +12,9 @@ from numbagpu.circle.fft import schedule, splitting
 from numbagpu.circle.fft.pass_kernel import Pass
 from numbagpu.circle.fft.passes import Job
 from numbagpu.reference import circle as reference
-from numbagpu.runtime import plans
 from numbagpu.runtime.devices import current_device
-from numbagpu.runtime.workspaces import Workspaces
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.memory.workspaces import Workspaces
 from tests.circle.columns import LONG, MEDIUM, ORDERS, residues
 from tests.helpers import Layout, assert_identical, bits, mirror, on_gpu
 
@@ -34,7 +34,7 @@ def specs(log_n, natural, words, card):
 
 
 def conflicts(stage, weights):
-    """Whether two lanes that are served together meet in a bank of shared memory."""
+    """Whether two streams that are served together meet in a bank of shared memory."""
     vector = schedule.vector_of(stage, weights, schedule.VECTOR_BITS)
     assert all(weights[bit] % 2 ** len(vector) == 0 for bit in weights if bit not in vector)
     together = (*vector, *stage.threads)[:5]
@@ -125,7 +125,7 @@ def test_the_long_chunks_of_eval_at_point_on_a_busy_card(log_n, row_bits, preten
 def test_a_blow_up_over_its_input_takes_scratch_of_the_input_only(monkeypatch):
     n, requests, get = 1 << 15, [], Workspaces.get
     monkeypatch.setattr(
-        Workspaces, "get", lambda own, size, lane: requests.append(size) or get(own, size, lane)
+        Workspaces, "get", lambda own, size, stream: requests.append(size) or get(own, size, stream)
     )
     buffer = mirror(Layout((1, 4 * n), "uint32"), residues())
     expected = reference.evaluate(buffer.host[:, :n], 2)
@@ -168,7 +168,9 @@ def test_twiddles_are_cached_within_the_budget():
 def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
     """They take 128 and 256 KiB, and a third table of 8 bytes stands for other plans."""
     x, bounds = ng.zeros(1 << 16, "uint32"), ng.cache.stats()
-    plans.cache.discard(lambda _: True)  # Unlike clear, it forgets those that others still hold.
+    plan_cache.cache.discard(
+        lambda _: True
+    )  # Unlike clear, it forgets those that others still hold.
     ng.cache.resize(bounds.max_entries, budget)
     try:
         ng.circle.evaluate(x[:2])
@@ -183,7 +185,7 @@ def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
 
 
 def test_the_default_budget_has_room_beside_both_tables_for_2_to_the_28():
-    assert plans.DEFAULT_BYTES > 2 * (2 << 28)
+    assert plan_cache.DEFAULT_BYTES > 2 * (2 << 28)
 
 
 def test_an_evicted_table_outlives_its_queued_work(new_stream, stall):

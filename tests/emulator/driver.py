@@ -394,6 +394,10 @@ class Driver:
         return self.modules.add(module)
 
     @gives(real.CUfunction)
+    def cuKernelGetFunction(self, kernel):
+        """A user's kernel is loaded as a function here, in place of Numba's library of kernels."""
+        return int(kernel)
+
     def cuModuleGetFunction(self, module, name):
         module = self.modules[int(module)]
         if name.decode() != module.kernel.entry:

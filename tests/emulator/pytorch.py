@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from numbagpu.integrations.pytorch import framework, tensors
-from numbagpu.runtime.current_streams import CurrentStream
+from numbagpu.runtime.streams.current_streams import StreamSource
 from tests.emulator.memory import ALIGNMENT
 
-_DEFAULT_STREAM = CurrentStream("torch", lambda ordinal: 0, lambda ordinal: 0)
+_DEFAULT_STREAM = StreamSource("torch", lambda ordinal: 0, lambda ordinal: 0)
 
 
 def _aligned(nbytes):

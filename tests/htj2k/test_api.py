@@ -15,8 +15,9 @@ from numbagpu.bindings import driver
 from numbagpu.htj2k.pipeline import device_engine, device_part, parts
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.runtime.devices import current_device
-from numbagpu.runtime.lanes import Fence
-from numbagpu.runtime.streams import lane_of
+from numbagpu.runtime.dispatch.stream_choice import as_stream
+from numbagpu.runtime.memory.pinned import pinned_pool_of
+from numbagpu.runtime.streams.events import Event
 from tests.htj2k import streams
 from tests.htj2k.end_to_end import (
     DATA,
@@ -34,7 +35,7 @@ from tests.htj2k.end_to_end import (
     threads,
     with_bad_block,
 )
-from tests.runtime_helpers import Producer
+from tests.runtime.helpers import Producer
 from tests.test_imports import run, without_cuda
 
 GREY = np.stack([picture((40, 56), "uint16", seed) for seed in range(6)])
@@ -520,7 +521,7 @@ def test_a_failure_with_a_lone_small_image_leaks_nothing(emulator, grey, call):
 
 
 def test_pinned_memory_is_reused_and_trimmed(grey):
-    pool = current_device().pinned
+    pool = pinned_pool_of(current_device())
     htj2k.decode_stack(grey)
     reserved = pool.reserved
     for _ in range(3):
@@ -532,20 +533,20 @@ def test_pinned_memory_is_reused_and_trimmed(grey):
 
 
 @pytest.mark.emulated
-def test_pinned_memory_waits_for_its_fences_and_is_bounded(new_stream, stall, monkeypatch):
+def test_pinned_memory_waits_for_its_events_and_is_bounded(new_stream, stall, monkeypatch):
     device, stream = current_device(), new_stream(blocking=False)
     ng.memory.trim()
     with stall(stream):
-        buffer = device.pinned.allocate(1 << 20)
-        buffer.fences = (Fence(device.spare_events, lane_of(stream, device).handle),)
+        buffer = pinned_pool_of(device).allocate(1 << 20)
+        buffer.events = (Event(device.spare_events, as_stream(stream, device).handle),)
         address = buffer.address
         del buffer
-        second = device.pinned.allocate(1 << 20)
+        second = pinned_pool_of(device).allocate(1 << 20)
         assert second.address != address
-    assert device.pinned.allocate(1 << 20).address == address
-    monkeypatch.setattr(device.pinned, "limit", 0)
-    assert device.pinned.allocate(4 << 20).array.size == 4 << 20
-    assert device.pinned.reserved == 5 << 20
+    assert pinned_pool_of(device).allocate(1 << 20).address == address
+    monkeypatch.setattr(pinned_pool_of(device), "limit", 0)
+    assert pinned_pool_of(device).allocate(4 << 20).array.size == 4 << 20
+    assert pinned_pool_of(device).reserved == 5 << 20
 
 
 # Threads and processes

@@ -15,7 +15,7 @@ from numbagpu.htj2k.codestream.planning import plan
 from numbagpu.jit import compiler
 from numbagpu.jit.language import types
 from tests.htj2k.end_to_end import encode, if_supported, picture
-from tests.test_machine_code import stack_bytes
+from tests.jit.test_machine_code import stack_bytes
 
 JUNK = 0x5A5A5A5A
 

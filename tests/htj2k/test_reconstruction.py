@@ -15,7 +15,7 @@ from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
 from numbagpu.htj2k.transform import store_kernel, wavelet_kernel
 from numbagpu.htj2k.transform.outputs import DTYPES, SYCC, describe
 from numbagpu.htj2k.transform.work import Reconstruction
-from numbagpu.runtime.call import queueing
+from numbagpu.runtime.dispatch.call import queueing
 
 both = pytest.mark.parametrize("device", ["cpu", "gpu"])
 seeds = st.integers(0, 2**32 - 1)
@@ -87,9 +87,9 @@ def run(device, headers, outputs, arena, syntheses=(), stores=(), memory=None, v
     work = plan(target._address)
     scratch = ng.to_device(np.full(work.scratch_bytes // 4, POISON, np.int32))
     uploads = [ng.to_device(table.view(np.uint8)) for table in work.uploads]
-    with queueing(words._lane, uploads, [words, target, scratch]):
+    with queueing(words._stream, uploads, [words, target, scratch]):
         *addresses, arena_at, scratch_at = (x._address for x in [*uploads, words, scratch])
-        launches = work.queue(words._lane, addresses, arena_at, scratch_at)
+        launches = work.queue(words._stream, addresses, arena_at, scratch_at)
     arena.words[:], memory[:] = ng.to_host(words), ng.to_host(target)
     return launches
 

@@ -8,7 +8,7 @@ from numba import types
 
 from numbagpu.htj2k.transform.work import STORE, SYNTHESES, VIEW
 from numbagpu.jit import compiler
-from tests.test_machine_code import stack_bytes
+from tests.jit.test_machine_code import stack_bytes
 
 KERNELS = {"9/7": SYNTHESES[0], "5/3": SYNTHESES[1], "store": STORE, "view": VIEW}
 

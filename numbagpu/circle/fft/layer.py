@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_copy, dense_copy, staged
+from numbagpu.arrays import Out
 from numbagpu.circle import words
 from numbagpu.circle.field import butterfly, inverse_butterfly, m31_reduce
 from numbagpu.core import circle_rules as rules
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.indexing import block_index, locate, loop_table, thread_index
 from numbagpu.jit.language import cuda, device_function, types
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.operands import check_out
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, dense_copy, staged
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.memory.operands import check_out
 
 _THREADS, _PER_THREAD = 256, 4
 _load, _store = loader(1), storer(1)

@@ -16,8 +16,8 @@ from numbagpu.core.layout import Axis, Ints, View
 from numbagpu.jit.intrinsics.access import WIDEST
 from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 
 _FIELDS = 4
 _NEIGHBOUR_BITS = 3

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 
-from numbagpu.arrays.steps import add_copy, dense_copy
 from numbagpu.circle.fft import splitting
 from numbagpu.circle.fft.passes import Job, add_pass
 from numbagpu.core.layout import View
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, dense_copy
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # Beyond this blow-up, fusing saves little and leaves each block too much to do on its own.
 _MOST_FUSED_LOG_BLOWUP = 4

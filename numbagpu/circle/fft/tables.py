@@ -15,8 +15,9 @@ from numbagpu.bindings import driver
 from numbagpu.circle import points
 from numbagpu.core.layout import View
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.programs import Builder
-from numbagpu.runtime.tables import Table
+from numbagpu.runtime.dispatch.plan_cache import Table
+from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.streams.stream import side_stream
 from numbagpu.runtime.thread_state import thread_state
 
 _SMALLEST_LOG_SIZE = 16  # Shorter transforms share one table, of 128 KiB.
@@ -42,6 +43,8 @@ def _build(device: Device, description: tuple[int, bool]) -> tuple[Table, int]:
     table, words = Table(device, nbytes), View((), (), np.dtype(np.uint32))
     for entry, listing in _listings(log_size).items():
         launch = points.launch_for(listing, words, inverse, as_factors=True)
-        launch.bind(device, [(0, 4 * entry)])(thread_state(), device.side, [table.address], b"", ())
-    driver.synchronize_stream(device.side.handle)
+        launch.bind(device, [(0, 4 * entry)])(
+            thread_state(), side_stream(device), [table.address], b"", ()
+        )
+    driver.synchronize_stream(side_stream(device).handle)
     return table, nbytes

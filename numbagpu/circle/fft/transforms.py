@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import dense_copy
+from numbagpu.arrays import Out
 from numbagpu.circle import words
 from numbagpu.circle.fft import planner
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.layout import Ints, View
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt, adopt_input
-from numbagpu.runtime.operands import check_out
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import dense_copy
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.memory.operands import check_out
 
 
 def evaluate(

@@ -10,8 +10,7 @@ from numbagpu.fft.block.complex_fft import Team
 from numbagpu.fft.block.launches import blocks_ahead, resident_blocks, row_loops, team_for
 from numbagpu.fft.block.recipes import Work
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.launch_attributes import PORTABLE_CLUSTER
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import PORTABLE_CLUSTER, Kernel, Launch
 
 _LENGTHS = (32768, 65536, 131072)
 # Two such blocks fit a multiprocessor, so one can compute while the other waits.

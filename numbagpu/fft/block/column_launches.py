@@ -13,7 +13,7 @@ from numbagpu.fft.block.launches import Segments, resident_blocks, row_loops
 from numbagpu.fft.block.recipes import Work
 from numbagpu.jit.intrinsics.indexing import divisor
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 
 _LONGEST = {"complex64": 4096, "complex128": 1024}
 _USUAL_THREADS = 256

@@ -14,7 +14,7 @@ from numbagpu.fft.block.recipes import Work
 from numbagpu.fft.block.rows import FAR
 from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 
 SHORTEST = 32
 _MOST_SINGLE_ITEMS, _LONGEST_DOUBLE = 16384, 8192

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import numpy as np
 
-from numbagpu.arrays.steps import add_copy, add_scaled_copy
 from numbagpu.core.layout import DType, View, real_dtype
 from numbagpu.fft.block import cluster_launches
 from numbagpu.fft.block.complex_fft import Team
@@ -17,7 +16,8 @@ from numbagpu.fft.block.launches import (
     team_for,
 )
 from numbagpu.fft.rules import C2C, C2R, R2C, Recipe
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, add_scaled_copy
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # Overlap-save wastes a filter's length of each segment, and short segments run a little faster.
 _SEGMENT_OVER_TAPS = 8

@@ -12,7 +12,7 @@ from numbagpu.fft.block.launches import Cut, Segments
 from numbagpu.fft.block.planner import add_rows, as_rows, complex_dtype
 from numbagpu.fft.block.tilings import Pieces, Tiling
 from numbagpu.fft.convolution.spectra import spread
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.programs import Builder
 
 
 def add_convolution(

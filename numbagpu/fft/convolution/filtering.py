@@ -5,15 +5,15 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from numbagpu.arrays.results import Out
-from numbagpu.arrays.steps import add_fill
+from numbagpu.arrays import Out
 from numbagpu.core.layout import View
 from numbagpu.fft.block import planner as fused
 from numbagpu.fft.convolution import spectra
 from numbagpu.fft.convolution.filter_rules import filter_dtype, filter_shapes
 from numbagpu.fft.convolution.products import is_dense
-from numbagpu.runtime.call import run
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_fill
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 
 def spectral_filter(

@@ -8,16 +8,16 @@ from typing import Any, Literal
 
 import numpy as np
 
-from numbagpu.arrays.results import Out
+from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, View
 from numbagpu.fft.block import planner as fused
 from numbagpu.fft.block import tiled_planner, tiled_scratch, tilings
 from numbagpu.fft.convolution import rules as rules
 from numbagpu.fft.convolution import spectra
 from numbagpu.fft.convolution.products import add_product
-from numbagpu.runtime.call import run
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.programs import Builder
 
 Conjugated = Literal["longer", "shorter"] | None
 

@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from numbagpu.arrays.steps import add_copy
 from numbagpu.core.layout import Axis, DType, View, axes_of, coalesce, real_dtype
 from numbagpu.fft.convolution import product_kernels
 from numbagpu.fft.convolution.product_kernels import REPEATS, THREADS, group_width
 from numbagpu.jit.intrinsics.access import WIDEST
 from numbagpu.jit.intrinsics.indexing import divisor, loop_table
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 _CACHE_LINE = 128
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from numbagpu.arrays.steps import add_copy, add_fill, add_scaled_copy
 from numbagpu.core.layout import DType, Ints, View
 from numbagpu.fft.convolution.products import add_product, add_product_in_place
 from numbagpu.fft.planner import add_transform
-from numbagpu.runtime.programs import Builder
+from numbagpu.ops.steps import add_copy, add_fill, add_scaled_copy
+from numbagpu.runtime.dispatch.programs import Builder
 
 
 def declare_result(builder: Builder, shape: Ints, dtype: DType, order: Ints | None = None) -> View:

@@ -12,9 +12,9 @@ from numbagpu.bindings.cufft import Side, Transform
 from numbagpu.core.layout import Axis, View, axes_of, coalesce
 from numbagpu.fft.rules import C2C, C2R, R2C, Stage
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.plans import Plan
-from numbagpu.runtime.programs import Action, Place
+from numbagpu.runtime.dispatch.programs import Action, Place
+from numbagpu.runtime.memory.plans import Plan
+from numbagpu.runtime.streams.stream import Stream
 
 MOST_AXES = 3
 _DOUBLE_KINDS = {C2C: "Z2Z", R2C: "D2Z", C2R: "Z2D"}
@@ -134,14 +134,14 @@ class Execution(NamedTuple):
         index, inverse = self.plan, self.inverse
 
         def action(
-            _: Any, lane: Lane, addresses: list[int], __: bytes, plans: Sequence[Plan]
+            _: Any, stream: Stream, addresses: list[int], __: bytes, plans: Sequence[Plan]
         ) -> None:
             plan = plans[index]
             with plan.lock:
-                if plan.lane is not lane:
-                    plan.lane = None  # Until both of these have succeeded.
-                    plan.native.set_stream(lane.handle)
-                    plan.move_to(lane)
+                if plan.stream is not stream:
+                    plan.stream = None  # Until both of these have succeeded.
+                    plan.native.set_stream(stream.handle)
+                    plan.move_to(stream)
                 start, result = addresses[source] + source_offset, addresses[target] + target_offset
                 plan.native.execute(start, result, inverse, addresses[-1])
 

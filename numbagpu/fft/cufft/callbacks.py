@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbagpu.arrays.steps import add_copy, add_fill, dense_copy, staged
 from numbagpu.core.layout import DType, Ints, View
 from numbagpu.fft.cufft.callback_kernels import Function
 from numbagpu.fft.cufft.functions import check_dtype
 from numbagpu.fft.cufft.sides import Side, add_fused, add_pass, is_flat, item_dtypes
 from numbagpu.fft.planner import add_transform, check_result
 from numbagpu.fft.rules import Lengths, Recipe
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, add_fill, dense_copy, staged
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 
 class Job:

@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.fft.cufft.callback_kernels import Function
 from numbagpu.jit import user_kernels
 from numbagpu.jit.language import device_function
-from numbagpu.runtime.foreign import adopt_input, is_on_device
+from numbagpu.runtime.dispatch.foreign import adopt_input, is_on_device
 
 _LEADING = {"load": ("x", "i"), "store": ("out", "i", "value")}
 _MOST_ARRAYS = 16  # Their addresses must fit in the header.

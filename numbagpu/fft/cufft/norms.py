@@ -11,7 +11,7 @@ from numbagpu.fft.cufft.callback_kernels import Access
 from numbagpu.fft.cufft.linking import build_linked_plan, can_link
 from numbagpu.fft.cufft.sides import Side, add_fused, fusible_transform, is_flat, item_dtypes
 from numbagpu.fft.rules import Recipe
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # Below this, a pass takes no longer than its launch.
 SMALLEST_BYTES = 1 << 20

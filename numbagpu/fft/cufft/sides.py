@@ -16,8 +16,8 @@ from numbagpu.fft.cufft.callback_kernels import HEADER_BYTES, Access, Function, 
 from numbagpu.fft.cufft.linking import build_linked_plan, can_link
 from numbagpu.fft.rules import C2C, C2R, R2C, Recipe
 from numbagpu.jit.language import types
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 
 _BYTE = np.dtype(np.uint8)
 

@@ -22,7 +22,7 @@ from numbagpu.fft.block import planner as fused
 from numbagpu.fft.dct.strands import Angle, Line, Strand, Strands, pack, rearrange, unpack
 from numbagpu.fft.lines import interleaved_lines
 from numbagpu.fft.planner import add_transform
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.programs import Builder
 
 # From this many interleaved lines a warp's accesses fill whole sectors without moving along them.
 _MANY_LINES = 8

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from numbagpu.arrays.steps import add_copy, add_fill
 from numbagpu.core.layout import DType, Ints, View
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.dct.axis import Scaling, add_axis
-from numbagpu.runtime.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, add_fill
+from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # The kind ("dct" or "dst"), whether it is inverted, type, s, axes, norm and orthogonalize.
 Request = tuple[str, bool, int, Ints | None, Ints | None, str | None, bool | None]

@@ -10,7 +10,7 @@ import numpy as np
 from numbagpu.core.layout import Ints, View, real_dtype
 from numbagpu.fft.dct import kernels
 from numbagpu.fft.lines import THREADS, interleaved_lines, sweep
-from numbagpu.runtime.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 
 
 class Strand(NamedTuple):

@@ -9,11 +9,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from numbagpu.arrays.results import Out
+from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
 from numbagpu.fft.dct.planner import plan_cosines
 from numbagpu.fft.scipy_rules import many_axes, one_axis
-from numbagpu.runtime.call import run
+from numbagpu.runtime.dispatch.call import run
 
 _Ints = int | Sequence[int] | None
 

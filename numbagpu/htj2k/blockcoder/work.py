@@ -17,10 +17,10 @@ from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.warps import WARP
 from numbagpu.jit.portable import portable
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.launcher import Kernel, launch
+from numbagpu.runtime.dispatch.launcher import Kernel, launch
+from numbagpu.runtime.streams.stream import Stream
 
-# The serial kernels wait on their own results, and a warp is as slow as all its lanes' branches
+# The serial kernels wait on their own results, and a warp is as slow as all its streams' branches
 # together. So blocks share a warp only once each multiprocessor has this many warps.
 _WARPS_TO_FILL = 8
 
@@ -39,11 +39,11 @@ class BlockWork:
         self._refined = bool(refined)
         self.scratch_bytes: int = 4 * words
         self.uploads = [blocks, TABLE]
-        self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
+        self._streams = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
 
     def queue(
         self,
-        lane: Lane,
+        stream: Stream,
         upload_addresses: Sequence[int],
         payload_address: int,
         arena_address: int,
@@ -54,14 +54,14 @@ class BlockWork:
         if not self._count:
             return 0
         blocks, lookup = upload_addresses
-        serial_blocks = -(-self._count // (self._lanes * WARPS))
-        serial = (blocks, self._count, self._lanes, payload_address)
-        launch(_QUADS, lane, serial_blocks, *serial, lookup, scratch_address, status_address)
+        serial_blocks = -(-self._count // (self._streams * WARPS))
+        serial = (blocks, self._count, self._streams, payload_address)
+        launch(_QUADS, stream, serial_blocks, *serial, lookup, scratch_address, status_address)
         if self._refinements:
-            launch(_REFINEMENTS, lane, serial_blocks, *serial, scratch_address, status_address)
+            launch(_REFINEMENTS, stream, serial_blocks, *serial, scratch_address, status_address)
         kernel = _MAGNITUDES[self._refined]
         addresses = (payload_address, scratch_address, arena_address, status_address)
-        launch(kernel, lane, -(-self._count // WARPS), blocks, self._count, *addresses)
+        launch(kernel, stream, -(-self._count // WARPS), blocks, self._count, *addresses)
         return 3 if self._refinements else 2
 
 

@@ -18,7 +18,7 @@ from numbagpu.htj2k.pipeline.staging import copy_bytes
 from numbagpu.htj2k.tables import BLOCK, Tables
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import record_reader
-from numbagpu.runtime.pinned import PinnedBuffer
+from numbagpu.runtime.memory.pinned import PinnedBuffer
 
 _BLOCK_BYTES = BLOCK.itemsize
 _block_at = record_reader(BLOCK)

@@ -14,13 +14,14 @@ from numbagpu.htj2k.pipeline.device_part import DevicePart
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import Part, aligned, cut
 from numbagpu.htj2k.pipeline.placement import Form, Places, check_out
-from numbagpu.runtime import pool
-from numbagpu.runtime.call import queueing
 from numbagpu.runtime.devices import device_at, initialize
-from numbagpu.runtime.foreign import adopt, is_on_device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.operands import layout_of, new_array
-from numbagpu.runtime.streams import choose_lane
+from numbagpu.runtime.dispatch.call import queueing
+from numbagpu.runtime.dispatch.foreign import adopt, is_on_device
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
+from numbagpu.runtime.memory import pool
+from numbagpu.runtime.memory.device_memory import pool_of
+from numbagpu.runtime.memory.operands import layout_of, new_array
+from numbagpu.runtime.streams.stream import Stream, legacy_stream
 
 PART_SAMPLES = 192 << 20  # Enough to fill the device, yet the first part is staged soon.
 # Small results share allocations, since the driver takes longer over one than decoding does.
@@ -36,39 +37,39 @@ class DeviceEngine:
         self._out = out
         self._target = target = None if out is None else _adopt_out(out)
         self.described = None if target is None else (target._address, target._layout.view)
-        self._lane = _lane_for(ordinal, target, stream)
-        self._lane.refuse_capture("HTJ2K decoding")
+        self._stream = _stream_for(ordinal, target, stream)
+        self._stream.refuse_capture("HTJ2K decoding")
 
     def working(self) -> contextlib.AbstractContextManager[None]:
-        return queueing(self._lane, writes=() if self._target is None else (self._target,))
+        return queueing(self._stream, writes=() if self._target is None else (self._target,))
 
     def allocate(self, forms: list[Form]) -> tuple[list[Any], list[int]]:
-        lane, device = self._lane, self._lane.device
+        stream, device = self._stream, self._stream.device
         if len(forms) == 1:
             shape, strides, dtype, nbytes, _ = forms[0]
-            block = device.pool.allocate(pool.size_class(aligned(nbytes)), lane)
+            memory = pool_of(device).allocate(pool.size_class(aligned(nbytes)), stream)
             layout = layout_of(shape, strides, dtype, 0, device)
-            return [new_array(layout, block.address, block, lane)], [block.address]
+            return [new_array(layout, memory.address, memory, stream)], [memory.address]
         arrays, addresses, last = [], [], None
         for slab, offsets, nbytes in _slabs(forms):
-            block = device.pool.allocate(pool.size_class(nbytes), lane)
+            memory = pool_of(device).allocate(pool.size_class(nbytes), stream)
             for form, offset in zip(slab, offsets, strict=True):
                 if form is not last:  # Every offset is aligned alike.
                     last, layout = form, layout_of(*form[:3], 0, device)
-                addresses.append(block.address + offset)
-                arrays.append(new_array(layout, addresses[-1], block, lane))
+                addresses.append(memory.address + offset)
+                arrays.append(new_array(layout, addresses[-1], memory, stream))
         return arrays, addresses
 
     def cut(self, load: Load, limits: Limits) -> Iterator[tuple[int, int]]:
         return cut(load, PART_SAMPLES, limits.host_bytes, limits.device_bytes)
 
     def part(self, load: Load, first: int, stop: int) -> Part:
-        return DevicePart(load, first, stop, self._lane)
+        return DevicePart(load, first, stop, self._stream)
 
     def decode(self, part: Any, places: Places) -> None:
         part.queue(places)
         if isinstance(self._out, Array):
-            self._out._move_to(self._lane)
+            self._out._move_to(self._stream)
 
 
 def _slabs(forms: list[Form]) -> Iterator[tuple[list[Form], list[int], int]]:
@@ -95,13 +96,13 @@ def _adopt_out(out: Any) -> Any:
     return target
 
 
-def _lane_for(ordinal: int | None, target: Any, stream: Any) -> Lane:
-    first = None if target is None else target._lane
+def _stream_for(ordinal: int | None, target: Any, stream: Any) -> Stream:
+    first = None if target is None else target._stream
     if ordinal is None:
-        return choose_lane(stream, first)
+        return choose_stream(stream, first)
     if ordinal >= (count := driver.device_count()):
         raise ValueError(f"there is no device 'cuda:{ordinal}'; the last is 'cuda:{count - 1}'")
     device = device_at(ordinal)
     if first is not None and first.device is not device:
         raise ValueError(f"out is on device {first.device.ordinal}, not on 'cuda:{ordinal}'")
-    return choose_lane(stream, first or device.legacy)
+    return choose_stream(stream, first or legacy_stream(device))

@@ -19,7 +19,7 @@ from numbagpu.htj2k.pipeline.placement import Places
 from numbagpu.htj2k.pipeline.staging import (
     MARGIN,
     Shipment,
-    copy_lane,
+    copy_stream,
     gather,
     lay_out,
     lay_out_tables,
@@ -28,8 +28,10 @@ from numbagpu.htj2k.pipeline.staging import (
 )
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.transform.work import Reconstruction, queue_jobs
-from numbagpu.runtime.lanes import Fence, Lane
-from numbagpu.runtime.pinned import size_class
+from numbagpu.runtime.memory.device_memory import workspaces_of
+from numbagpu.runtime.memory.pinned import size_class
+from numbagpu.runtime.streams.events import Event
+from numbagpu.runtime.streams.stream import Stream
 
 SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream pays.
 PIECE_BYTES = 1 << 19  # What one task stages, while that makes no more tasks than this:
@@ -42,13 +44,13 @@ Table = np.ndarray[Any, Any]
 
 
 class DevicePart(Part):
-    def __init__(self, load: Load, first: int, stop: int, lane: Lane) -> None:
+    def __init__(self, load: Load, first: int, stop: int, stream: Stream) -> None:
         super().__init__(load, first, stop)
-        self._lane = self._copier = lane
+        self._stream = self._copier = stream
         self._shipments: list[Shipment] = []
         self._pinned_blocks: Shipment | None = None
         self._totals: Any = None
-        self._fence: Fence | None = None
+        self._event: Event | None = None
 
     def queue(self, places: Places) -> None:
         try:
@@ -65,7 +67,7 @@ class DevicePart(Part):
 
     def _queue_parcel(self, places: Places) -> None:
         """Parses first, so that the codestreams and the tables can travel together."""
-        load, lane, first = self.load, self._lane, self.first
+        load, stream, first = self.load, self._stream, self.first
         headers, outputs = load.headers, load.outputs
         offsets = np.empty(load.count, np.int64)
         own_offsets = offsets[first:]
@@ -75,7 +77,7 @@ class DevicePart(Part):
         self.tables = tables = join([planning.tables()], size)
         if not self.is_worth_decoding():
             return
-        shipment = Shipment(parcel.room_for(tables), lane)
+        shipment = Shipment(parcel.room_for(tables), stream)
         self._shipments.append(shipment)
         (table, lookup, syntheses, stores, end), totals, stages, tiles = parcel.fill(
             shipment.host.array,
@@ -92,14 +94,14 @@ class DevicePart(Part):
             *places,
         )
         shipment.send(0, end)
-        start, blocks = shipment.address, BlockWork(tables.blocks, lane.device, totals)
+        start, blocks = shipment.address, BlockWork(tables.blocks, stream.device, totals)
 
         def queue(arena: int, scratch: int) -> None:
             uploads = (start + table, start + lookup)
-            self.launches = blocks.queue(lane, uploads, start, arena, scratch, start + end)
+            self.launches = blocks.queue(stream, uploads, start, arena, scratch, start + end)
             store = (start + stores, len(tables.stores), *tiles)
             self.launches += queue_jobs(
-                stages.tolist(), start + syntheses, store, lane, arena, scratch
+                stages.tolist(), start + syntheses, store, stream, arena, scratch
             )
 
         self._run(queue, blocks.scratch_bytes, shipment, end)
@@ -107,7 +109,7 @@ class DevicePart(Part):
     def _ship(self, nbytes: int) -> Shipment:
         """The first shipment, the payload, decides which stream carries them all."""
         if not self._shipments and nbytes > SMALL_BYTES:
-            self._copier = copy_lane(self._lane.device)
+            self._copier = copy_stream(self._stream.device)
         self._shipments.append(Shipment(nbytes, self._copier))
         return self._shipments[-1]
 
@@ -201,8 +203,8 @@ class DevicePart(Part):
         return shipment, [shipment.address + offset for offset in offsets], end
 
     def _launch(self, payload: Shipment, table: Table, places: Places) -> None:
-        load, tables, lane = self.load, self.tables, self._lane
-        blocks = BlockWork(table, lane.device, self._totals)
+        load, tables, stream = self.load, self.tables, self._stream
+        blocks = BlockWork(table, stream.device, self._totals)
         pixels = Reconstruction(load.headers, load.outputs, tables, self.first, self.stop, *places)
         count, split = table.size, len(blocks.uploads)
         arrays, sent = [*blocks.uploads, *pixels.uploads], []
@@ -211,13 +213,13 @@ class DevicePart(Part):
             sent.append(self._pinned_blocks.address)
         shipment, addresses, end = self._send_tables(arrays, count)
         uploads = sent + addresses
-        lane.follow(self._copier)
+        stream.follow(self._copier)
 
         def queue(arena: int, scratch: int) -> None:
             self.launches = blocks.queue(
-                lane, uploads[:split], payload.address, arena, scratch, shipment.address + end
+                stream, uploads[:split], payload.address, arena, scratch, shipment.address + end
             )
-            self.launches += pixels.queue(lane, uploads[split:], arena, scratch)
+            self.launches += pixels.queue(stream, uploads[split:], arena, scratch)
 
         # The two stages run one after the other, so they share their scratch.
         self._run(queue, max(blocks.scratch_bytes, pixels.scratch_bytes), shipment, end)
@@ -226,35 +228,39 @@ class DevicePart(Part):
         self, queue: Callable[[int, int], None], scratch_bytes: int, shipment: Shipment, end: int
     ) -> None:
         """Lends ``queue`` an arena and scratch, then fetches the statuses from offset ``end``."""
-        lane, count = self._lane, len(self.tables.blocks)
+        stream, count = self._stream, len(self.tables.blocks)
         arena_bytes = aligned(4 * self.tables.arena_words + ARENA_MARGIN)
-        with lane.lock:
-            memory = lane.device.workspaces.get(size_class(arena_bytes + scratch_bytes), lane)
+        with stream.lock:
+            memory = workspaces_of(stream.device).get(
+                size_class(arena_bytes + scratch_bytes), stream
+            )
             try:
                 queue(memory.address, memory.address + arena_bytes)
             finally:
-                lane.mark()  # While the memory is still held.
+                stream.mark()  # While the memory is still held.
         if count:
-            driver.download(shipment.host.address + end, shipment.address + end, count, lane.handle)
+            driver.download(
+                shipment.host.address + end, shipment.address + end, count, stream.handle
+            )
             self.statuses = shipment.host.array[end : end + count]
 
     def _guard_shipments(self) -> None:
-        """One fence covers the copies and the kernels, however far queueing came."""
-        lane = self._lane
+        """One event covers the copies and the kernels, however far queueing came."""
+        stream = self._stream
         if not self.launches:
-            lane.follow(self._copier)
-        self._fence = Fence(lane.device.spare_events, lane.handle)
+            stream.follow(self._copier)
+        self._event = Event(stream.device.spare_events, stream.handle)
         for shipment in self._shipments:
-            shipment.host.fences = (self._fence,)
+            shipment.host.events = (self._event,)
 
     def is_done(self) -> bool:
-        return self._fence is None or self._fence.is_done()
+        return self._event is None or self._event.is_done()
 
     def wait(self) -> None:
-        device = self._lane.device  # Refuses a forked child, which cannot read the statuses.
-        if self._fence is not None:
+        device = self._stream.device  # Refuses a forked child, which cannot read the statuses.
+        if self._event is not None:
             with device.activated():
-                driver.synchronize_event(self._fence.event)
-            self._fence = None
+                driver.synchronize_event(self._event.handle)
+            self._event = None
             for shipment in self._shipments:
                 shipment.release()

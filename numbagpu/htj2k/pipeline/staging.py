@@ -16,12 +16,13 @@ from numbagpu.htj2k.pipeline.parts import aligned
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import items_at
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.pinned import PinnedBuffer, size_class
+from numbagpu.runtime.memory.device_memory import pool_of
+from numbagpu.runtime.memory.pinned import PinnedBuffer, pinned_pool_of, size_class
+from numbagpu.runtime.streams.stream import Stream
 
 MARGIN = 16  # Spare bytes at each end, so that no payload is empty.
 
-_COPY_LANE = "htj2k copy lane"
+_COPY_STREAM = "htj2k copy stream"
 _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that a new twin takes.
 
 
@@ -89,40 +90,42 @@ def put_tables(
         host.array[offset : offset + table.nbytes] = table.ravel().view(np.uint8)
 
 
-def copy_lane(device: Device) -> Lane:
+def copy_stream(device: Device) -> Stream:
     """A stream for uploads. It never waits for another, so any number of callers can share it."""
-    if _COPY_LANE not in device.resources:
+    if _COPY_STREAM not in device.resources:
         with device.order_lock:
-            if _COPY_LANE not in device.resources:
+            if _COPY_STREAM not in device.resources:
                 stream = driver.create_stream()
-                device.resources[_COPY_LANE] = Lane(device, stream, None, borrowed=False)
-    lane: Lane = device.resources[_COPY_LANE]
-    return lane
+                device.resources[_COPY_STREAM] = Stream(device, stream, None, borrowed=False)
+    chosen: Stream = device.resources[_COPY_STREAM]
+    return chosen
 
 
 class Shipment:
-    """Pinned bytes, and their twin on the device at ``address``. ``lane`` does the copying.
+    """Pinned bytes, and their twin on the device at ``address``. ``stream`` does the copying.
 
-    The device's pool knows only of that lane, so the twin is held by the pinned buffer, which is
-    kept until its ``fences`` are done. The lane can then reuse the twin without waiting for any
+    The device's pool knows only of that stream, so the twin is held by the pinned buffer, which is
+    kept until its ``events`` are done. The stream can then reuse the twin without waiting for any
     other stream, and that is what lets uploads run ahead of the kernels.
     """
 
-    __slots__ = ("address", "host", "lane")
+    __slots__ = ("address", "host", "stream")
 
-    def __init__(self, nbytes: int, lane: Lane) -> None:
-        self.lane = lane
-        self.host = lane.device.pinned.allocate(nbytes)
+    def __init__(self, nbytes: int, stream: Stream) -> None:
+        self.stream = stream
+        self.host = pinned_pool_of(stream.device).allocate(nbytes)
         twin = self.host.companion  # If there is one, all work on it is over.
         if twin is None or twin.nbytes < nbytes:
-            twin = self.host.companion = lane.device.pool.allocate_scratch(size_class(nbytes), lane)
+            twin = self.host.companion = pool_of(stream.device).allocate_scratch(
+                size_class(nbytes), stream
+            )
         self.address: int = twin.address
 
     def send(self, low: int, high: int) -> None:
-        driver.upload(self.address + low, self.host.address + low, high - low, self.lane.handle)
+        driver.upload(self.address + low, self.host.address + low, high - low, self.stream.handle)
 
     def release(self) -> None:
         """For when all the work on it is known to be over."""
-        self.host.fences = ()
+        self.host.events = ()
         if self.host.array.size > _MOST_KEPT_BYTES:
             self.host.companion = None

@@ -15,8 +15,8 @@ from numbagpu.htj2k.transform.outputs import Outputs
 from numbagpu.htj2k.transform.tiling import HOST_TILING, Tiling
 from numbagpu.htj2k.transform.viewer_jobs import Viewer
 from numbagpu.jit.intrinsics.warps import WARP
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.launcher import Kernel, launch
+from numbagpu.runtime.dispatch.launcher import Kernel, launch
+from numbagpu.runtime.streams.stream import Stream
 
 SYNTHESES = [Kernel(wavelet_kernel.synthesis, (k,), WARP * wavelet_kernel.WARPS) for k in (0, 1)]
 STORE = Kernel(store_kernel.storing, (), WARP * store_kernel.WARPS)
@@ -85,7 +85,11 @@ class Reconstruction:
         return [syntheses, stores, views, self._viewer.palettes]
 
     def queue(
-        self, lane: Lane, upload_addresses: Sequence[int], arena_address: int, scratch_address: int
+        self,
+        stream: Stream,
+        upload_addresses: Sequence[int],
+        arena_address: int,
+        scratch_address: int,
     ) -> int:
         """Returns the number of launches. See ``call.queueing``."""
         syntheses, stores, *rest = upload_addresses
@@ -93,13 +97,13 @@ class Reconstruction:
             self._stages,
             syntheses,
             (stores, *self._store_words),
-            lane,
+            stream,
             arena_address,
             scratch_address,
         )
         if self._viewer:
             views, palettes = rest
-            launches += _launch(VIEW, lane, scratch_address, palettes, views, *self._view_words)
+            launches += _launch(VIEW, stream, scratch_address, palettes, views, *self._view_words)
         return launches
 
     def run_on_host(self, arena_address: int, scratch_address: int, map_tasks: Any) -> None:
@@ -129,7 +133,7 @@ def queue_jobs(
     stages: list[list[int]],
     syntheses: int,
     stores: tuple[int, ...],
-    lane: Lane,
+    stream: Stream,
     arena: int,
     scratch: int,
 ) -> int:
@@ -139,13 +143,13 @@ def queue_jobs(
     """
     for reversible, first, count, tiles, height, _ in stages:
         kernel, jobs = SYNTHESES[reversible], syntheses + first * _WAVELET_JOB_BYTES
-        launch(kernel, lane, -(-tiles // wavelet_kernel.WARPS), arena, jobs, count, tiles, height)
-    return len(stages) + _launch(STORE, lane, arena, scratch, *stores)
+        launch(kernel, stream, -(-tiles // wavelet_kernel.WARPS), arena, jobs, count, tiles, height)
+    return len(stages) + _launch(STORE, stream, arena, scratch, *stores)
 
 
-def _launch(kernel: Kernel, lane: Lane, *words: int) -> int:
+def _launch(kernel: Kernel, stream: Stream, *words: int) -> int:
     """A warp for each tile. Every kernel's last two words are the tiles' number and height."""
     tiles = words[-2]
     if tiles:
-        launch(kernel, lane, -(-tiles * WARP // kernel.threads), *words)
+        launch(kernel, stream, -(-tiles * WARP // kernel.threads), *words)
     return 1 if tiles else 0

@@ -12,7 +12,7 @@ import dask.array as da
 from numbagpu.arrays.creation import asarray
 from numbagpu.core.layout import DType, Ints, as_dtype
 from numbagpu.integrations.dask.transfers import has_device_chunks, meta_for, to_device
-from numbagpu.runtime.foreign import is_on_device
+from numbagpu.runtime.dispatch.foreign import is_on_device
 
 
 def operand(x: Any, device: str) -> Any:

@@ -10,10 +10,11 @@ import numpy as np
 from dask.array.core import normalize_chunks, slices_from_chunks
 from dask.base import tokenize
 
-from numbagpu.arrays import download, elementwise, upload
+from numbagpu.arrays.transfer import download, upload
 from numbagpu.core.layout import as_dtype
 from numbagpu.integrations.dask.chunks import refusing_zero
-from numbagpu.runtime.foreign import is_on_device
+from numbagpu.ops import elementwise
+from numbagpu.runtime.dispatch.foreign import is_on_device
 
 
 class DeviceChunk(np.ndarray[Any, Any]):

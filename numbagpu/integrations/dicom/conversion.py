@@ -13,17 +13,17 @@ import numba
 import numpy as np
 from numba import int64
 
-from numbagpu.arrays.pinned_arrays import pinned_empty
-from numbagpu.arrays.upload import to_device
+from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
+from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.core.layout import DType
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.integrations.dicom.rules import RULE
 from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.indexing import block_index, divide, divisor, thread_index
 from numbagpu.jit.portable import items_at, portable, record_reader
-from numbagpu.runtime.call import run
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 
 _THREADS, _PER_THREAD = 256, 8
 _BLOCK_PIXELS = _THREADS * _PER_THREAD
@@ -44,12 +44,12 @@ def convert(samples: Any, rules: np.ndarray[Any, Any], dtype: DType) -> Any:
             len(rules),
         )
         return result
-    lane = samples._lane
-    with lane.device.activated():
+    stream = samples._stream
+    with stream.device.activated():
         pinned = pinned_empty(rules.nbytes, np.uint8)
     pinned[:] = rules.view(np.uint8)
-    inputs = (samples, to_device(pinned, stream=lane))
-    return run(_plan, dtype.name, inputs, samples if in_place else None, lane)
+    inputs = (samples, to_device(pinned, stream=stream))
+    return run(_plan, dtype.name, inputs, samples if in_place else None, stream)
 
 
 def _plan(builder: Builder, dtype: str) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from pydicom.pixels import get_decoder
 
 from numbagpu import htj2k
-from numbagpu.arrays.download import to_host
+from numbagpu.arrays.transfer.download import to_host
 from numbagpu.core import forks
 from numbagpu.core.errors import NoDeviceError
 from numbagpu.htj2k.options import ordinal_of

@@ -17,7 +17,7 @@ from numbagpu.integrations.dicom.files import Selection, listed
 from numbagpu.integrations.dicom.folders import read_folder
 from numbagpu.integrations.dicom.frames import Frame, frames_of
 from numbagpu.integrations.dicom.geometry import arrange
-from numbagpu.runtime.streams import synchronize
+from numbagpu.runtime.dispatch.stream_choice import synchronize
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ def read_series(
         warnings.warn(doubt, stacklevel=2)
     pixels = submit(stack.frames, rescale=rescale, device=device, stream=stream).finish()
     if device != "cpu":
-        synchronize(pixels._lane)
+        synchronize(pixels._stream)
     first = stack.frames[0]
     between_rows, between_columns = first.pixel_spacing or (math.nan, math.nan)
     return Series(

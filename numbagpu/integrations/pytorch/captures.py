@@ -12,8 +12,9 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from numbagpu.runtime.frameworks import Framework
-from numbagpu.runtime.streams import current_lane, refuse_outside
+from numbagpu.runtime.dispatch.frameworks import Framework
+from numbagpu.runtime.dispatch.stream_choice import current_stream, refuse_outside
+from numbagpu.runtime.streams.device_waits import captures_of
 
 _released: list[object] = []  # The pools of graphs that have gone, whose memory is still cached.
 
@@ -63,10 +64,10 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         places = [kwargs.get("device"), *(x.device for x, _ in operands)]
         if function.is_view or not any(place and place.type == "cuda" for place in places):
             return function(*args, **kwargs)
-        lane = current_lane(self._framework.current, capture.device)
-        if lane not in capture.lanes.values():
+        stream = current_stream(self._framework.current, capture.device)
+        if stream not in capture.streams.values():
             if "empty" not in function.__name__:
-                refuse_outside(capture.lane)
+                refuse_outside(capture.stream)
             return function(*args, **kwargs)
         for x, is_written in operands:
             self._note(x, is_written)
@@ -78,7 +79,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
         given = {x.untyped_storage().data_ptr() for x, _ in operands if _is_dense(x)}
         for x in filter(_is_dense, tree_leaves(result)):
             if (storage := x.untyped_storage()).data_ptr() not in given:
-                current = self._framework.lane(capture.device)
+                current = self._framework.stream(capture.device)
                 capture.note_private(storage.data_ptr(), storage.nbytes(), current)
         return result
 
@@ -88,7 +89,7 @@ class _Watcher(TorchDispatchMode):  # type: ignore[misc]
             array = self._framework.adopt(x)
         except (TypeError, ValueError):  # It is on the host, or of a kind that we cannot read.
             capture.keep(x)
-            capture.note_library(self._framework.lane(capture.device))
+            capture.note_library(self._framework.stream(capture.device))
         else:
             capture.note_operand(array, is_written)
 
@@ -108,11 +109,11 @@ def _operands(function: Any, args: Any, kwargs: Any) -> Iterator[tuple[Any, bool
 @contextlib.contextmanager
 def joining(capture: Any, framework: Framework) -> Iterator[None]:
     if _released:  # PyTorch cannot free them once it needs them, in the capture.
-        with capture.device.captures.held_off() as is_clear:
+        with captures_of(capture.device).held_off() as is_clear:
             if is_clear:
                 _released.clear()
                 torch.cuda.empty_cache()
-    stream = torch.cuda.ExternalStream(capture.lane.handle, capture.device.ordinal)
+    stream = torch.cuda.ExternalStream(capture.stream.handle, capture.device.ordinal)
     # Compiled code would hide its tensors, and the compiler would give up on it for good.
     is_compiling = "torch._dynamo" in sys.modules
     eager = torch.compiler.set_stance("force_eager") if is_compiling else contextlib.nullcontext()

@@ -14,12 +14,12 @@ from torch.autograd import forward_ad
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
 from numbagpu.core.layout import diagonal_shape
 from numbagpu.integrations.pytorch import captures, recording, tensors
-from numbagpu.runtime import current_streams
-from numbagpu.runtime.call import run_adopted
 from numbagpu.runtime.devices import Device, device_at
-from numbagpu.runtime.framework_calls import Readings, runner
-from numbagpu.runtime.frameworks import Framework
-from numbagpu.runtime.operands import Layout, layout_of, new_array
+from numbagpu.runtime.dispatch.call import run_adopted
+from numbagpu.runtime.dispatch.framework_calls import Readings, runner
+from numbagpu.runtime.dispatch.frameworks import Framework
+from numbagpu.runtime.memory.operands import Layout, layout_of, new_array
+from numbagpu.runtime.streams import current_streams
 
 _Tensor, _Parameter = torch.Tensor, torch.nn.Parameter
 _FAR = 1 << 40  # No offset is so large, and most addresses are larger.
@@ -31,7 +31,7 @@ _is_grad_enabled = torch.is_grad_enabled
 
 class _PyTorch(Framework):
     @functools.cached_property
-    def current(self) -> current_streams.CurrentStream:  # type: ignore[override]
+    def current(self) -> current_streams.StreamSource:  # type: ignore[override]
         return current_streams.of_torch(torch)  # A build without CUDA has none.
 
     def is_on_device(self, x: Any) -> bool:
@@ -50,8 +50,8 @@ class _PyTorch(Framework):
         strides = tuple([stride * dtype.itemsize for stride in x.stride()])
         writeable = not (x.requires_grad and _is_grad_enabled())  # Autograd cannot record a write.
         layout = layout_of(tuple(x.shape), strides, dtype, address, device, writeable)
-        lane = self.lane(device)
-        return new_array(layout, address, tensors.TensorBlock(x, storage, lane), lane)
+        stream = self.stream(device)
+        return new_array(layout, address, tensors.TensorAllocation(x, storage, stream), stream)
 
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         shape, strides, dtype = layout.view[:3]

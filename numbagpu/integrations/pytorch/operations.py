@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from numbagpu.arrays.bit_reversal import plan_bit_reverse
-from numbagpu.arrays.elementwise import plan_copy, plan_scale
 from numbagpu.core.layout import DType, Ints, as_dtype, resized
 from numbagpu.fft import plan as held_transform
 from numbagpu.fft import rules, scipy_rules
@@ -28,7 +26,9 @@ from numbagpu.fft.hankel import plan_hankel
 from numbagpu.fft.planner import plan_transform
 from numbagpu.fft.shifts import plan_shift
 from numbagpu.integrations.pytorch import adjoints
-from numbagpu.runtime.frameworks import traced_as_constant
+from numbagpu.ops.bit_reversal import plan_bit_reverse
+from numbagpu.ops.elementwise import plan_copy, plan_scale
+from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.tensor import held as held_contraction
 from numbagpu.tensor import planner as einsum_planner
 from numbagpu.tensor import products

@@ -9,7 +9,7 @@ import torch
 
 from numbagpu.integrations.pytorch import tensors
 from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation
-from numbagpu.runtime.frameworks import traced_as_constant
+from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 
 Apply = Callable[..., Any]
 

@@ -9,12 +9,12 @@ import torch
 from torch.autograd import Function, forward_ad
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from numbagpu.arrays.elementwise import plan_copy, plan_fill
 from numbagpu.integrations.pytorch import operators
 from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation, describe
-from numbagpu.runtime.call import run
-from numbagpu.runtime.foreign import adopt_input
-from numbagpu.runtime.frameworks import load
+from numbagpu.ops.elementwise import plan_copy, plan_fill
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.dispatch.foreign import adopt_input
+from numbagpu.runtime.dispatch.frameworks import load
 
 
 def has_gradient(x: Any) -> bool:

@@ -9,21 +9,21 @@ import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16".
 import torch
 
 from numbagpu.core.layout import DType, as_dtype
-from numbagpu.runtime.foreign import host_error
-from numbagpu.runtime.frameworks import FrameworkBlock
-from numbagpu.runtime.lanes import Lane
+from numbagpu.runtime.dispatch.foreign import host_error
+from numbagpu.runtime.dispatch.frameworks import FrameworkAllocation
+from numbagpu.runtime.streams.stream import Stream
 
 # Unlike ``torch.autograd.graph.increment_version``, this takes a sequence and checks nothing.
 increment_versions = torch._C._increment_version
 
 
-class TensorBlock(FrameworkBlock):
+class TensorAllocation(FrameworkAllocation):
     """Its owner is the storage, since ``set_`` can take the tensor itself elsewhere."""
 
     is_tensor = True
     owner: Any
 
-    def __init__(self, tensor: Any, storage: Any, current: Lane) -> None:
+    def __init__(self, tensor: Any, storage: Any, current: Stream) -> None:
         super().__init__(storage, storage.data_ptr(), storage.nbytes(), current)
         self._tensors = (tensor.detach() if tensor.requires_grad else tensor,)
 

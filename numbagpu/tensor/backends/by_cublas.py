@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.arrays.steps import add_copy, add_scaled_copy
 from numbagpu.bindings import cublas
 from numbagpu.core.layout import Ints, View
+from numbagpu.ops.steps import add_copy, add_scaled_copy
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.plans import refuse_blocking_capture
-from numbagpu.runtime.programs import Action, Builder, Place
+from numbagpu.runtime.dispatch.plan_cache import refuse_blocking_capture
+from numbagpu.runtime.dispatch.programs import Action, Builder, Place
+from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor.backends import matrices, slabs
 from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
@@ -91,13 +91,13 @@ class _Execution(NamedTuple):
         (first, _), (second, _), (out, _) = places
 
         def action(
-            thread: ThreadState, lane: Lane, addresses: list[int], scalars: bytes, _: Any
+            thread: ThreadState, stream: Stream, addresses: list[int], scalars: bytes, _: Any
         ) -> None:
             thread.buffer[:NBYTES] = scalars
             alpha, beta = thread.address, thread.address + BETA_OFFSET
             a, b, c = addresses[first], addresses[second], addresses[out]
             with handle.lock:
-                handle.direct(lane.handle, addresses[-1], nbytes)
+                handle.direct(stream.handle, addresses[-1], nbytes)
                 for in_a, in_b, in_c in starts:
                     multiply(alpha, a + in_a, b + in_b, beta, c + in_c)
 

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from numbagpu.bindings import cutensor
 from numbagpu.core.errors import VendorError
 from numbagpu.core.layout import Axis, View
-from numbagpu.runtime import plans
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.lanes import Lane
-from numbagpu.runtime.programs import Action, Builder, Place
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.dispatch.programs import Action, Builder, Place
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
 from numbagpu.tensor.pairs import Labelled, Pair
@@ -30,9 +31,9 @@ def add(builder: Builder, pair: Pair, algorithm: str = "DEFAULT", rank: int = 0)
 
 def try_plan(device: Device, pair: Pair, algorithm: str, rank: int) -> plans.Plan | None:
     """Builds, and caches, the plan that ``add`` would ask for; None if cuTENSOR has no kernel."""
-    key = plans.PlanKey(_build_plan, device, _describe(pair, algorithm, rank))
+    key = plan_cache.PlanKey(_build_plan, device, _describe(pair, algorithm, rank))
     try:
-        return plans.cache.fetch([plans.PlanRequest(key)])[0][0]
+        return plan_cache.cache.fetch([plan_cache.PlanRequest(key)])[0][0]
     except VendorError as error:
         if error.name.endswith(_REFUSALS):
             return None
@@ -79,7 +80,7 @@ class _Execution(NamedTuple):
 
         def action(
             thread: ThreadState,
-            lane: Lane,
+            stream: Stream,
             addresses: list[int],
             scalars: bytes,
             held: Sequence[plans.Plan],
@@ -87,8 +88,8 @@ class _Execution(NamedTuple):
             plan = held[index]
             thread.buffer[:NBYTES] = scalars
             with plan.lock:
-                if plan.lane is not lane:
-                    plan.move_to(lane)
+                if plan.stream is not stream:
+                    plan.move_to(stream)
                 plan.native.execute(
                     thread.address,
                     addresses[lhs] + lhs_offset,
@@ -96,7 +97,7 @@ class _Execution(NamedTuple):
                     thread.address + BETA_OFFSET,
                     addresses[out] + out_offset,
                     addresses[-1],
-                    lane.handle,
+                    stream.handle,
                 )
 
         return action

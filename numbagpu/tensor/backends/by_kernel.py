@@ -11,8 +11,8 @@ import numpy as np
 from numbagpu.core.layout import Axis, DType, Ints, View, coalesce
 from numbagpu.jit.intrinsics.indexing import divisor, loop_table
 from numbagpu.jit.intrinsics.warps import WARP
-from numbagpu.runtime.launcher import Kernel, Launch
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor import factors
 from numbagpu.tensor.backends import kernels
 from numbagpu.tensor.backends.kernels import PIECE, THREAD_BITS, THREADS, TILE, Dtypes

@@ -6,7 +6,7 @@ import itertools
 from typing import NamedTuple
 
 from numbagpu.core.layout import Ints
-from numbagpu.runtime.programs import Builder
+from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor.backends import by_cublas, by_cutensor, by_kernel, matrices
 from numbagpu.tensor.pairs import OUT, Pair, volume
 

@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
-from numbagpu.arrays.elementwise import copy
-from numbagpu.arrays.upload import to_device
+from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.bindings import driver
 from numbagpu.core.layout import span
-from numbagpu.runtime import plans
+from numbagpu.ops.elementwise import copy
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.operands import layout_of
-from numbagpu.runtime.programs import Builder, Overlap, Program
+from numbagpu.runtime.dispatch.programs import Builder, Overlap, Program
+from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.operands import layout_of
+from numbagpu.runtime.streams.device_waits import captures_of
+from numbagpu.runtime.streams.stream import side_stream
 from numbagpu.runtime.thread_state import thread_state
 from numbagpu.tensor import factors
 from numbagpu.tensor.backends import routes
@@ -32,7 +34,7 @@ class Bench:
         self.device, self.events, self._pair = device, events, pair
         noise = np.random.default_rng(0).uniform(-1, 1, (2, _PATTERN_ITEMS))
         values = noise[0] + 1j * noise[1] if pair.dtype.kind == "c" else noise[0]
-        pattern = to_device(values.astype(pair.dtype), stream=device.side)
+        pattern = to_device(values.astype(pair.dtype), stream=side_stream(device))
         self._buffers = [self._filled(x, pattern) for x in pair.tensors]
         self.addresses = [
             buffer._address + x.alignment() % 256
@@ -41,7 +43,7 @@ class Bench:
         self.scalars = factors.encoder(pair.dtype)((1, 0.5 * pair.reads_out))
 
     def _filled(self, x: Labelled, pattern: Any) -> Any:
-        view, side = x.view, self.device.side
+        view, side = x.view, side_stream(self.device)
         nbytes = span(view.shape, view.strides, view.dtype.itemsize)[1] + 256
         buffer = empty((-(-nbytes // pattern.nbytes), pattern.size), view.dtype, stream=side)
         return copy(pattern, out=buffer, stream=side)
@@ -62,12 +64,12 @@ class Bench:
 
 @contextlib.contextmanager
 def bench_for(device: Device, pair: Pair) -> Iterator[Bench]:
-    with device.captures.held_off() as is_clear:
+    with captures_of(device).held_off() as is_clear:
         if is_clear:
             driver.synchronize_context()  # The caller's work would slow the first routes down.
     with contextlib.ExitStack() as undo:
         undo.callback(plans.destroy_retired)
-        undo.callback(driver.synchronize_stream, device.side.handle)
+        undo.callback(driver.synchronize_stream, side_stream(device).handle)
         events = []
         for _ in range(2):
             events.append(driver.create_timing_event())
@@ -83,17 +85,19 @@ class Trial:
         device, keys = bench.device, [request.key for request in program.plans]
         self._plans = [plans.Plan(device, *key.build(device, key.description)) for key in keys]
         work_bytes = max((plan.workspace_bytes for plan in self._plans), default=0)
-        self._scratch = empty(program.scratch_bytes + work_bytes, np.uint8, stream=device.side)
+        self._scratch = empty(
+            program.scratch_bytes + work_bytes, np.uint8, stream=side_stream(device)
+        )
 
     def seconds(self, runs: int) -> float:
         """The device's time for one of so many runs."""
         bench, (start, end) = self._bench, self._bench.events
-        lane, thread, scratch = bench.device.side, thread_state(), self._scratch._address
+        stream, thread, scratch = side_stream(bench.device), thread_state(), self._scratch._address
         addresses = [*bench.addresses, scratch, scratch + self._program.scratch_bytes]
-        driver.record_event(start, lane.handle)
+        driver.record_event(start, stream.handle)
         for _ in range(runs):
             for action in self._program.actions:
-                action(thread, lane, addresses, bench.scalars, self._plans)
-        driver.record_event(end, lane.handle)
+                action(thread, stream, addresses, bench.scalars, self._plans)
+        driver.record_event(end, stream.handle)
         driver.synchronize_event(end)
         return driver.seconds_between(start, end) / runs

@@ -1,0 +1,1 @@
+"""Operations on the items of any strided array: fills, copies, casts, products and reversal."""

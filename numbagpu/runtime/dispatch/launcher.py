@@ -1,0 +1,218 @@
+"""Launches numbagpu's kernels without Numba's dispatcher.
+
+Every kernel parameter is a 64-bit word or a tuple of them: first the addresses of its views and
+tables, then two words that hold a scalar if the kernel takes one, then the constants of its
+signature. All but the addresses, the scalar and the stream are packed once, when a step is bound.
+"""
+
+from __future__ import annotations
+
+import functools
+import struct
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numbagpu.bindings import driver, headers
+from numbagpu.core.errors import VendorError
+from numbagpu.core.layout import Ints, View
+from numbagpu.jit import compiler, disk_cache, notices
+from numbagpu.jit.language import types
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.dispatch.programs import Action, Place
+from numbagpu.runtime.streams.stream import Stream
+from numbagpu.runtime.thread_state import ThreadState, thread_state
+
+SCALAR_BYTES = 16
+_MOST_BLOCKS = (1 << 31) - 1
+_loading = threading.RLock()
+PORTABLE_CLUSTER = 8
+_COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # Of CUlaunchAttributeID.
+_ATTRIBUTE = struct.Struct("I4x3I52x")
+
+
+@functools.cache  # Which also keeps the memory alive.
+def attributes(cluster: Ints | None, is_cooperative: bool) -> tuple[int, int, object]:
+    """The address and length of an array of CUlaunchAttribute, and its owner."""
+    rows = [(_COOPERATIVE, 1, 0, 0)] * is_cooperative + (
+        [(_CLUSTER_DIMENSION, *cluster)] if cluster else []
+    )
+    ffi = headers.declarations("cuda")
+    memory = ffi.new("char[]", b"".join(_ATTRIBUTE.pack(*row) for row in rows))
+    return int(ffi.cast("uintptr_t", memory)), len(rows), memory
+
+
+class Kernel(NamedTuple):
+    """``make(*specialization)`` returns the kernel's Python function.
+
+    The specialization is plain data with a faithful ``repr``, which names it on disk. It also
+    names the loaded kernel, so it includes the length of any table, though ``make`` may ignore it.
+    ``shared_bytes`` is its dynamic shared memory. It is given few enough registers for
+    ``resident`` blocks to share a multiprocessor. One that calls a caller's function has no such
+    name, and is not kept on disk. ``cluster`` is the number of blocks in each, if it has clusters.
+    """
+
+    make: Callable[..., Callable[..., None]]
+    specialization: tuple[Any, ...]
+    threads: int
+    shared_bytes: int = 0
+    resident: int | None = None
+    is_kept_on_disk: bool = True
+    cluster: int | None = None
+
+    def bounds(self) -> compiler.Bounds:
+        return (self.threads, self.resident) if self.resident else self.threads
+
+    def dimensions(self, blocks: int) -> tuple[int, ...]:
+        """The head of a CUlaunchConfig."""
+        return blocks, 1, 1, self.threads, 1, 1, self.shared_bytes, 0
+
+    def attributes(self) -> tuple[int, int]:
+        """The tail of a CUlaunchConfig."""
+        return attributes((self.cluster, 1, 1), False)[:2] if self.cluster else (0, 0)
+
+
+class Launch(NamedTuple):
+    """A program's step. ``scalar`` is fixed bytes, True for the call's own, or None for none.
+
+    ``tables`` are indices from ``Builder.plan``, of plans that are device memory at an ``address``.
+    """
+
+    kernel: Kernel
+    blocks: int
+    views: Sequence[View]
+    constants: tuple[Any, ...]
+    scalar: bytes | bool | None = None
+    tables: tuple[int, ...] = ()
+    scalar_bytes: int = SCALAR_BYTES  # More for a kernel that takes several scalars.
+
+    def parameter_types(self) -> tuple[Any, ...]:
+        scalar_words = 0 if self.scalar is None else self.scalar_bytes // 8
+        words = len(self.views) + len(self.tables) + scalar_words
+        return tuple(_type_of(value) for value in (*[0] * words, *self.constants))
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        if not self.tables:
+            return self._bind(device, places)
+        tables = self.tables
+        queue = self._bind(device, [*places, *((k, 0) for k in range(-len(tables), 0))])
+
+        def action(
+            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, held: Any
+        ) -> None:
+            found = [held[index].address_for(stream) for index in tables]
+            queue(thread, stream, addresses + found, scalar, held)
+
+        return action
+
+    def _bind(self, device: Device, places: Sequence[Place]) -> Action:
+        if self.blocks > _MOST_BLOCKS:
+            raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
+        start, function = driver.by_address("cuLaunchKernelEx"), _function(device, self)
+        words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
+        tail = struct.pack(f"{len(words)}Q", *words)
+        if isinstance(self.scalar, bytes):
+            tail = self.scalar.ljust(self.scalar_bytes, b"\0") + tail
+        arguments = f"{len(places)}Q{self.scalar_bytes if self.scalar is True else 0}s{len(tail)}s"
+        before_stream = struct.pack("8I", *self.kernel.dimensions(self.blocks))
+        after_stream = struct.pack("3Q", *self.kernel.attributes(), struct.calcsize(arguments))
+        pack = struct.Struct(f"32sQ24s{arguments}").pack_into
+
+        def action(
+            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, _: Any
+        ) -> None:
+            pointers = [addresses[index] + offset for index, offset in places]
+            pack(
+                thread.buffer,
+                0,
+                before_stream,
+                stream.handle,
+                after_stream,
+                *pointers,
+                scalar,
+                tail,
+            )
+            if status := start(thread.address, function, 0, thread.extra):
+                raise driver.error("cuLaunchKernelEx", status)
+
+        if len(places) != 2:
+            return action
+        (source, source_offset), (target, target_offset) = places
+
+        def unary_action(
+            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, _: Any
+        ) -> None:
+            """The same without the list, for the commonest kernels."""
+            read, written = addresses[source] + source_offset, addresses[target] + target_offset
+            pack(
+                thread.buffer,
+                0,
+                before_stream,
+                stream.handle,
+                after_stream,
+                read,
+                written,
+                scalar,
+                tail,
+            )
+            if status := start(thread.address, function, 0, thread.extra):
+                raise driver.error("cuLaunchKernelEx", status)
+
+        return unary_action
+
+
+def launch(kernel: Kernel, stream: Stream, blocks: int, *words: int) -> None:
+    """Launches outside a program, for work whose shape is new each time. See ``call.queueing``."""
+    if not 0 < blocks <= _MOST_BLOCKS:
+        raise ValueError(f"a kernel cannot be launched with {blocks:,} thread blocks")
+    device, thread = stream.device, thread_state()
+    function = device.resources.get(kernel) or _function(device, Launch(kernel, blocks, (), words))
+    config = (*kernel.dimensions(blocks), stream.handle, *kernel.attributes(), 8 * len(words))
+    struct.pack_into(f"8I4Q{len(words)}q", thread.buffer, 0, *config, *words)
+    if status := driver.by_address("cuLaunchKernelEx")(thread.address, function, 0, thread.extra):
+        raise driver.error("cuLaunchKernelEx", status)
+
+
+def _flatten(value: Any) -> Iterator[int]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _flatten(item)
+    else:
+        yield value
+
+
+def _type_of(value: Any) -> Any:
+    return (
+        types.UniTuple(_type_of(value[0]), len(value)) if isinstance(value, tuple) else types.int64
+    )
+
+
+def _function(device: Device, launch: Launch) -> int:
+    """The kernel's handle on this device: from memory, else from disk, else compiled."""
+    kernel = launch.kernel
+    if kernel not in device.resources:
+        with _loading:
+            if kernel not in device.resources:
+                device.resources[kernel] = _load(kernel, launch.parameter_types(), device)
+    return int(device.resources[kernel])
+
+
+def _load(kernel: Kernel, parameters: tuple[Any, ...], device: Device) -> int:
+    make, specialization, bounds = kernel.make, kernel.specialization, kernel.bounds()
+    cc = device.compute_capability
+    name = f"{make.__module__}.{make.__qualname__}"
+    sources = [disk_cache.fingerprint(module) for module in (make.__module__, compiler.__name__)]
+    versions = (cc, driver.version(), compiler.toolchain())
+    key = repr((name, specialization, bounds, str(parameters), sources, versions))
+    if kernel.is_kept_on_disk and (stored := disk_cache.load(key)) is not None:
+        entry, image = stored.split(b"\0", 1)
+        try:
+            return driver.load_function(image, entry.decode(), kernel.shared_bytes)
+        except VendorError:
+            pass  # Whole, but not for this driver. Compile it again.
+    what = f"kernels for {notices.family_of(make.__module__)}"
+    with notices.compiling(what, is_kept=kernel.is_kept_on_disk):
+        binary = compiler.compile_kernel(make(*specialization), parameters, cc, bounds)
+    if kernel.is_kept_on_disk:
+        disk_cache.store(key, binary.entry.encode() + b"\0" + binary.image)
+    return driver.load_function(binary.image, binary.entry, kernel.shared_bytes)

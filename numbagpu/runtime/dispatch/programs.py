@@ -1,0 +1,200 @@
+"""A program is one call's work, planned once for a signature and replayed for new addresses."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from numbagpu.core.layout import DType, Ints, View, dense_strides
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.dispatch.plan_cache import PlanKey, PlanRequest
+from numbagpu.runtime.memory.operands import Layout, layout_of
+from numbagpu.runtime.memory.plans import Plan
+from numbagpu.runtime.memory.pool import size_class
+from numbagpu.runtime.streams.stream import Stream
+from numbagpu.runtime.thread_state import ThreadState
+
+SCRATCH_ALIGNMENT = 256
+
+# An index into a call's addresses, and a byte offset. The addresses are those of the inputs, the
+# result, the scratch that holds temporaries, and the vendors' work area.
+Place = tuple[int, int]
+Action = Callable[[ThreadState, Stream, list[int], bytes, Sequence[Plan]], None]
+
+
+class Overlap(enum.IntEnum):
+    """How an input lies in relation to ``out``. Integers, because they hash quickly."""
+
+    NONE = enum.auto()
+    SAME = enum.auto()
+    PARTIAL = enum.auto()
+
+
+class Step(Protocol):
+    @property
+    def views(self) -> Sequence[View]: ...
+
+    def bind(self, device: Device, places: Sequence[Place]) -> Action:
+        """The function that queues this step. ``places`` correspond to ``views``."""
+
+
+class Program:
+    __slots__ = (
+        "actions",
+        "encode",
+        "overwritten",
+        "plans",
+        "report",
+        "result",
+        "result_bytes",
+        "scratch_bytes",
+        "warning",
+    )
+
+    actions: tuple[Action, ...]
+    encode: Callable[[Any], bytes] | None
+    overwritten: tuple[int, ...]
+    plans: tuple[PlanRequest, ...]
+    report: Any
+    result: Layout
+    result_bytes: int
+    scratch_bytes: int
+    warning: Warning | None
+
+
+class Builder:
+    """What a planner reads its operands from and writes its steps to. It touches no device."""
+
+    def __init__(
+        self,
+        device: Device,
+        inputs: Sequence[Layout],
+        out: Layout | None,
+        overlaps: Sequence[Overlap],
+    ) -> None:
+        self.device = device
+        self.inputs = tuple(x.view._replace(slot=slot) for slot, x in enumerate(inputs))
+        self.out = None if out is None else out.view._replace(slot=len(inputs))
+        self.encode: Callable[[Any], bytes] | None = None  # Turns the call's scalars into bytes.
+        self.warning: Warning | None = None  # Issued by every call.
+        self.report: Any = None  # What the planner has to say of its work. The program keeps it.
+        self.steps: list[Step] = []
+        self._layouts = inputs
+        self._overlaps = overlaps
+        self._claimed: list[int] = []
+        self._plans: list[PlanKey] = []
+        self._temporaries: dict[int, View] = {}
+        self._result = self.out
+
+    def overlap(self, source: View, target: View) -> Overlap:
+        """How two views lie, given that only ``out`` can share memory with an input."""
+        if source.slot == target.slot:
+            return Overlap.SAME if source == target else Overlap.PARTIAL
+        if self.out is None or target.slot != self.out.slot or source.slot >= len(self.inputs):
+            return Overlap.NONE
+        whole = self._overlaps[source.slot]
+        if whole is Overlap.SAME and source._replace(slot=target.slot) != target:
+            return Overlap.PARTIAL
+        return whole
+
+    def claim_input(self, slot: int) -> bool:
+        """Takes an input that the caller has given up as scratch, if it is safe to write."""
+        x = self._layouts[slot]
+        safe = (
+            x.writeable and self._overlaps[slot] is Overlap.NONE and not x.view.may_overlap_itself()
+        )
+        if safe:
+            self._claimed.append(slot)
+        return safe
+
+    def declare_output(self, slot: int) -> None:
+        """Has an input ordered as one that is written: a call's second result."""
+        self._claimed.append(slot)
+
+    def temporary(self, shape: Ints, dtype: DType, order: Sequence[int] | None = None) -> View:
+        slot = len(self.inputs) + 1 + len(self._temporaries)
+        view = View(shape, dense_strides(shape, dtype.itemsize, order), dtype, slot=slot)
+        self._temporaries[slot] = view
+        return view
+
+    def is_temporary(self, view: View) -> bool:
+        return view.slot in self._temporaries
+
+    def promote(self, view: View) -> bool:
+        """Makes a whole temporary the call's result, if it has none."""
+        promoted = self._result is None and self._temporaries.get(view.slot) == view
+        if promoted:
+            self._result = view
+        return promoted
+
+    def result(self, shape: Ints, dtype: DType, order: Sequence[int] | None = None) -> View:
+        """``out``, which must have this shape, or else a new array."""
+        self.check_out_shape(shape)
+        if self._result is None:
+            self._result = self.temporary(shape, dtype, order)
+        return self._result
+
+    def check_out_shape(self, shape: Ints) -> None:
+        if self.out is not None and self.out.shape != shape:
+            raise ValueError(f"out has shape {self.out.shape}, but the result has shape {shape}")
+
+    def plan(
+        self,
+        build: Callable[[Device, Any], tuple[Any, int]],
+        description: Any,
+        device_wait: str | None = None,
+    ) -> int:
+        """Asks for a cached plan, and returns its index among those given to the actions."""
+        key = PlanKey(build, self.device, description, device_wait)
+        if key not in self._plans:
+            self._plans.append(key)
+        return self._plans.index(key)
+
+    def finish(self) -> Program:
+        assert self._result is not None, "the planner declared no result"
+        result, program = self._result, Program()
+        offsets, program.scratch_bytes = self._lay_out_scratch(result.slot)
+
+        def place(view: View) -> Place:
+            if view.slot in offsets:
+                return len(self.inputs) + 1, offsets[view.slot] + view.offset
+            return min(view.slot, len(self.inputs)), view.offset
+
+        program.actions = tuple(
+            step.bind(self.device, [place(view) for view in step.views]) for step in self.steps
+        )
+        program.encode, program.warning, program.report = self.encode, self.warning, self.report
+        program.overwritten = tuple(self._claimed)
+        program.plans = tuple(map(PlanRequest, self._plans))
+        program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)
+        program.result_bytes = size_class(_nbytes(result))
+        return program
+
+    def _lay_out_scratch(self, result_slot: int) -> tuple[dict[int, int], int]:
+        """Offsets at which no two temporaries that are needed at once collide, and the total."""
+        first: dict[int, int] = {}
+        last: dict[int, int] = {}
+        for number, step in enumerate(self.steps):
+            for view in step.views:
+                if self.is_temporary(view) and view.slot != result_slot:
+                    first.setdefault(view.slot, number)
+                    last[view.slot] = number
+        ranges: dict[int, tuple[int, int]] = {}
+        live: list[int] = []
+        for slot in first:
+            nbytes = -(-_nbytes(self._temporaries[slot]) // SCRATCH_ALIGNMENT) * SCRATCH_ALIGNMENT
+            live = [other for other in live if last[other] >= first[slot]]
+            taken = sorted(ranges[other] for other in live)
+            gaps = itertools.pairwise([(0, 0), *taken, (1 << 80, 0)])
+            start = next(left[1] for left, right in gaps if right[0] - left[1] >= nbytes)
+            ranges[slot] = (start, start + nbytes)
+            live.append(slot)
+        total = max((stop for _, stop in ranges.values()), default=0)
+        return {slot: start for slot, (start, _) in ranges.items()}, total
+
+
+def _nbytes(view: View) -> int:
+    return math.prod(view.shape) * view.dtype.itemsize

@@ -1,0 +1,1 @@
+"""Device and pinned memory, and how long each piece of it must live."""

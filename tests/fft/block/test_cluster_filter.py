@@ -1,0 +1,164 @@
+"""The filter on thread block clusters. The emulator has none, so there a phase is a launch."""
+
+import numpy as np
+import pytest
+
+import numbagpu as ng
+from numbagpu.core.layout import View
+from numbagpu.fft.block import cluster_kernel, cluster_launches, cluster_phases
+from numbagpu.jit import compiler
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.indexing import block_index, locate, thread_index
+from numbagpu.jit.language import cuda, intrinsic, types
+from numbagpu.runtime.devices import current_device
+from numbagpu.runtime.dispatch.launcher import Launch
+from tests.fft.block.test_block_fft import error
+from tests.helpers import on_gpu
+from tests.jit.test_machine_code import stack_bytes
+from tests.runtime.helpers import random
+
+N = 32768
+SPLITS = [(N, 8192), (N, 16384), (2 * N, 8192), (2 * N, 16384), (4 * N, 16384)]
+
+
+@intrinsic
+def part_of(_, shared, c):
+    """``shared`` is any complex array, the address of part 0, and the bytes from part to part."""
+
+    def codegen(context, builder, _, args):
+        array, start, step = (builder.extract_value(args[0], k) for k in range(3))
+        view = context.make_array(shared[0])(context, builder, array)
+        view.data = builder.inttoptr(builder.add(start, builder.mul(step, args[1])), view.data.type)
+        return view._getvalue()
+
+    return shared[0](shared, types.int64), codegen
+
+
+def in_phases(work, teams, table_length, ahead):
+    """The cluster's kernel between two of its barriers, with global memory for shared."""
+    held, part_bytes, item = work.team.held, 8 * work.team.shared_items, types.complex64
+    load, split, filter_part, fetch, join = cluster_phases.phases_of(work, teams, part_of)
+    place, prefetch = (
+        cluster_kernel.placer(work, teams),
+        cluster_kernel._prefetcher(work, teams, ahead),
+    )
+
+    def one_phase(source, response, target, low, high, loops, response_loops, scratch, phase):
+        items, factors = cuda.local.array(held, item), from_words(item, low, high)
+        row, member, bins = place(response, response_loops)
+        shared = items, scratch + row * teams * part_bytes, part_bytes
+        if phase == 0:
+            load((items, member, (source + locate(row, loops)[0], 0, 0), factors))
+            split(items, shared, member)
+        elif phase == 1:
+            prefetch(source, loops)
+            filter_part(items, part_of(shared, block_index() % teams), thread_index(), bins)
+        else:
+            fetch(items, shared, member)
+            join(items, shared, member, (target + locate(row, loops)[1], 0, 0), factors)
+
+    return one_phase
+
+
+@pytest.fixture
+def launched(monkeypatch, pytestconfig):
+    """The kernels that were planned on clusters."""
+    kernels, bind, on_device = [], Launch.bind, pytestconfig.getoption("--gpu")
+    if not on_device:
+        monkeypatch.setattr(current_device(), "has_clusters", True)
+        monkeypatch.setattr(current_device(), "multiprocessors", 3)  # So that few rows prefetch.
+    elif not current_device().has_clusters:
+        pytest.skip("needs clusters")
+
+    def bind_phases(launch, device, places):
+        scratch = ng.empty(launch.blocks * launch.kernel.shared_bytes, "uint8")
+        kernel = launch.kernel._replace(make=in_phases, cluster=None, is_kept_on_disk=False)
+
+        def action(*args):
+            for phase in range(3):
+                constants = (*launch.constants, ng.device_pointer(scratch), phase)
+                bind(launch._replace(kernel=kernel, constants=constants), device, places)(*args)
+
+        return action
+
+    def note(launch, device, places):
+        if not launch.kernel.cluster:
+            return bind(launch, device, places)
+        kernels.append(launch.kernel)
+        return (bind if on_device else bind_phases)(launch, device, places)
+
+    monkeypatch.setattr(Launch, "bind", note)
+    ng.cache.clear()
+    yield kernels
+    ng.synchronize()
+    ng.cache.clear()
+
+
+def check(x, response, **options):
+    spectrum = np.fft.fft(ng.to_host(x).astype("complex128"), options.get("n"))
+    expected = np.fft.ifft(spectrum * ng.to_host(response))
+    found = ng.to_host(ng.fft.spectral_filter(x, response, **options))
+    assert error(found, expected) < 1e-6
+
+
+def on_device(*shape, dtype="complex64"):
+    return ng.to_device(random(shape, dtype))
+
+
+@pytest.mark.parametrize(
+    ("n", "items", "rows", "dtype"),
+    [
+        (N, 8192, 3, "complex64"),
+        on_gpu(2 * N, 8192, 2, "float32"),
+        *(on_gpu(*split, 301, "complex64") for split in SPLITS),
+        on_gpu(N, 16384, 7, "float32"),
+    ],
+)
+def test_out_of_place_and_in_place(n, items, rows, dtype, launched, monkeypatch):
+    monkeypatch.setattr(cluster_launches, "_TEAM_ITEMS", items)
+    x, response = on_device(rows, n), on_device(n, dtype=dtype)
+    check(x, response)
+    check(x, response, out=x)
+    assert [kernel.cluster for kernel in launched] == [n // items] * 2
+
+
+@pytest.mark.gpu
+def test_gaps_and_unusual_responses(launched):
+    x = on_device(3, N + 3)[::-1, 1 : N + 1]
+    check(x, on_device(2 * N)[::-2], out=on_device(3, N + 1)[:, 1:])
+    check(x, on_device(1))
+    check(x, x[1], out=x)
+    assert len(launched) == 3
+
+
+def test_a_response_for_each_channel(launched):
+    check(on_device(2, 3, N), on_device(3, N))
+    assert launched
+
+
+def test_all_else_goes_through_cufft(launched, monkeypatch):
+    x, response = on_device(3, N), on_device(N)
+    check(x, on_device(3, N))
+    check(x[:, :-1], response, n=N)
+    check(on_device(2, 2 * N)[:, ::2], response)
+    check(x, response, out=on_device(3, N, dtype="complex128"))
+    check(x[:2], response, out=x[1:])
+    monkeypatch.setattr(current_device(), "has_clusters", False)
+    check(x, response)
+    assert not launched
+
+
+@pytest.mark.parametrize(("n", "items"), [SPLITS[0], *(on_gpu(*split) for split in SPLITS[1:])])
+def test_machine_code(n, items, monkeypatch):
+    device, view = current_device(), View((3, n), (8 * n, 8), np.dtype("complex64"))
+    monkeypatch.setattr(cluster_launches, "_TEAM_ITEMS", items)
+    monkeypatch.setattr(device, "has_clusters", True)
+    monkeypatch.setattr(device, "shared_bytes", 227 << 10)
+    team = cluster_launches.team_in_cluster(n, view.dtype, device)
+    launch = cluster_launches.launch_for(team, view, view, view, device)
+    kernel = launch.kernel
+    function = kernel.make(*kernel.specialization)
+    ptx = compiler.compile_ptx(function, launch.parameter_types(), (9, 0), kernel.bounds())
+    assert ".f64" not in ptx
+    assert ptx.count("barrier.cluster.arrive") == ptx.count("barrier.cluster.wait") == 4
+    assert stack_bytes(compiler.assemble(ptx, (9, 0))) == 0

@@ -1,0 +1,260 @@
+"""Every route gives the same answer; tuning; and what happens when a vendor refuses."""
+
+import math
+
+import numpy as np
+import pytest
+
+import numbagpu as ng
+from numbagpu.tensor.backends import by_cublas, routes, slabs, trials, tuning
+from tests.helpers import Layout, assert_identical, mirror, on_gpu
+from tests.tensor.einsum.checking import assert_einsum, check, choosing, operands_for
+
+EXTENTS = {"a": 3, "b": 4, "h": 2, "i": 17, "j": 18, "k": 8, "l": 5}
+PRODUCTS = [
+    "ik,kj->ij",
+    "ki,jk->ji",
+    "ik,k->i",
+    "i,j->ji",
+    "jk,aki->aji",
+    "bihk,bjhk->bhij",
+    "bhik,bkhj->bihj",
+    "lki,kjl->ji",
+    "akb,jk->jba",
+    "kali,ljk->aji",
+]
+pytestmark = pytest.mark.usefixtures("libraries_take_small_work")
+
+HALF = pytest.param("float16", marks=[pytest.mark.gpu, pytest.mark.vendor_clusters])
+
+
+@pytest.mark.parametrize("dtype", ["complex64", HALF, on_gpu("float64")])
+@pytest.mark.parametrize("subscripts", PRODUCTS)
+def test_every_candidate(subscripts, dtype, monkeypatch):
+    operands, pairs = operands_for(subscripts, EXTENTS, dtype), []
+    for conj in [(), (0,), (1,)] if dtype == "complex64" else [()]:
+        with choosing(monkeypatch, lambda pair: pairs.append(pair) or routes.KERNEL):
+            layout = Layout(check(subscripts, operands, conj=conj).shape, dtype)
+        for route in routes.candidates(pairs[-1]):
+            if route.algorithm != "DEFAULT" and (conj or route.rank not in (0, 1, 11)):
+                continue
+            with choosing(monkeypatch, lambda _, route=route: route):
+                check(subscripts, operands, mirror(layout, math.nan), conj=conj)
+                check(subscripts, operands, mirror(layout), conj=conj, alpha=-2, beta=0.5)
+
+
+def zeros(*shapes, dtype="float32"):
+    return [ng.zeros(shape, dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "options", "route"),
+    [
+        ("ik,kj", [(256, 256)] * 2, {}, "cuBLAS"),
+        ("ik,kj", [(256, 256)] * 2, {"precision": "3xtf32"}, "cuTENSOR"),
+        ("ik,kj", [(16, 64), (64, 16)], {}, "cuTENSOR"),
+        ("lki,kjl", [(128, 128, 128)] * 2, {}, "cuTENSOR"),
+        ("lki,kjl", [(128, 128, 256), (128, 256, 128)], {}, "cuBLAS, permuting rhs"),
+        ("akb,jk->jba", [(128, 256, 128), (8, 256)], {}, "cuBLAS, permuting out"),
+        ("akb,jk->jba", [(128, 256, 128), (200, 256)], {}, "cuTENSOR"),
+        ("ij,ij->ij", [(256, 256)] * 2, {}, "kernel"),
+    ],
+    ids=str,
+)
+def test_the_untuned_choice(subscripts, shapes, options, route):
+    assert ng.Contraction(subscripts, *zeros(*shapes), **options).routes == [route]
+
+
+@pytest.mark.parametrize("dtype", ["complex64", HALF])
+@pytest.mark.parametrize("subscripts", ["akb,jk->jba", "nami,mknb->bkai", "kali,ljk->aji"])
+def test_copies_for_cublas_go_in_slabs(subscripts, dtype, monkeypatch):
+    extents = {"a": 7, "b": 24, "i": 8, "j": 16, "k": 8, "l": 8, "m": 4, "n": 2}
+    operands, pairs, cuts = operands_for(subscripts, extents, dtype), [], 0
+    with choosing(monkeypatch, lambda pair: pairs.append(pair) or routes.KERNEL):
+        layout = Layout(check(subscripts, operands).shape, dtype)
+    monkeypatch.setattr(slabs, "_NARROWEST_CUT", 1)
+    for route in (route for route in routes.candidates(pairs[0]) if route.copied):
+        scratch = []
+        for nbytes in (1 << 30, 1000):
+            monkeypatch.setattr(slabs, "SLAB_BYTES", nbytes)
+            with choosing(monkeypatch, lambda _, route=route: route):
+                check(subscripts, operands, mirror(layout, math.nan))
+                check(subscripts, operands, mirror(layout), alpha=-2, beta=0.5)
+                devices = (x.device for x in operands)
+                scratch.append(ng.Contraction(subscripts, *devices).workspace_bytes)
+        cuts += scratch[1] < scratch[0]
+    assert cuts
+
+
+@pytest.mark.parametrize("copied", [(0,), (0, 2), (0, 1, 2)], ids=str)
+def test_uneven_slabs_of_a_conjugate_in_place_in_a_graph(copied, monkeypatch):
+    """Seven items are cut into 3, 3 and 1, and the last slab loses that axis."""
+    subscripts, options = "akb,jk->ajb", {"alpha": 1j, "beta": 2, "conj": (0,)}
+    x, y = operands_for(subscripts, {"a": 7, "b": 8, "j": 6, "k": 6}, "complex64")
+    monkeypatch.setattr(slabs, "cut", lambda pair, _: slabs._along(pair, ord("a"), 3))
+    with choosing(monkeypatch, lambda _: routes.CUBLAS._replace(copied=copied)):
+        with ng.Graph() as graph:
+            ng.einsum(subscripts, x.device, y.device, out=x.device, **options)
+        x.assert_untouched()
+        graph.launch()
+    assert_einsum(x.written(), subscripts, [x.host, y.host], x.host, **options)
+
+
+def test_a_result_that_dwarfs_its_operands_takes_no_workspace():
+    contraction = ng.Contraction("amji,cbkm->kjicba", *zeros(*[(8, 8, 8, 8)] * 2))
+    assert (contraction.routes, contraction.workspace_bytes) == (["cuTENSOR"], 0)
+
+
+def test_it_takes_one_if_cutensor_insists(emulator):
+    operands = operands_for("amji,cbkm", dict.fromkeys("abcijkm", 8))
+    ng.cache.clear()
+    with emulator.fail("cutensorCreatePlan", "INSUFFICIENT_WORKSPACE"):
+        assert ng.Contraction("amji,cbkm", *(x.device for x in operands)).workspace_bytes
+    check("amji,cbkm", operands)
+    ng.cache.clear()
+
+
+def test_cublas_keeps_all_24_bits():
+    (x,) = operands_for("ij", {"i": 256, "j": 256})
+    result = ng.matmul(x.device, ng.to_device(np.eye(256, dtype="float32")))
+    np.testing.assert_array_equal(ng.to_host(result), x.host)
+
+
+@pytest.mark.parametrize(("precision", "compute"), [(None, "32F"), ("tf32", "32F_FAST_TF32")])
+def test_precision_reaches_cublas(emulator, precision, compute):
+    ng.matmul(*zeros((256, 256), (256, 256)), precision=precision)
+    assert emulator.cublas.last_compute == f"CUBLAS_COMPUTE_{compute}"
+
+
+def test_our_kernel_takes_what_cutensor_refuses(emulator):
+    ng.cache.clear()
+    with emulator.fail("cutensorCreatePlan", "NOT_SUPPORTED", times=math.inf) as refusal:
+        check("ik,kj,jl", operands_for("ik,kj,jl", EXTENTS))
+    assert refusal.raised == 2
+    ng.cache.clear()
+
+
+@pytest.mark.parametrize("rank", [12, on_gpu(22)])
+def test_many_modes_that_cannot_be_merged(rank):
+    letters = "abcdefghijklmnopqrstuv"[:rank]
+    subscripts = f"{letters},YZch->{letters[::-1].replace('c', 'Y').replace('h', 'Z')}"
+    check(subscripts, operands_for(subscripts, dict.fromkeys(letters + "YZ", 2), "complex64"))
+
+
+def test_a_capture_with_every_engine_and_the_first_use_of_cublas():
+    subscripts = "ik,kj,jl,lm->i"
+    operands = operands_for(subscripts, {"i": 256, "j": 256, "k": 256, "l": 5, "m": 3})
+    devices = [x.device for x in operands]
+    ng.cache.clear()
+    devices[0]._layout.device.resources.pop(by_cublas.cublas, None)
+    with ng.Graph() as graph:
+        result = ng.einsum(subscripts, *devices, optimize=False)
+    for _ in range(2):
+        ng.fill(result, math.nan)
+        graph.launch()
+        assert_einsum(ng.to_host(result), subscripts, [x.host for x in operands])
+
+
+def test_operands_and_plans_outlive_queued_work(new_stream, stall):
+    subscripts, stream = "ik,kj,jl->il", new_stream(blocking=False)
+    operands = operands_for(subscripts, {"i": 256, "j": 256, "k": 256, "l": 5})
+    copies = [ng.copy(x.device, stream=stream) for x in operands]
+    contraction = ng.Contraction(subscripts, *copies, optimize=False)
+    contraction(*copies)
+    ng.fill(ng.empty((256, 256), "float32"), 7)
+    ng.synchronize()
+    with stall(stream):
+        result = contraction(*copies)
+        del copies
+        contraction.close()
+        ng.fill(ng.empty((256, 256), "float32"), math.nan)
+    assert_einsum(ng.to_host(result), subscripts, [x.host for x in operands])
+
+
+class TestTuning:
+    SUBSCRIPTS = "lki,kjl->ji"
+
+    @pytest.fixture(autouse=True)
+    def _nothing_remembered(self, monkeypatch):
+        self.disk = disk = {}
+        fake = {"load": disk.get, "store": disk.__setitem__, "fingerprint": str}
+        monkeypatch.setattr(tuning, "disk_cache", type("Disk", (), fake))
+        self.operands = operands_for(self.SUBSCRIPTS, EXTENTS)
+        self.forget()
+        yield
+        self.forget()
+
+    def forget(self):
+        tuning._winners.clear()
+        ng.cache.clear()
+
+    def route(self, autotune=True):
+        devices = (x.device for x in self.operands)
+        return ng.Contraction(self.SUBSCRIPTS, *devices, autotune=autotune).routes[0]
+
+    def favour(self, monkeypatch, name):
+        """Returns the list of the routes that get run."""
+        runs, real = [], trials.Trial.seconds
+
+        def seconds(trial, count):
+            runs.append(str(trial.route))
+            real(trial, 1)
+            return 0.001 if name in str(trial.route) else 0.1
+
+        monkeypatch.setattr(trials.Trial, "seconds", seconds)
+        monkeypatch.setattr(tuning, "BUDGET_SECONDS", math.inf)
+        return runs
+
+    def test_out_is_not_disturbed(self):
+        out = mirror(Layout((18, 17), "float32"))
+        check(self.SUBSCRIPTS, self.operands, out, beta=2, autotune=True)
+        assert len(self.disk) == 1
+
+    @pytest.mark.emulated
+    @pytest.mark.parametrize("winner", ["GETT kernel 2", "permuting", "TTGT"])
+    def test_the_winner_is_used_and_remembered(self, winner, monkeypatch):
+        runs = self.favour(monkeypatch, winner)
+        assert winner in self.route()
+        assert runs.count("cuTENSOR, DEFAULT_PATIENT kernel 0") == 1  # Clearly slow.
+        check(self.SUBSCRIPTS, self.operands, autotune=True)
+        self.forget()
+        runs.clear()
+        assert winner in self.route()
+        assert self.route(autotune=False) == "cuTENSOR"
+        assert not runs
+
+    def test_a_new_library_or_a_damaged_entry_means_tuning_again(self, emulator, monkeypatch):
+        runs = self.favour(monkeypatch, "TTGT")
+        self.route()
+        for spoil in (
+            lambda: self.disk.update(dict.fromkeys(self.disk, b"no such route")),
+            lambda: monkeypatch.setattr(emulator.cublas, "version", (14, 0, 0)),
+        ):
+            self.forget()
+            runs.clear()
+            spoil()
+            assert "TTGT" in self.route()
+            assert runs
+
+    def test_the_search_stops_when_its_time_is_up(self, monkeypatch):
+        runs = self.favour(monkeypatch, "TTGT")
+        monkeypatch.setattr(tuning, "BUDGET_SECONDS", 0)
+        self.route()
+        assert len(set(runs)) == 2
+
+    def test_without_memory_the_untuned_route_serves(self, monkeypatch):
+        monkeypatch.setattr(trials, "empty", lambda *_, **__: ng.empty(1 << 50, "uint8"))
+        assert self.route() == "cuTENSOR"
+        assert not self.disk
+
+    def test_within_a_capture(self):
+        with ng.Graph() as graph:
+            result = ng.einsum(self.SUBSCRIPTS, *(x.device for x in self.operands), autotune=True)
+        graph.launch()
+        assert_einsum(ng.to_host(result), self.SUBSCRIPTS, [x.host for x in self.operands])
+
+    def test_untuned_results_repeat_after_tuning(self):
+        before = ng.to_host(check(self.SUBSCRIPTS, self.operands))
+        self.route()
+        ng.cache.clear()
+        assert_identical(ng.to_host(check(self.SUBSCRIPTS, self.operands)), before)
