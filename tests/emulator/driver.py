@@ -398,6 +398,7 @@ class Driver:
         """A user's kernel is loaded as a function here, in place of Numba's library of kernels."""
         return int(kernel)
 
+    @gives(real.CUfunction)
     def cuModuleGetFunction(self, module, name):
         module = self.modules[int(module)]
         if name.decode() != module.kernel.entry:
