@@ -3,14 +3,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 SETUP = $(PYTHON) tools/environment.py
+PYTEST = pytest -n auto --maxprocesses 8 $$($(SETUP) pytest-options) $(ARGS)
 # Or every process, of which the tests start hundreds, would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test lint sanitize wheel bench python
+.PHONY: help demo test test-lowest lint sanitize wheel bench python
 
 help:
 	@echo "make demo [IMAGE=photo.jpg]   decode HTJ2K, filter it and extend a trace, on the GPU if there is one"
 	@echo "make test [ARGS='-k fft']     lint, check types and test, on the GPU if there is one"
+	@echo "make test-lowest [ARGS=...]   test with the oldest versions that pyproject.toml allows"
 	@echo "make lint                     only lint and check types"
 	@echo "make sanitize [ARGS='-k fft'] run the GPU tests under memcheck, then racecheck"
 	@echo "make wheel                    build the wheel into dist/, and try one in a clean environment"
@@ -28,7 +30,11 @@ lint: python
 	"$(BIN)/mypy"
 
 test: lint
-	"$(BIN)/python" -m pytest -n auto --maxprocesses 8 $$($(SETUP) pytest-options) $(ARGS)
+	"$(BIN)/python" -m $(PYTEST)
+
+test-lowest: python
+	@$(SETUP) install lowest "$(VENV)-lowest"
+	"$(VENV)-lowest/bin/python" -m $(PYTEST)
 
 sanitize: python
 	@$(SETUP) install test "$(VENV)"
