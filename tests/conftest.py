@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 
 from numbagpu import NoDeviceError
 from numbagpu.bindings import driver
-from numbagpu.jit import HAVE_NUMBA_CUDA
+from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 
 if HAVE_NUMBA_CUDA:
     from tests.emulator import hardware, install

@@ -22,8 +22,17 @@ WITHOUT_DEVICE = """
 import os
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 """
+# As after installing without a CUDA extra, on a machine that has no toolkit.
+WITHOUT_LIBRARIES = """
+from cuda import pathfinder
+def refuse(name):
+    raise pathfinder.DynamicLibNotFoundError(name)
+pathfinder.load_nvidia_dynamic_lib = refuse
+"""
 without_cuda = pytest.mark.parametrize(
-    "prelude", [WITHOUT_CUDA_PACKAGES, WITHOUT_DEVICE], ids=["no packages", "no device"]
+    "prelude",
+    [WITHOUT_CUDA_PACKAGES, WITHOUT_DEVICE, WITHOUT_LIBRARIES],
+    ids=["no packages", "no device", "no libraries"],
 )
 
 

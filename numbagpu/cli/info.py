@@ -14,6 +14,7 @@ from numbagpu.jit import disk_cache
 _PACKAGES = (
     "numpy",
     "numba",
+    "llvmlite",
     "cffi",
     "numba-cuda",
     "cuda-core",

@@ -27,15 +27,7 @@ def missing_libraries() -> list[str]:
         numbagpu.device_info()
     except numbagpu.NoDeviceError:
         return []
-    return [_wheel(name) for name in libraries.NAMES if not _loads(name)]
-
-
-def _loads(name: str) -> bool:
-    try:
-        libraries.locate(name)
-    except numbagpu.MissingLibraryError:
-        return False
-    return True
+    return [_wheel(name) for name in libraries.NAMES if not libraries.loads(name)]
 
 
 def _wheel(name: str) -> str:

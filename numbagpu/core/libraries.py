@@ -8,6 +8,7 @@ from numbagpu.core.errors import MissingLibraryError
 
 # Pathfinder's name for each library, its title, and its wheels for CUDA 12 and 13.
 _CATALOGUE = {
+    "cudart": ("CUDA runtime", "nvidia-cuda-runtime-cu12", "nvidia-cuda-runtime"),
     "nvvm": ("NVVM", "nvidia-cuda-nvcc-cu12", "nvidia-nvvm"),
     "nvrtc": ("NVRTC", "nvidia-cuda-nvrtc-cu12", "nvidia-cuda-nvrtc"),
     "nvJitLink": ("nvJitLink", "nvidia-nvjitlink-cu12", "nvidia-nvjitlink"),
@@ -39,6 +40,14 @@ def install_command(name: str) -> str:
 
 def missing(name: str, problem: str) -> MissingLibraryError:
     return MissingLibraryError(f"{title(name)} {problem}; install it with: {install_command(name)}")
+
+
+def loads(name: str) -> bool:
+    try:
+        locate(name)
+    except MissingLibraryError:
+        return False
+    return True
 
 
 def locate(name: str) -> str:

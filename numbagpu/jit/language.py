@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import types
 
-from numbagpu.jit import HAVE_NUMBA_CUDA
+from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 
 __all__ = ["GLOBAL", "cuda", "device_function", "intrinsic", "types"]
 

@@ -9,7 +9,7 @@ import types
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.core.layout import DType, Ints, span
-from numbagpu.jit import HAVE_NUMBA_CUDA
+from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 
 if TYPE_CHECKING or not HAVE_NUMBA_CUDA:
 

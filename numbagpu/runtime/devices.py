@@ -7,10 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from numbagpu.bindings import driver
+from numbagpu.bindings import compatibility, driver
 from numbagpu.core import forks
 from numbagpu.core.errors import Error, NoDeviceError, VendorError
-from numbagpu.jit import HAVE_NUMBA_CUDA
+from numbagpu.jit.availability import IS_NUMBA_CUDA_INSTALLED
 from numbagpu.runtime.thread_state import thread_state
 
 _NOT_INITIALIZED = 3  # From cuInit, only if another library started the driver before a fork.
@@ -126,7 +126,7 @@ def initialize() -> None:
         raise forks.refusal()
     if forks.has_started():
         return
-    if not HAVE_NUMBA_CUDA:
+    if not IS_NUMBA_CUDA_INSTALLED:
         raise NoDeviceError.because("numba-cuda is not installed (it has no build for macOS)")
     try:
         driver.initialize()
@@ -135,6 +135,7 @@ def initialize() -> None:
         if isinstance(cause, VendorError) and cause.status == _NOT_INITIALIZED:
             raise forks.refusal() from cause
         raise
+    compatibility.check_installation()
     forks.note_start()
 
 
@@ -150,6 +151,7 @@ def device_at(ordinal: int) -> Device:
         if device is None or not device.is_alive():
             if device is not None:
                 del _by_context_id[device.context_id]
+            compatibility.check_device(ordinal)
             context = driver.retain_primary_context(ordinal)
             driver.push_context(context)
             try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from numbagpu.bindings import driver
+from numbagpu.bindings import compatibility, driver
 from numbagpu.core.errors import NoDeviceError
 from numbagpu.runtime.devices import initialize
 
@@ -37,13 +37,14 @@ def is_available() -> bool:
         initialize()
     except NoDeviceError:
         return False
-    return driver.device_count() > 0
+    return any(compatibility.device_problem(k) is None for k in range(driver.device_count()))
 
 
 def device_info() -> DeviceInfo:
     """Describes this thread's current device."""
     initialize()
-    ordinal, version = driver.current_ordinal() or 0, driver.version()
+    ordinal = driver.current_ordinal() or 0
+    compatibility.check_device(ordinal)
 
     def attribute(name: str) -> int:
         return driver.device_attribute(ordinal, name)
@@ -63,5 +64,5 @@ def device_info() -> DeviceInfo:
         has_clusters=bool(attribute("CLUSTER_LAUNCH")),
         has_tma=bool(attribute("TENSOR_MAP_ACCESS_SUPPORTED")),
         has_dpx=attribute("COMPUTE_CAPABILITY_MAJOR") in _DPX_GENERATIONS,
-        driver_version=f"{version // 1000}.{version % 1000 // 10}",
+        driver_version=compatibility.dotted(driver.version()),
     )
