@@ -28,42 +28,99 @@ __all__ = [
 
 @dataclasses.dataclass(frozen=True)
 class MemoryStats:
+    """What `stats` reports. Sizes are in bytes.
+
+    Attributes
+    ----------
+    in_use : int
+        Held by live arrays, each rounded up to its size class.
+    reserved : int
+        Taken from the device: arrays, scratch, and memory kept for reuse.
+    peak : int
+        The most that arrays and scratch have held together, since `reset_peak`.
+    hits : int
+        Allocations served from memory already reserved.
+    misses : int
+        Allocations for which the pool had to grow.
+    limit : int or None
+        The cap that `set_limit` has put on arrays and scratch.
+    workspace_retained : int
+        Scratch that the streams keep between calls.
+    workspace_limit : int
+        The cap on that, from `set_workspace_limit`.
+    workspace_transient_bytes : int
+        The largest scratch that was served once and released.
+    workspace_transient_count : int
+        How often scratch was served so.
+
+    Examples
+    --------
+    >>> now = ng.memory.stats()
+    >>> now.in_use <= now.reserved
+    True
+    """
+
     in_use: int
-    """Held by live arrays, each rounded up to its size class."""
     reserved: int
-    """Taken from the device: arrays, scratch, and memory kept for reuse."""
     peak: int
-    """The most that arrays and scratch have held together, since ``reset_peak``."""
     hits: int
-    """Allocations served from memory already reserved."""
     misses: int
-    """Allocations for which the pool had to grow."""
     limit: int | None
     workspace_retained: int
-    """Scratch that the streams keep between calls."""
     workspace_limit: int
     workspace_transient_bytes: int
-    """The largest scratch that was served once and released."""
     workspace_transient_count: int
 
 
 @dataclasses.dataclass(frozen=True)
 class PinnedStats:
+    """What `pinned_stats` reports. Sizes are in bytes.
+
+    Attributes
+    ----------
+    in_use : int
+        Held by live arrays, by numbagpu's own staging, or for copies that have not ended.
+    reserved : int
+        Pinned in all: that, and idle memory kept for reuse.
+    peak : int
+        The most in use, since `reset_peak`.
+    hits : int
+        Allocations served from idle memory.
+    misses : int
+        Allocations for which more had to be pinned.
+    total_limit, per_class_limit : int
+        The caps on idle memory, from `set_pinned_limits`.
+
+    Examples
+    --------
+    >>> now = ng.memory.pinned_stats()
+    >>> now.in_use <= now.reserved
+    True
+    """
+
     in_use: int
-    """Held by live arrays, by numbagpu's own staging, or for copies that have not ended."""
     reserved: int
-    """Pinned in all: that, and idle memory kept for reuse."""
     peak: int
-    """The most in use, since ``reset_peak``."""
     hits: int
-    """Allocations served from idle memory."""
     misses: int
-    """Allocations for which more had to be pinned."""
     total_limit: int
     per_class_limit: int
 
 
 def stats() -> MemoryStats:
+    """The state of the current device's memory pool. It does not wait for the device.
+
+    Returns
+    -------
+    MemoryStats
+        The figures at this moment. Other libraries' memory is not in them.
+
+    Examples
+    --------
+    >>> x = ng.empty(1 << 20, "uint8")
+    >>> ng.memory.stats().in_use >= x.nbytes
+    True
+    """
     device = current_device()
     pool, workspaces = pool_of(device), workspaces_of(device)
     with device.activated():
@@ -84,6 +141,19 @@ def stats() -> MemoryStats:
 
 
 def pinned_stats() -> PinnedStats:
+    """The state of the current device's pool of pinned host memory.
+
+    Returns
+    -------
+    PinnedStats
+        The figures at this moment, with numbagpu's own staging.
+
+    Examples
+    --------
+    >>> host = ng.pinned_empty(1 << 20, "uint8")
+    >>> ng.memory.pinned_stats().in_use >= host.nbytes
+    True
+    """
     device = current_device()
     pool = pinned_pool_of(device)
     with device.activated():
@@ -100,6 +170,15 @@ def pinned_stats() -> PinnedStats:
 
 
 def reset_peak() -> None:
+    """Starts ``peak`` again from what is in use now, in `stats` and in `pinned_stats`.
+
+    Examples
+    --------
+    >>> ng.memory.reset_peak()
+    >>> _ = ng.empty(1 << 20, "uint8")
+    >>> ng.memory.stats().peak >= 1 << 20
+    True
+    """
     device = current_device()
     with device.activated():
         pool_of(device).reset_peak()
@@ -107,7 +186,21 @@ def reset_peak() -> None:
 
 
 def trim() -> None:
-    """Waits for the device, then gives back all scratch and all memory that no array holds."""
+    """Waits for the device, then gives back all scratch and all memory that no array holds.
+
+    That includes pinned host memory, and the pageable memory that is kept for large downloads.
+
+    Raises
+    ------
+    CaptureError
+        If a graph is being captured.
+
+    Examples
+    --------
+    >>> ng.memory.trim()
+    >>> ng.memory.stats().workspace_retained
+    0
+    """
     stream_choice.choose_stream(None, None).refuse_capture(
         "memory.trim, which waits for the device,"
     )
@@ -128,7 +221,27 @@ def _as_bytes(nbytes: int) -> int:
 
 
 def set_limit(nbytes: int | None) -> None:
-    """Caps arrays and scratch together; None lifts the cap. Trims if more is reserved."""
+    """Caps the current device's arrays and scratch together. It trims if more is reserved.
+
+    An allocation that would pass the cap raises `numbagpu.OutOfMemoryError`.
+
+    Parameters
+    ----------
+    nbytes : int or None
+        The cap. None lifts it.
+
+    Raises
+    ------
+    ValueError
+        If `nbytes` is negative.
+
+    Examples
+    --------
+    >>> ng.memory.set_limit(8 << 30)
+    >>> ng.memory.stats().limit
+    8589934592
+    >>> ng.memory.set_limit(None)
+    """
     limit = None if nbytes is None else _as_bytes(nbytes)
     device = current_device()
     with device.activated():
@@ -138,16 +251,57 @@ def set_limit(nbytes: int | None) -> None:
 
 
 def set_workspace_limit(nbytes: int) -> None:
-    """Caps the scratch that all streams together keep between calls, releasing any excess."""
+    """Caps the scratch that all streams together keep between calls, and releases any excess.
+
+    A call that needs more still gets it from the pool, for that call alone.
+
+    Parameters
+    ----------
+    nbytes : int
+        The cap, at first 256 MiB.
+
+    Raises
+    ------
+    ValueError
+        If `nbytes` is negative.
+
+    Examples
+    --------
+    >>> before = ng.memory.stats().workspace_limit
+    >>> ng.memory.set_workspace_limit(0)
+    >>> ng.memory.stats().workspace_retained
+    0
+    >>> ng.memory.set_workspace_limit(before)
+    """
     workspaces = workspaces_of(current_device())
     workspaces.limit = _as_bytes(nbytes)
     workspaces.release(workspaces.limit)
 
 
 def set_pinned_limits(*, total: int | None = None, per_class: int | None = None) -> None:
-    """Caps the idle pinned memory kept in all, and of any one size, and frees the excess.
+    """Caps the idle pinned memory that is kept for reuse, and frees the excess.
 
-    None leaves a limit as it is. Freeing may wait for the device.
+    Freeing may wait for the device. A limit that is not given stays as it is.
+
+    Parameters
+    ----------
+    total : int, optional
+        The cap on all of it, at first 1 GiB.
+    per_class : int, optional
+        The cap on that of any one size class, at first 1 GiB.
+
+    Raises
+    ------
+    ValueError
+        If a limit is negative.
+
+    Examples
+    --------
+    >>> before = ng.memory.pinned_stats().total_limit
+    >>> ng.memory.set_pinned_limits(total=64 << 20)
+    >>> ng.memory.pinned_stats().total_limit
+    67108864
+    >>> ng.memory.set_pinned_limits(total=before)
     """
     device = current_device()
     pool = pinned_pool_of(device)

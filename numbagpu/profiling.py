@@ -15,6 +15,8 @@ from typing import Any
 from numbagpu.core import forks
 from numbagpu.core.errors import MissingLibraryError
 
+__all__ = ["enable_nvtx"]
+
 DOMAIN = "numbagpu"
 
 # Every function in these modules' ``__all__`` gets a range, except those that do no work.
@@ -53,7 +55,17 @@ def enable_nvtx() -> None:
     """From now on, each public call is an NVTX range in the domain "numbagpu".
 
     A function that was already imported by name stays as it was. Setting ``NUMBAGPU_NVTX=1``
-    enables the ranges as numbagpu is imported, and so covers those too.
+    enables the ranges as numbagpu is imported, and so covers those too. They cannot be turned off.
+
+    Raises
+    ------
+    MissingLibraryError
+        If the ``nvtx`` package is not installed.
+
+    Examples
+    --------
+    >>> ng.enable_nvtx()
+    >>> x = ng.zeros(4)  # Nsight Systems shows a range named "zeros".
     """
     global _nvtx
     try:

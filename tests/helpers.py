@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import pickletools
 import re
 import warnings
 from dataclasses import dataclass
@@ -319,3 +320,18 @@ def recorded_warnings():
             and re.search(r"\b(s|axes)\b", str(warning.message))
         ):
             seen.add(warning.category)
+
+
+def names_in_pickle(data):
+    """The classes and functions that loading it would import, as "module.name"."""
+    names, memo, pushed = set(), {}, []
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name == "GLOBAL":
+            names.add(argument.replace(" ", "."))
+        elif opcode.name == "STACK_GLOBAL":
+            names.add(".".join(pushed[-2:]))
+        if opcode.name == "MEMOIZE":
+            memo[len(memo)] = pushed[-1]
+        elif opcode.name != "FRAME":
+            pushed.append(memo.get(argument) if opcode.name.endswith("GET") else argument)
+    return names

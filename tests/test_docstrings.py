@@ -1,43 +1,99 @@
 """Every public function and class has a numpydoc docstring, whose example runs."""
 
+import ast
 import dataclasses
 import doctest
+import functools
 import importlib
+import importlib.util
 import inspect
+import pkgutil
 import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import numbagpu as ng
+from numbagpu import profiling
 
-MODULES = (
-    *("numbagpu", "numbagpu.cache", "numbagpu.circle", "numbagpu.circle.field"),
-    *("numbagpu.clusters", "numbagpu.fft", "numbagpu.htj2k", "numbagpu.memory"),
-    *("numbagpu.integrations.dask", "numbagpu.integrations.dask.circle"),
-    *("numbagpu.integrations.dask.fft", "numbagpu.integrations.dicom"),
-)
-NEEDS_A_DEVICE = ("numbagpu.clusters.",)  # The emulator has no clusters.
+PACKAGE = Path(ng.__file__).parent
+# The other public modules are in the ``__all__`` of these. With each is the package that it needs.
+ENTRY_POINTS = {
+    "numbagpu": "numpy",
+    "numbagpu.circle.field": "numpy",
+    "numbagpu.integrations.dask": "dask",
+    "numbagpu.integrations.dicom": "pydicom",
+}
+# These take the arguments of a twin, and so refer to its docstring.
+MIRROR = re.compile(r"numbagpu\.(?:reference|integrations\.dask(?=\.fft\.|\.circle\.))(\..*)")
+# Numba's own launch, and what the emulator lacks.
+NEEDS_A_DEVICE = re.compile(r">>> \w+\[.*\]\(|cluster=")
+OPTIONAL = re.compile(r">>> (?:import|from) (cupy|imagecodecs|jax|scipy|torch)\b")
+
+
+def exported(module):
+    for name in module.__all__:
+        thing = getattr(module, name)
+        if inspect.ismodule(thing):
+            yield from exported(thing)
+        elif callable(thing):
+            yield f"{module.__name__}.{name}", thing
+
+
+@functools.cache
+def definitions():
+    """By name, the modules whose source defines a function or class of that name."""
+    found = {}
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        for node in ast.parse(path.read_text(encoding="utf-8")).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef):
+                found.setdefault(node.name, []).append(module.removesuffix(".__init__"))
+    return found
+
+
+def home_of(name, thing):
+    """The module that defines it. Its ``__module__`` may be the public one, for pickle's sake."""
+    name = name.rpartition(".")[2]
+    modules = filter(None, map(sys.modules.get, definitions().get(name, ())))
+    return next((module for module in modules if getattr(module, name) is thing), None)
 
 
 def public():
-    for module in map(importlib.import_module, MODULES):
-        for name in module.__all__:
-            thing = getattr(module, name)
-            if callable(thing):
-                yield f"{module.__name__}.{name}", thing
+    """Each under its first name. That includes the classes that users only receive."""
+    found = {}
+    for module, needed in ENTRY_POINTS.items():
+        if importlib.util.find_spec(needed):
+            for name, thing in exported(importlib.import_module(module)):
+                found.setdefault(id(thing), (name, thing))
+    for home in filter(None, [home_of(*each) for each in found.values()]):
+        for name in getattr(home, "__all__", ()):
+            if inspect.isclass(thing := getattr(home, name)):
+                found.setdefault(id(thing), (f"{home.__name__}.{name}", thing))
+    return dict(found.values())
 
 
-def cases():
-    for name, thing in public():
-        marks = [pytest.mark.gpu] if name.startswith(NEEDS_A_DEVICE) else []
-        if re.search("htj2k|dicom", name + (thing.__doc__ or "")):
-            marks.append(pytest.mark.xdist_group("htj2k"))
-        yield pytest.param(name, thing, id=name, marks=marks)
+PUBLIC = public()
 
 
-def sections(text):
-    parts = re.split(r"^(\w[\w ]*)\n-{3,}\n", inspect.cleandoc(text) + "\n", flags=re.MULTILINE)
+def members(thing):
+    """A class's own public methods and properties."""
+    if not inspect.isclass(thing):
+        return {}
+    kinds = property | functools.cached_property
+    return {
+        name: getattr(thing, name)
+        for name, member in vars(thing).items()
+        if name[0] != "_" and (isinstance(member, kinds) or inspect.isroutine(member))
+        if name not in getattr(thing, "_fields", ())
+    }
+
+
+def sections(thing):
+    text = inspect.cleandoc(thing.__doc__ or "") + "\n"
+    parts = re.split(r"^(\w[\w ]*)\n-{3,}\n", text, flags=re.MULTILINE)
     return dict(zip(parts[1::2], parts[2::2], strict=True))
 
 
@@ -46,34 +102,99 @@ def names_in(section):
     return {name.lstrip("\\*") for head in heads for name in head.split(", ")}
 
 
-@pytest.mark.parametrize(("name", "thing"), list(public()), ids=[name for name, _ in public()])
-def test_it_describes_parameters_and_result_and_has_an_example(name, thing):
-    found = sections(thing.__doc__ or "")
+def signature_of(thing):
+    """Numba passes an intrinsic a context, which its caller does not."""
+    if definition := getattr(thing, "_defn", None):
+        return inspect.signature(functools.partial(definition, None))
+    return inspect.signature(getattr(thing, "py_func", thing))
+
+
+def fields_of(kind):
+    if dataclasses.is_dataclass(kind):
+        return {field.name for field in dataclasses.fields(kind) if field.name[0] != "_"}
+    return set(getattr(kind, "_fields", ()))
+
+
+def twin_of(name):
+    try:
+        twin = (match := MIRROR.match(name)) and f"numbagpu{match[1]}"
+        return twin and pkgutil.resolve_name(twin) and twin
+    except AttributeError:
+        return None
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_it_describes_parameters_and_result_and_has_an_example(name):
+    thing = PUBLIC[name]
+    found = sections(thing)
     assert ">>> " in found.get("Examples", "")
-    if inspect.isclass(thing):
-        if dataclasses.is_dataclass(thing):
-            described = names_in(found.get("Attributes", "") + found.get("Parameters", ""))
-            assert {f.name for f in dataclasses.fields(thing) if f.name[0] != "_"} <= described
-        return
-    function = getattr(thing, "py_func", thing)
-    if inspect.isfunction(function):
-        signature = inspect.signature(function)
-        assert names_in(found.get("Parameters", "")) == set(signature.parameters)
-        if signature.return_annotation not in ("None", None):
+    described = names_in(found.get("Parameters", ""))
+    if twin := twin_of(name):
+        assert twin in names_in(found.get("See Also", ""))
+    elif not inspect.isclass(thing):
+        signature = signature_of(thing)
+        assert described == set(signature.parameters)
+        if signature.return_annotation != "None" and not hasattr(thing, "_defn"):
             assert "Returns" in found or "Yields" in found
+    elif fields := fields_of(thing):
+        assert fields <= described | names_in(found.get("Attributes", ""))
+    elif described:
+        assert described == set(signature_of(thing).parameters)
 
 
-@pytest.mark.parametrize(("name", "thing"), list(cases()))
-def test_its_examples_run(name, thing, tmp_path, monkeypatch, _back_end):
+@pytest.mark.parametrize("name", [name for name, thing in PUBLIC.items() if members(thing)])
+def test_its_methods_and_properties_are_described(name):
+    for title, member in members(PUBLIC[name]).items():
+        assert member.__doc__, title
+        if described := names_in(sections(member).get("Parameters", "")):
+            assert described == set(signature_of(member).parameters) - {"self"}, title
+
+
+def test_the_classes_that_users_receive_count_as_public():
+    """A class's place in its module's ``__all__`` is what brings it under the tests above."""
+    received = {}
+    for name, thing in PUBLIC.items():
+        annotations = getattr(thing, "__annotations__", {})
+        results = annotations.values() if inspect.isclass(thing) else [annotations.get("return")]
+        for word in re.findall(r"\b[A-Z]\w+", " ".join(map(str, results))):
+            kind = getattr(home_of(name, thing), word, None)
+            if inspect.isclass(kind) and kind.__module__.startswith("numbagpu"):
+                received[word] = kind
+    assert {"Component", "DeviceInfo", "Dispatch"} <= received.keys()
+    assert [word for word, kind in received.items() if kind not in PUBLIC.values()] == []
+
+
+def texts_of(thing):
+    return [each.__doc__ or "" for each in dict.fromkeys((thing, *members(thing).values()))]
+
+
+def marked(name):
+    lines = re.findall(r"^ *(?:>>>|\.\.\.) .*", "\n".join(texts_of(PUBLIC[name])), re.MULTILINE)
+    code = "\n".join(lines)
+    marks = [pytest.mark.gpu] if NEEDS_A_DEVICE.search(code) else []
+    if re.search("htj2k|dicom", code):  # On one worker, which compiles the decoder.
+        marks.append(pytest.mark.xdist_group("htj2k"))
+    return pytest.param(name, marks=marks)
+
+
+@pytest.mark.parametrize("name", list(map(marked, PUBLIC)))
+def test_its_examples_run(name, tmp_path, monkeypatch, request):
     """They may use ``np`` and ``ng``, and write files to the current folder."""
     monkeypatch.chdir(tmp_path)
-    members = vars(thing).values() if inspect.isclass(thing) else ()
+    texts = texts_of(PUBLIC[name])
+    for module in OPTIONAL.findall("".join(texts)):
+        pytest.importorskip(module)
+    if not name.startswith("numbagpu.reference."):
+        new_stream = request.getfixturevalue("new_stream")  # It skips where nothing can run.
+        if not request.config.getoption("--gpu"):
+            monkeypatch.setattr("numba.cuda.stream", new_stream)
+    if name == "numbagpu.enable_nvtx":  # So that later tests find the functions as they were.
+        pytest.importorskip("nvtx")
+        monkeypatch.setattr(profiling, "_nvtx", profiling._nvtx)
+        monkeypatch.setattr(profiling, "setattr", monkeypatch.setattr, raising=False)
     runner, report = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), []
-    for each in (thing, *members):
-        if isinstance(text := getattr(each, "__doc__", None), str) and (
-            each is thing or inspect.isfunction(each) or isinstance(each, property)
-        ):
-            test = doctest.DocTestParser().get_doctest(text, {"np": np, "ng": ng}, name, None, 0)
-            runner.run(test, out=report.append)
+    for text in texts:
+        test = doctest.DocTestParser().get_doctest(text, {"np": np, "ng": ng}, name, None, 0)
+        runner.run(test, out=report.append)
     assert runner.tries
     assert not runner.failures, "".join(report)

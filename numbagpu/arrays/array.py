@@ -20,6 +20,8 @@ from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.runtime.dispatch.stream_choice import as_stream, revalidated
 from numbagpu.runtime.memory.operands import Operand, layout_of, new_array
 
+__all__ = ["Array"]
+
 
 class Flags(dict[str, bool]):
     """A dict, as Numba's flags are, that also has NumPy's attributes."""
@@ -38,7 +40,21 @@ def _unpacked(arguments: tuple[Any, ...]) -> Ints:
 class Array(Operand, NumbaArray):
     """An array in device memory. It goes straight into a ``@cuda.jit`` kernel.
 
-    Views share memory with the array, start on its stream, and queue no work.
+    Make one with `empty`, `zeros`, `to_device` or `asarray`. Other libraries take it without a
+    copy, through DLPack or the CUDA array interface. Basic indexing follows NumPy. Views share
+    memory with the array, start on its stream, and queue no work.
+
+    Raises
+    ------
+    TypeError
+        If the class is called, or if NumPy tries to convert an instance. `to_host` downloads.
+
+    Examples
+    --------
+    >>> x = ng.to_device(np.arange(6).reshape(2, 3))
+    >>> x[0, ::2] = -1
+    >>> ng.to_host(x.T).tolist()
+    [[-1, 3], [1, 4], [-1, 5]]
     """
 
     __module__ = "numbagpu"  # Which is what a pickle names.
@@ -50,30 +66,37 @@ class Array(Operand, NumbaArray):
 
     @property
     def shape(self) -> Ints:
+        """The extent of each axis."""
         return self._layout.view.shape
 
     @property
     def strides(self) -> Ints:
+        """The step along each axis, in bytes."""
         return self._layout.view.strides
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the items."""
         return self._layout.view.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of items."""
         return self._layout.size
 
     @property
     def itemsize(self) -> int:
+        """The bytes of one item."""
         return self.dtype.itemsize
 
     @property
     def nbytes(self) -> int:
+        """The bytes of all items, without any gaps between them."""
         return self.size * self.itemsize
 
     @property
@@ -83,6 +106,7 @@ class Array(Operand, NumbaArray):
 
     @property
     def flags(self) -> Flags:
+        """``C_CONTIGUOUS``, ``F_CONTIGUOUS`` and ``WRITEABLE``, as keys or as attributes."""
         layout = self._layout
         c, f = layout.contiguity()
         return Flags(C_CONTIGUOUS=c, F_CONTIGUOUS=f, C=c, F=f, WRITEABLE=layout.writeable)
@@ -98,9 +122,15 @@ class Array(Operand, NumbaArray):
         self._stream = as_stream(stream or 0, self._layout.device)
 
     def record_stream(self, stream: Any) -> None:
-        """Keeps the memory from reuse until ``stream`` has done all that it has when it is dropped.
+        """Keeps the memory from reuse while work on another stream may still need it.
 
-        Memory from numbagpu's pool needs no such call. This is for a view of another library's.
+        Once the array is dropped, its memory waits for all that the stream has by then. Memory
+        from numbagpu's pool needs no such call. This is for a view of another library's.
+
+        Parameters
+        ----------
+        stream : stream
+            One on which the array is used by work that numbagpu cannot see.
         """
         self._allocation.record(as_stream(stream, self._layout.device))
 
@@ -133,7 +163,32 @@ class Array(Operand, NumbaArray):
         self.setitem(key, value)
 
     def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
-        """A view where NumPy gives one, and otherwise a copy on the device."""
+        """The same items in another shape.
+
+        Parameters
+        ----------
+        *shape : int or tuple of int
+            The new extents, of which one may be -1.
+        order : {"C", "F", "A"}, default "C"
+            The order in which the items are read and placed, as in NumPy.
+        copy : bool, optional
+            True always copies, and False never does.
+
+        Returns
+        -------
+        Array
+            A view where NumPy gives one, and otherwise a copy on the device.
+
+        Raises
+        ------
+        ValueError
+            If the size differs, or if a copy is needed and `copy` is False.
+
+        Examples
+        --------
+        >>> ng.to_host(ng.to_device(np.arange(4)).reshape(2, -1, order="F")).tolist()
+        [[0, 2], [1, 3]]
+        """
         extents = views.resolve_shape(_unpacked(shape), self.size)
         if self._resolved(order, "CFA") == "F":
             return self.T.reshape(extents[::-1], copy=copy).T
@@ -148,7 +203,20 @@ class Array(Operand, NumbaArray):
         return result
 
     def ravel(self, order: str = "C", stream: Any = 0) -> Array:
-        """A contiguous 1-D view, or else a copy."""
+        """The items along one contiguous axis.
+
+        Parameters
+        ----------
+        order : {"C", "F", "A"}, default "C"
+            The order in which the items are read.
+        stream : stream, optional
+            Where a copy is queued, by default on the array's stream.
+
+        Returns
+        -------
+        Array
+            A view if the array is contiguous in that order, and otherwise a copy.
+        """
         order = self._resolved(order, "CFA")
         source = self if self.flags[order] else self.copy(order, stream=stream or None)
         result = source.reshape(-1, order=order)
@@ -164,15 +232,49 @@ class Array(Operand, NumbaArray):
         return order
 
     def transpose(self, *arguments: Any, axes: Any = None) -> Array:
+        """A view with the axes permuted.
+
+        Parameters
+        ----------
+        *arguments : int or tuple of int
+            The old axis for each new one. By default they are reversed.
+        axes : tuple of int, optional
+            The same, under Numba's name.
+
+        Returns
+        -------
+        Array
+            The view.
+        """
         if len(arguments) != 1 or arguments[0] is not None:
             axes = _unpacked(arguments) if arguments else axes
         return self._viewed(self._layout.view.permute(permutation(axes, self.ndim)))
 
     @property
     def T(self) -> Array:
+        """A view with the axes reversed."""
         return self.transpose()
 
     def squeeze(self, axis: Any = None, stream: Any = 0) -> Array:
+        """A view without axes of length one.
+
+        Parameters
+        ----------
+        axis : int or tuple of int, optional
+            The axes to drop, by default all of length one.
+        stream : stream, optional
+            The view's stream, by default the array's.
+
+        Returns
+        -------
+        Array
+            The view.
+
+        Raises
+        ------
+        ValueError
+            If one of the axes has another length.
+        """
         units = [a for a in range(self.ndim) if self.shape[a] == 1]
         dropped = units if axis is None else normalize_axis_tuple(axis, self.ndim)
         if not set(dropped) <= set(units):
@@ -183,12 +285,34 @@ class Array(Operand, NumbaArray):
         return self._viewed(self._layout.view.permute(kept))._bound(stream)
 
     def view(self, dtype: Any = None) -> Array:
-        """The same bytes as items of another dtype."""
+        """The same bytes as items of another dtype.
+
+        Parameters
+        ----------
+        dtype : dtype_like, optional
+            By default the array's own. Another item size changes the length of the last axis.
+
+        Returns
+        -------
+        Array
+            The view.
+
+        Raises
+        ------
+        ValueError
+            If the item size changes, and the last axis is not contiguous or does not divide evenly.
+
+        Examples
+        --------
+        >>> ng.to_host(ng.to_device(np.complex64([1 + 2j])).view("float32")).tolist()
+        [1.0, 2.0]
+        """
         new = self.dtype if dtype is None else as_dtype(dtype)
         return self._viewed(views.reinterpret(self._layout.view, new))
 
     @property
     def real(self) -> Array:
+        """A view of the real parts; for a real array, of all of it."""
         return self._viewed(self._layout.view.real())
 
     @property
@@ -205,6 +329,20 @@ class Array(Operand, NumbaArray):
     # Copies
 
     def copy(self, order: str = "C", *, stream: Any = None) -> Array:
+        """A copy on the device. The call does not wait.
+
+        Parameters
+        ----------
+        order : {"C", "F", "A", "K"}, default "C"
+            The layout of the copy, as in NumPy.
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+
+        Returns
+        -------
+        Array
+            A new, dense array.
+        """
         return self.astype(self.dtype, order, stream=stream)
 
     def astype(
@@ -216,6 +354,36 @@ class Array(Operand, NumbaArray):
         copy: bool = True,
         stream: Any = None,
     ) -> Array:
+        """The items converted to another dtype, as by NumPy. The call does not wait.
+
+        Parameters
+        ----------
+        dtype : dtype_like
+            That of the result.
+        order : {"K", "C", "F", "A"}, default "K"
+            The layout of the result. "K" keeps the order of the axes in memory.
+        casting : {"unsafe", "same_kind", "safe", "equiv", "no"}, default "unsafe"
+            Which conversions are allowed.
+        copy : bool, default True
+            With False, the array itself is returned if it has that dtype and layout.
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+
+        Returns
+        -------
+        Array
+            The converted items.
+
+        Raises
+        ------
+        TypeError
+            If the dtype is not supported, or `casting` forbids the conversion.
+
+        Examples
+        --------
+        >>> ng.to_host(ng.to_device([1.9, -1.9]).astype("int8")).tolist()
+        [1, -1]
+        """
         if casting != "unsafe" and not np.can_cast(self.dtype, as_dtype(dtype), casting):
             raise TypeError(
                 f"cannot cast {self.dtype} to {as_dtype(dtype)} under the rule {casting!r}; "
@@ -228,7 +396,18 @@ class Array(Operand, NumbaArray):
         return result
 
     def conj(self, *, stream: Any = None) -> Array:
-        """The complex conjugate; a real array is its own."""
+        """The complex conjugate. The call does not wait.
+
+        Parameters
+        ----------
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+
+        Returns
+        -------
+        Array
+            A new array, or the array itself if it is real.
+        """
         return cast("Array", ng._conj(self, stream)) if self.dtype.kind == "c" else self
 
     conjugate = conj
@@ -248,7 +427,31 @@ class Array(Operand, NumbaArray):
     # To the host
 
     def item(self, *index: Any) -> Any:
-        """One item as a Python number, chosen as in NumPy. It waits for the stream."""
+        """Downloads one item. It waits for the array's stream.
+
+        Parameters
+        ----------
+        *index : int or tuple of int
+            A flat index, or one for each axis. An array of one item needs none.
+
+        Returns
+        -------
+        bool, int, float or complex
+            The item as a Python number.
+
+        Raises
+        ------
+        IndexError
+            If the index is out of bounds.
+        ValueError
+            If the index does not name one item.
+
+        Examples
+        --------
+        >>> x = ng.to_device([[1, 2], [3, 4]])
+        >>> x.item(1, 0), x.item(-1)
+        (3, 4)
+        """
         key = _unpacked(index)
         if len(key) == 1 and self.ndim != 1:
             if not -self.size <= key[0] < self.size:
@@ -319,30 +522,101 @@ class Array(Operand, NumbaArray):
         return self.bind(stream) if stream else self
 
     def bind(self, stream: Any = 0) -> Array:
+        """A view of the whole array that starts on another stream.
+
+        Parameters
+        ----------
+        stream : stream, default 0
+            The view's stream. Here 0 is the default stream.
+
+        Returns
+        -------
+        Array
+            The view.
+        """
         view = self.view()
         view.stream = stream
         return view
 
     def getitem(self, item: Any, stream: Any = 0) -> Array:
+        """``self[item]``, under Numba's name.
+
+        Parameters
+        ----------
+        item : index
+            Integers, slices, ``None`` and ``...``.
+        stream : stream, optional
+            The view's stream, by default the array's.
+
+        Returns
+        -------
+        Array
+            The view.
+        """
         return self[item]._bound(stream)
 
     def setitem(self, key: Any, value: Any, stream: Any = 0) -> None:
-        """Assigns a host scalar or a CUDA array."""
+        """``self[key] = value``, under Numba's name. The call does not wait.
+
+        Parameters
+        ----------
+        key : index
+            Integers, slices, ``None`` and ``...``.
+        value : scalar or CUDA array
+            It is broadcast, and cast to the array's dtype.
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+        """
         if np.isscalar(value) or (isinstance(value, np.ndarray) and not value.ndim):
             ng.fill(self[key], value, stream=stream or None)
         else:
             ng.copy(value, out=self[key], stream=stream or None)
 
     def split(self, section: int, stream: Any = 0) -> Iterator[Array]:
+        """Cuts the array along its first axis, as Numba's arrays do.
+
+        Parameters
+        ----------
+        section : int
+            The length of each part. The last may be shorter.
+        stream : stream, optional
+            The parts' stream, by default the array's.
+
+        Returns
+        -------
+        iterator of Array
+            A view for each part.
+        """
         starts = range(0, len(self), section)
         return (self.getitem(slice(start, start + section), stream) for start in starts)
 
     def copy_to_host(self, ary: Any = None, stream: Any = 0) -> Any:
-        """As ``to_host``."""
+        """`to_host`, under Numba's name.
+
+        Parameters
+        ----------
+        ary : numpy.ndarray, optional
+            Receives the copy.
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+
+        Returns
+        -------
+        numpy.ndarray
+            `ary`, or else a new array.
+        """
         return ng.to_host(self, out=ary, stream=stream or None)
 
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
-        """As ``to_device`` with ``out``. As in Numba, the shapes may differ in unit axes."""
+        """`to_device` with this array as ``out``, under Numba's name.
+
+        Parameters
+        ----------
+        ary : array_like or CUDA array
+            The source. As in Numba, its shape may differ in axes of length one.
+        stream : stream, optional
+            Where the work is queued, by default on the array's stream.
+        """
         if is_on_device(ary):
             ng.copy(ary, out=self, stream=stream or None)
             return
@@ -352,12 +626,15 @@ class Array(Operand, NumbaArray):
         ng.to_device(host, out=self, stream=stream or None)
 
     def is_c_contiguous(self) -> bool:
+        """Whether the items are dense and in C order."""
         return self.flags["C"]
 
     def is_f_contiguous(self) -> bool:
+        """Whether the items are dense and in Fortran order."""
         return self.flags["F"]
 
     def get_ipc_handle(self) -> NoReturn:
+        """Raises `TypeError`, since pooled memory cannot be shared between processes."""
         raise TypeError("pooled memory has no IPC handle; copy to a numba.cuda.device_array first")
 
 

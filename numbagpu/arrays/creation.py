@@ -14,18 +14,74 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt, lasting
 from numbagpu.runtime.dispatch.programs import Builder
 
+__all__ = ["asarray", "empty"]
+
 
 def asarray(x: Any) -> Array:
-    """An ``Array`` over the memory of any CUDA array. It never copies.
+    """An `Array` over the memory of any CUDA array. It never copies.
 
     Over a tensor or a CuPy array, its calls follow that library's current stream.
+
+    Parameters
+    ----------
+    x : CUDA array
+        An array of Numba, CuPy, PyTorch or JAX, or anything with DLPack or the CUDA array
+        interface, at any strides.
+
+    Returns
+    -------
+    Array
+        A view that keeps the memory alive, or `x` itself if it is an `Array`. It is read-only if
+        `x` is, as a JAX array is.
+
+    Raises
+    ------
+    TypeError
+        If `x` is on the host, or its dtype is not supported. `to_device` uploads.
+
+    Examples
+    --------
+    >>> x = ng.zeros(3, "int32")
+    >>> ng.asarray(x) is x
+    True
     """
     array: Array = lasting(adopt(x))
     return array
 
 
 def empty(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Array:
-    """An uninitialised array from the pool."""
+    """An uninitialised array from the memory pool.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The extent of each axis.
+    dtype : dtype_like, default float64
+        Bool, an integer, float or complex type of NumPy, or bfloat16.
+    order : {"C", "F"}, default "C"
+        Whether the last axis or the first is contiguous.
+    stream : stream, optional
+        The stream that the array starts on. It also chooses the device.
+
+    Returns
+    -------
+    Array
+        A contiguous array, whose items are arbitrary until they are written.
+
+    Raises
+    ------
+    TypeError
+        If the dtype is not supported.
+    ValueError
+        If an extent is negative, or `order` is neither "C" nor "F".
+    OutOfMemoryError
+        If the memory cannot be had, even after the caches are released.
+
+    Examples
+    --------
+    >>> ng.empty((2, 3), "float32", order="F").strides
+    (4, 8)
+    """
     return run(plan_empty, (as_shape(shape), as_dtype(dtype), order), (), None, stream)
 
 

@@ -27,16 +27,49 @@ from numbagpu.runtime.memory.pinned import pinned_pool_of
 from numbagpu.runtime.streams.events import Event
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["CleanupStatistics", "Dispatch", "cleanup", "finish_all"]
+
 
 @dataclasses.dataclass(frozen=True)
 class CleanupStatistics:
+    """What one call of `cleanup` did.
+
+    Attributes
+    ----------
+    launches : int
+        The kernels that were launched.
+    blocks : int
+        The code-blocks, one for each job.
+    bytes : int
+        The length of their segments together.
+
+    Examples
+    --------
+    >>> job = np.zeros(1, ng.htj2k.JOB_DTYPE)  # A segment of no bytes is a block of zeros.
+    >>> job["width"] = job["height"] = 4
+    >>> payload, plane = ng.zeros(16, "uint8"), ng.empty((4, 4), "int32")
+    >>> done = ng.htj2k.cleanup(payload, job, [plane]).finish()
+    >>> done.blocks, done.bytes
+    (1, 0)
+    """
+
     launches: int
     blocks: int
     bytes: int
 
 
 class Dispatch:
-    """A cleanup pass that is queued. Dropping it is safe: its memory outlives the work."""
+    """A pass that `cleanup` has queued. Dropping it is safe: its memory outlives the work.
+
+    Examples
+    --------
+    >>> job = np.zeros(1, ng.htj2k.JOB_DTYPE)  # A segment of no bytes is a block of zeros.
+    >>> job["width"] = job["height"] = 4
+    >>> payload, plane = ng.zeros(16, "uint8"), ng.empty((4, 4), "int32")
+    >>> dispatch = ng.htj2k.cleanup(payload, job, [plane])
+    >>> dispatch.finish().blocks
+    1
+    """
 
     def __init__(self, statistics: CleanupStatistics, statuses: Any) -> None:
         self._statistics = statistics
@@ -44,7 +77,18 @@ class Dispatch:
         self._damage: str | None = None
 
     def finish(self) -> CleanupStatistics:
-        """Waits, and raises ``DecodeError`` for the first bad block. Those are written as zeros."""
+        """Waits for the pass, and checks every block. Later calls give the same answer.
+
+        Returns
+        -------
+        CleanupStatistics
+            What the pass did.
+
+        Raises
+        ------
+        DecodeError
+            For the first damaged block. All such blocks are written as zeros.
+        """
         if self._statuses is not None:
             self._receive(to_host(self._statuses))
         if self._damage is not None:
@@ -60,7 +104,32 @@ class Dispatch:
 
 
 def finish_all(dispatches: Iterable[Dispatch]) -> list[CleanupStatistics]:
-    """Finishes several dispatches, with one transfer of statuses for each device."""
+    """Finishes several dispatches, with one transfer of statuses for each device.
+
+    Parameters
+    ----------
+    dispatches : iterable of Dispatch
+        What `cleanup` has returned, on any streams and devices.
+
+    Returns
+    -------
+    list of CleanupStatistics
+        One for each, in order.
+
+    Raises
+    ------
+    DecodeError
+        For the first dispatch that has a damaged block.
+
+    Examples
+    --------
+    >>> job = np.zeros(1, ng.htj2k.JOB_DTYPE)  # A segment of no bytes is a block of zeros.
+    >>> job["width"] = job["height"] = 4
+    >>> payload, plane = ng.zeros(16, "uint8"), ng.empty((4, 4), "int32")
+    >>> dispatches = [ng.htj2k.cleanup(payload, job, [plane]) for _ in range(2)]
+    >>> [done.blocks for done in ng.htj2k.finish_all(dispatches)]
+    [1, 1]
+    """
     dispatches = list(dispatches)
     by_device: dict[Any, list[Dispatch]] = {}
     for dispatch in dict.fromkeys(dispatches):
@@ -89,11 +158,42 @@ def _read_together(dispatches: list[Dispatch]) -> None:
 
 
 def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = None) -> Dispatch:
-    """Queues the HT cleanup pass of many code-blocks, and returns at once.
+    """Queues the HT cleanup pass of many code-blocks on the GPU, and returns at once.
 
-    ``payload`` is a contiguous uint8 CUDA array of cleanup segments, and ``jobs`` a NumPy array of
-    ``JOB_DTYPE``. ``targets`` are 2-D CUDA arrays with contiguous rows: int32 ones receive the
-    integer coefficients, float32 ones those times each job's ``step``.
+    Parameters
+    ----------
+    payload : CUDA array
+        The cleanup segments, as contiguous 1-D uint8.
+    jobs : numpy.ndarray
+        A row of `JOB_DTYPE` for each block: its segment, its place in a target, and its bit-planes.
+    targets : list of CUDA arrays
+        2-D, with contiguous rows. An int32 one receives the integer coefficients, and a float32 one
+        those times each job's ``step``.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `payload`.
+
+    Returns
+    -------
+    Dispatch
+        Its ``finish()`` waits, and reports damaged blocks.
+
+    Raises
+    ------
+    TypeError
+        If an argument has another type or dtype.
+    ValueError
+        If a job reaches outside the payload or its target, or if jobs or arrays overlap.
+    CaptureError
+        If a graph is being captured.
+
+    Examples
+    --------
+    >>> job = np.zeros(1, ng.htj2k.JOB_DTYPE)  # A segment of no bytes is a block of zeros.
+    >>> job["width"] = job["height"] = 4
+    >>> payload, plane = ng.zeros(16, "uint8"), ng.empty((4, 4), "int32")
+    >>> _ = ng.htj2k.cleanup(payload, job, [plane]).finish()
+    >>> ng.to_host(plane[0]).tolist()
+    [0, 0, 0, 0]
     """
     payload = adopt_input(payload)
     if payload.dtype != np.uint8:

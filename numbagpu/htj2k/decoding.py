@@ -12,6 +12,8 @@ from numbagpu.htj2k.pipeline.host_engine import HostEngine
 from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.htj2k.pipeline.placement import Separate, Single, Stacked
 
+__all__ = ["decode", "decode_batch", "decode_components", "decode_stack", "submit"]
+
 
 def decode(
     source: Any,
@@ -24,13 +26,51 @@ def decode(
     device: str = "gpu",
     stream: Any = None,
 ) -> Any:
-    """The picture as a viewer would show it, complete and checked on return.
+    """Decodes one picture as a viewer would show it. It is complete and checked on return.
 
-    ``source`` is a path, a bytes-like object or a binary file. The result is (H, W) if it has one
-    channel, and otherwise (H, W, C), or (C, H, W) with ``layout="CHW"``. ``reduce`` halves the size
-    that many times. ``region`` is (y0, x0, y1, x1), half-open, in the reduced image. ``dtype`` is a
-    cast with no rescaling; the default is the smallest that holds the samples, or else that of
-    ``out``. ``device`` is "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays.
+    Sub-sampled components are repeated, and the container's palette, channel order and sYCC are
+    applied. Samples are never rescaled.
+
+    Parameters
+    ----------
+    source : path, bytes-like object or binary file
+        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+    region : tuple of int, optional
+        ``(y0, x0, y1, x1)``, half-open, in the pixels of the reduced picture.
+    out : array, optional
+        Receives the picture, at any strides. An error may leave it partly written.
+    reduce : int, default 0
+        Halves the size this many times, up to the stream's ``levels``.
+    dtype : dtype_like, optional
+        An integer or float type, to which the samples are cast with no rescaling. The default is
+        that of `out`, or else the smallest that holds them.
+    layout : {"HWC", "CHW"}, default "HWC"
+        Whether the channels are the last axis of a picture or its first.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays and needs no CUDA package.
+    stream : stream, optional
+        Where the GPU's work is queued.
+
+    Returns
+    -------
+    Array or numpy.ndarray
+        `out`, or else a new array. It is (H, W) for one channel, and otherwise as `layout` says.
+
+    Raises
+    ------
+    DecodeError
+        If a stream is damaged, cut short, over a limit, or needs a feature that is not supported.
+    OSError
+        If a path cannot be read.
+    ValueError
+        If `region`, `reduce` or `out` does not fit the picture.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> ng.to_host(ng.htj2k.decode(data, region=(1, 0, 3, 2))).tolist()
+    [[8, 9], [16, 17]]
     """
     options = make_options(reduce, dtype, layout, "raise")
     regions = None if region is None else region_table([region], 1)
@@ -42,7 +82,42 @@ def decode(
 def decode_components(
     source: Any, *, reduce: int = 0, device: str = "gpu", stream: Any = None
 ) -> list[Any]:
-    """The codestream's planes, each at its own size, with nothing of the container applied."""
+    """Decodes the codestream's planes, with nothing of the container applied.
+
+    The colour transform and the level shift are undone. The planes are complete on return.
+
+    Parameters
+    ----------
+    source : path, bytes-like object or binary file
+        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+    reduce : int, default 0
+        Halves the size this many times, up to the stream's ``levels``.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays and needs no CUDA package.
+    stream : stream, optional
+        Where the GPU's work is queued.
+
+    Returns
+    -------
+    list of Array or of numpy.ndarray
+        A 2-D array for each component, at its own size and in the smallest dtype that holds it.
+
+    Raises
+    ------
+    DecodeError
+        If a stream is damaged, cut short, over a limit, or needs a feature that is not supported.
+    OSError
+        If a path cannot be read.
+    ValueError
+        If `reduce` exceeds the stream's levels.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.zeros((8, 16, 3), "uint8"))
+    >>> [plane.shape for plane in ng.htj2k.decode_components(data)]
+    [(8, 16), (8, 16), (8, 16)]
+    """
     options = make_options(reduce, None, "HWC", "raise", raw=True)
     planes: list[Any] = decode_one(_engine(device, None, stream), source, None, options, Separate())
     return planes
@@ -59,10 +134,50 @@ def decode_batch(
     device: str = "gpu",
     stream: Any = None,
 ) -> list[Any]:
-    """As ``decode``, for images of any sizes and kinds. ``regions`` has a region or None for each.
+    """Decodes pictures of any sizes and kinds together. They are complete and checked on return.
 
-    With ``errors="return"``, the exception of a bad image takes its place in the list. On the GPU
-    small images share allocations of up to 32 MiB, so copy one that is to outlive the others.
+    Parameters
+    ----------
+    sources : iterable
+        Paths, bytes-like objects or binary files, each of one image.
+    regions : sequence, optional
+        For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
+    errors : {"raise", "return"}, default "raise"
+        With "return", the exception of a bad image takes its place in the list.
+    reduce : int, default 0
+        Halves the size this many times, up to the stream's ``levels``.
+    dtype : dtype_like, optional
+        An integer or float type, to which the samples are cast with no rescaling. The default is
+        the smallest that holds each picture's.
+    layout : {"HWC", "CHW"}, default "HWC"
+        Whether the channels are the last axis of a picture or its first.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays and needs no CUDA package.
+    stream : stream, optional
+        Where the GPU's work is queued.
+
+    Returns
+    -------
+    list
+        What `decode` gives for each source. On the GPU small pictures share allocations of up to
+        32 MiB, so copy one that is to outlive the others.
+
+    Raises
+    ------
+    DecodeError
+        If a stream is damaged, cut short, over a limit, or needs a feature that is not supported.
+    OSError
+        If a path cannot be read.
+    ValueError
+        If a region or `reduce` does not fit its picture.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> good, bad = ng.htj2k.decode_batch([data, data[:20]], errors="return")
+    >>> good.shape, isinstance(bad, ng.htj2k.DecodeError)
+    ((8, 8), True)
     """
     options = make_options(reduce, dtype, layout, errors)
     images: list[Any] = _start(sources, False, regions, None, options, device, stream).finish()
@@ -80,7 +195,49 @@ def decode_stack(
     device: str = "gpu",
     stream: Any = None,
 ) -> Any:
-    """As ``decode_batch``, into one array of (N, ...). The results must all be alike."""
+    """Decodes pictures that are all alike into one array. It is complete and checked on return.
+
+    Parameters
+    ----------
+    sources : iterable
+        Paths, bytes-like objects or binary files, each of one image.
+    regions : sequence, optional
+        For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
+    out : array, optional
+        Receives the stack, at any strides. An error may leave it partly written.
+    reduce : int, default 0
+        Halves the size this many times, up to the stream's ``levels``.
+    dtype : dtype_like, optional
+        An integer or float type, to which the samples are cast with no rescaling. The default is
+        that of `out`, or else the smallest that holds them.
+    layout : {"HWC", "CHW"}, default "HWC"
+        Whether the channels are the last axis of a picture or its first.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays and needs no CUDA package.
+    stream : stream, optional
+        Where the GPU's work is queued.
+
+    Returns
+    -------
+    Array or numpy.ndarray
+        `out`, or else a new array, with one picture at each index of its first axis.
+
+    Raises
+    ------
+    DecodeError
+        If a stream is damaged, cut short, over a limit, or needs a feature that is not supported.
+    OSError
+        If a path cannot be read.
+    ValueError
+        If there are no sources, the pictures differ, or an argument does not fit them.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> ng.htj2k.decode_stack([data, data], reduce=1).shape
+    (2, 4, 4)
+    """
     options = make_options(reduce, dtype, layout, "raise")
     return _start(sources, True, regions, out, options, device, stream).finish()
 
@@ -98,10 +255,53 @@ def submit(
     device: str = "gpu",
     stream: Any = None,
 ) -> Decoding:
-    """Queues ``decode_batch``, or ``decode_stack``; ``finish()`` checks and returns the result.
+    """Parses and queues `decode_batch` or `decode_stack`, and leaves the wait for later.
 
-    Bad arguments and unreadable files are raised here, and bad streams by ``finish``. It waits for
-    the device only if the batch's codestreams exceed a memory budget.
+    It waits for the device only if the batch's codestreams exceed a memory budget.
+
+    Parameters
+    ----------
+    sources : iterable
+        Paths, bytes-like objects or binary files, each of one image.
+    stack : bool, default False
+        Whether the result is one array, rather than a list.
+    regions : sequence, optional
+        For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
+    out : array, optional
+        Receives the stack, and needs ``stack=True``.
+    errors : {"raise", "return"}, default "raise"
+        With "return", the exception of a bad image takes its place in the list.
+    reduce : int, default 0
+        Halves the size this many times, up to the stream's ``levels``.
+    dtype : dtype_like, optional
+        An integer or float type, to which the samples are cast with no rescaling. The default is
+        that of `out`, or else the smallest that holds them.
+    layout : {"HWC", "CHW"}, default "HWC"
+        Whether the channels are the last axis of a picture or its first.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which takes and gives NumPy arrays and needs no CUDA package.
+    stream : stream, optional
+        Where the GPU's work is queued.
+
+    Returns
+    -------
+    Decoding
+        Its ``finish()`` returns the result, or raises the `DecodeError` of a bad stream.
+
+    Raises
+    ------
+    OSError
+        If a path cannot be read.
+    ValueError
+        If an argument does not fit the pictures, or a stack is asked to return errors.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> pending = ng.htj2k.submit([data, data], stack=True)
+    >>> pending.finish().shape
+    (2, 8, 8)
     """
     options = make_options(reduce, dtype, layout, errors)
     if stack and not options.strict:

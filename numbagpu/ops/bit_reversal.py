@@ -19,11 +19,40 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
+__all__ = ["bit_reverse"]
+
 
 def bit_reverse(x: Any, axis: int = -1, *, out: Out | None = None, stream: Any = None) -> Out:
-    """Moves item ``j`` along ``axis`` to the index whose bits are those of ``j`` backwards.
+    """Moves item ``j`` along an axis to the index whose bits are those of ``j`` backwards.
 
-    The axis has a power-of-two length. ``out=x`` works in place, with no scratch.
+    Parameters
+    ----------
+    x : CUDA array
+        Of any dtype and strides.
+    axis : int, default -1
+        An axis whose length is a power of two.
+    out : CUDA array, optional
+        Receives the result, and has the shape and dtype of `x`. It may overlap `x`; ``out=x`` works
+        in place, with no scratch.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array with the layout of `x`.
+
+    Raises
+    ------
+    TypeError
+        If `out` has another dtype.
+    ValueError
+        If the length is not a power of two, or `out` has another shape.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.bit_reverse(ng.to_device(np.arange(8))))
+    array([0, 4, 2, 6, 1, 5, 3, 7])
     """
     return run(plan_bit_reverse, operator.index(axis), (x,), out, stream)
 

@@ -15,9 +15,42 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES
 from numbagpu.runtime.dispatch.programs import Builder
 
+__all__ = ["copy", "fill", "scale", "zeros"]
+
 
 def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Array:
-    """An array of zeros from the pool."""
+    """An array of zeros from the memory pool.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The extent of each axis.
+    dtype : dtype_like, default float64
+        Bool, an integer, float or complex type of NumPy, or bfloat16.
+    order : {"C", "F"}, default "C"
+        Whether the last axis or the first is contiguous.
+    stream : stream, optional
+        Where the filling is queued. It also chooses the device. The call does not wait.
+
+    Returns
+    -------
+    Array
+        A contiguous array.
+
+    Raises
+    ------
+    TypeError
+        If the dtype is not supported.
+    ValueError
+        If an extent is negative, or `order` is neither "C" nor "F".
+    OutOfMemoryError
+        If the memory cannot be had, even after the caches are released.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.zeros((1, 3), "int32"))
+    array([[0, 0, 0]], dtype=int32)
+    """
     return run(_plan_zeros, (as_shape(shape), as_dtype(dtype), order), (), None, stream)
 
 
@@ -26,7 +59,38 @@ def _plan_zeros(builder: Builder, parameters: tuple[Ints, DType, str]) -> None:
 
 
 def fill(x: Out, value: Any, *, stream: Any = None) -> Out:
-    """Sets every item to ``value``, converted as by ``ndarray.fill``, and returns ``x``."""
+    """Sets every item of an array to one value.
+
+    Parameters
+    ----------
+    x : CUDA array
+        A writeable array, at any strides.
+    value : scalar
+        A host number, which is converted as by `numpy.ndarray.fill`.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `x` itself.
+
+    Raises
+    ------
+    OverflowError
+        If `value` is a Python integer that the dtype cannot hold.
+    TypeError
+        If `x` is on the host, or `value` is on the device.
+    ValueError
+        If `x` is read-only or broadcast, or `value` is not one number.
+
+    Examples
+    --------
+    >>> x = ng.zeros(4, "int32")
+    >>> _ = ng.fill(x[::2], 7)
+    >>> ng.to_host(x).tolist()
+    [7, 0, 7, 0]
+    """
     if x is None:
         raise TypeError("fill needs a CUDA array, not None")
     # NumPy reports text and sequences here as bad values.
@@ -47,7 +111,37 @@ def plan_fill(builder: Builder, _: None) -> None:
 
 
 def scale(x: Any, alpha: Any, *, out: Out | None = None, stream: Any = None) -> Out:
-    """``numpy.multiply(x, alpha, out=out)`` for a host scalar, with NumPy 2's promotion."""
+    """Multiplies an array by a host scalar, as ``numpy.multiply(x, alpha, out=out)`` does.
+
+    Parameters
+    ----------
+    x : CUDA array
+        Of any dtype and strides.
+    alpha : scalar
+        As in NumPy 2, a Python number keeps the precision of `x`, and a NumPy scalar may raise it.
+    out : CUDA array, optional
+        Receives the product, which is broadcast to its shape and cast under the rule "same_kind".
+        It may overlap `x`.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array with the layout of `x`.
+
+    Raises
+    ------
+    TypeError
+        If `alpha` is not one host number, or the product does not cast to the dtype of `out`.
+    ValueError
+        If `out` is read-only, or `x` does not broadcast to it.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.scale(ng.to_device(np.float32([1, 2])), 0.5))
+    array([0.5, 1. ], dtype=float32)
+    """
     if type(alpha) is not float:
         alpha = as_scalar(alpha, "alpha")
     return run(plan_scale, type(alpha), (x,), out, stream, alpha)
@@ -67,7 +161,35 @@ def plan_scale(builder: Builder, scalar_type: type) -> None:
 
 
 def copy(x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
-    """A copy in C order; or ``out[...] = x``, which broadcasts, and casts as ``astype`` does."""
+    """Copies an array on the device, as ``out[...] = x`` does.
+
+    Parameters
+    ----------
+    x : CUDA array
+        Of any dtype and strides.
+    out : CUDA array, optional
+        Receives `x`, which is broadcast to its shape and cast as by `Array.astype`. It may overlap
+        `x` in any way.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array in C order.
+
+    Raises
+    ------
+    TypeError
+        If an array is on the host. `to_device` and `to_host` transfer.
+    ValueError
+        If `out` is read-only, or `x` does not broadcast to it.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.copy(ng.to_device([1, 2]), out=ng.empty((2, 2)))).tolist()
+    [[1.0, 2.0], [1.0, 2.0]]
+    """
     return run(plan_copy, (None, "C"), (x,), out, stream)
 
 

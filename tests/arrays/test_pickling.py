@@ -1,6 +1,7 @@
 """What crosses to another process."""
 
 import copy
+import importlib.util
 import pickle
 import tracemalloc
 
@@ -16,7 +17,7 @@ from numbagpu.fft.cufft.linking import RefusedError
 from numbagpu.htj2k.options import make_options
 from numbagpu.htj2k.pipeline.placement import Separate
 from tests import strategies
-from tests.helpers import assert_identical, bits, mirror, on_gpu
+from tests.helpers import assert_identical, bits, mirror, names_in_pickle, on_gpu
 
 STORED = bench.DATA / "pickles"
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
@@ -112,15 +113,35 @@ def descendants(kind):
     return {kind}.union(*map(descendants, kind.__subclasses__()))
 
 
-def test_every_exception_survives():
-    known = {ng.OutOfMemoryError, RefusedError, ng.htj2k.UnsupportedError}
+class UsersError(ng.CaptureError):
+    pass
+
+
+def test_every_exception_survives_under_a_public_name():
+    modules = [ng, ng.htj2k]
+    if importlib.util.find_spec("pydicom"):
+        modules.append(importlib.import_module("numbagpu.integrations.dicom"))
+    public = {
+        getattr(module, name): f"{module.__name__}.{name}"
+        for module in modules
+        for name in module.__all__
+        if name.endswith("Error")
+    }
+    known = {ng.OutOfMemoryError, RefusedError, ng.htj2k.UnsupportedError, UsersError}
     kinds = descendants(ng.Error)
     assert known < kinds
     for kind in kinds:
         error = kind("cuCall", 700, "NAME") if issubclass(kind, ng.VendorError) else kind("why")
         error.add_note("where")
         loaded = pickle.loads(pickle.dumps(error))
-        assert (type(loaded), str(loaded), vars(loaded)) == (kind, str(error), vars(error))
+        assert (str(loaded), vars(loaded)) == (str(error), vars(error))
+        nearest = next(base for base in kind.__mro__ if base in public or base is UsersError)
+        assert type(loaded) is nearest
+        name = public.get(nearest, f"{__name__}.UsersError")
+        for protocol in PROTOCOLS:
+            names = names_in_pickle(pickle.dumps(error, protocol))
+            # Once Dask's distributed is imported, tblib wraps every exception's pickle.
+            assert {each for each in names if not each.startswith("tblib.")} == {name}
 
 
 def test_running_out_of_memory_is_reported_through_dask():

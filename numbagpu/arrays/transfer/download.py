@@ -15,14 +15,44 @@ from numbagpu.runtime.dispatch.foreign import adopt_input
 from numbagpu.runtime.dispatch.stream_choice import choose_stream, is_named, wait_for
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["to_host"]
+
 
 def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """A NumPy copy of a CUDA array.
+    """Copies a CUDA array to a NumPy array.
 
-    ``out`` is a NumPy array of the same shape, in any layout, with a dtype of the same kind.
+    The result is complete on return, unless `out` is pinned and a stream is named. Then the copy is
+    only queued, so synchronise that stream before reading it.
 
-    The result is complete on return, unless ``out`` is pinned and a stream is named. Then the copy
-    is only queued, so synchronise that stream before reading it.
+    Parameters
+    ----------
+    x : CUDA array
+        An array of any library, at any strides.
+    out : numpy.ndarray, optional
+        Receives the copy. It has the shape of `x`, any layout, and a dtype that `x` casts to under
+        the rule "same_kind".
+    stream : stream, optional
+        Where the copy is queued, by default on the stream of `x`.
+
+    Returns
+    -------
+    numpy.ndarray
+        `out`, or else a new array: in Fortran order if `x` is, and otherwise in C order.
+
+    Raises
+    ------
+    TypeError
+        If `x` is on the host, or `out` is not a NumPy array of a suitable dtype.
+    ValueError
+        If `out` has another shape or is read-only.
+    CaptureError
+        If a graph is being captured, and the copy would have to wait.
+
+    Examples
+    --------
+    >>> x = ng.to_device([[1, 2], [3, 4]])
+    >>> ng.to_host(x[:, 1])
+    array([2, 4])
     """
     x = adopt_input(x)
     if out is not None:

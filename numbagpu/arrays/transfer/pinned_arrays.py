@@ -23,6 +23,8 @@ from numbagpu.runtime.memory.pinned import PinnedBuffer, pinned_pool_of
 from numbagpu.runtime.streams.events import Event
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["pinned_empty"]
+
 HostArray = np.ndarray[Any, Any]
 
 _MOST_STREAMS = 8  # Beyond this, an array forgets the streams whose copies have ended.
@@ -56,6 +58,35 @@ def pinned_empty(shape: Any, dtype: Any = np.float64, order: str = "C") -> HostA
     """An uninitialised NumPy array in page-locked memory, so that its transfers need not wait.
 
     The memory returns to its pool once the array and its views are gone and its copies have ended.
+
+    Parameters
+    ----------
+    shape : int or tuple of int
+        The extent of each axis.
+    dtype : dtype_like, default float64
+        Bool, an integer, float or complex type of NumPy, or bfloat16.
+    order : {"C", "F"}, default "C"
+        Whether the last axis or the first is contiguous.
+
+    Returns
+    -------
+    numpy.ndarray
+        A contiguous NumPy array. Do not touch it in a forked child, where its memory is gone.
+
+    Raises
+    ------
+    TypeError
+        If the dtype is not supported.
+    ValueError
+        If an extent is negative, or `order` is neither "C" nor "F".
+
+    Examples
+    --------
+    >>> x, host = ng.to_device([1, 2, 3]), ng.pinned_empty(3, "int64")
+    >>> _ = ng.to_host(x, out=host, stream=x.stream)  # The copy is only queued.
+    >>> ng.synchronize(x.stream)
+    >>> host
+    array([1, 2, 3])
     """
     extents, item = as_shape(shape), as_dtype(dtype)
     check_new(extents, item, order)

@@ -19,15 +19,45 @@ from numbagpu.runtime.dispatch.stream_choice import choose_stream, is_named, wai
 from numbagpu.runtime.memory.operands import check_device, check_out
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["to_device"]
+
 
 def to_device(host: Any, *, out: Out | None = None, stream: Any = None) -> Out:
-    """A device copy of anything that ``numpy.asarray`` takes, or of a CUDA array.
+    """Copies host data, or a CUDA array, to the device.
 
-    ``out`` is a CUDA array of the same shape, in any layout, with a dtype of the same kind. Without
-    it, Fortran order is kept and any other layout becomes C order.
+    This waits for a copy from the host, unless the source is pinned and a stream is named. Then
+    leave the source alone until that stream gets there.
 
-    This waits for the copy, unless the source is pinned and a stream is named. Then leave the
-    source alone until that stream gets there.
+    Parameters
+    ----------
+    host : array_like or CUDA array
+        Anything that `numpy.asarray` takes, in any layout and byte order.
+    out : CUDA array, optional
+        Receives the copy. It has the shape of `host`, any layout, and a dtype that `host` casts to
+        under the rule "same_kind".
+    stream : stream, optional
+        Where the copy is queued, by default on the stream of `out`.
+
+    Returns
+    -------
+    Array
+        `out`, or else a new array. That of host data is in Fortran order if the data is, and
+        otherwise in C order.
+
+    Raises
+    ------
+    TypeError
+        If the dtype is not supported or does not cast to that of `out`, or `host` is masked.
+    ValueError
+        If `out` has another shape or is read-only.
+    CaptureError
+        If a graph is being captured, and the source is not pinned.
+
+    Examples
+    --------
+    >>> x = ng.to_device(np.arange(3, dtype="float32"))
+    >>> ng.to_host(x)
+    array([0., 1., 2.], dtype=float32)
     """
     if not isinstance(host, np.ndarray) and is_on_device(host):
         source = adopt_input(host)

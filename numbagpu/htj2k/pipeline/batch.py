@@ -20,6 +20,8 @@ from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
 from numbagpu.htj2k.pipeline.parts import Part
 from numbagpu.htj2k.pipeline.placement import Placement
 
+__all__ = ["BatchStatistics", "Decoding"]
+
 Engine = HostEngine | DeviceEngine
 
 # For a caller who will wait anyway, more would only take more pinned memory.
@@ -28,16 +30,44 @@ _ENOUGH_PARTS_AHEAD = 2
 
 @dataclasses.dataclass(frozen=True)
 class BatchStatistics:
+    """What `Decoding.statistics` counts.
+
+    Attributes
+    ----------
+    parts : int
+        The pieces into which the batch was cut, each with its own launches.
+    launches : int
+        The kernels that were launched, so none on the host.
+    blocks : int
+        The code-blocks that were decoded.
+    bytes : int
+        The length of the codestreams whose headers were sound.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> ng.htj2k.submit([data]).statistics.parts
+    1
+    """
+
     parts: int
     launches: int
-    """Of kernels, so none on the host."""
     blocks: int
     bytes: int
-    """Of the codestreams whose headers were sound."""
 
 
 class Decoding:
-    """A batch whose work is queued. Dropping it is safe: its memory outlives the work."""
+    """A batch that `submit` has queued. Dropping it is safe: its memory outlives the work.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> data = htj2k_encode(np.arange(64, dtype="uint8").reshape(8, 8))
+    >>> pending = ng.htj2k.submit([data, data])
+    >>> [picture.shape for picture in pending.finish()]
+    [(8, 8), (8, 8)]
+    """
 
     def __init__(self, sources: list[Any], options: Options, placement: Placement) -> None:
         self._sources = sources
@@ -50,13 +80,25 @@ class Decoding:
 
     @property
     def statistics(self) -> BatchStatistics:
+        """The parts, launches, blocks and bytes of the batch. It does not wait."""
         return BatchStatistics(*self._totals)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Decoding cannot be pickled; pickle what its finish() returns")
 
     def finish(self) -> Any:
-        """Waits, checks every block, and returns the pixels. Later calls do the same again."""
+        """Waits for the batch, and checks every block. Later calls give the same answer.
+
+        Returns
+        -------
+        list, Array or numpy.ndarray
+            What `decode_batch` would return, or with ``stack=True`` what `decode_stack` would.
+
+        Raises
+        ------
+        DecodeError
+            For the first bad image, unless the batch was submitted with ``errors="return"``.
+        """
         with self._lock:
             while self._pending:
                 self._collect_oldest()

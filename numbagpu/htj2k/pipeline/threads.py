@@ -11,6 +11,8 @@ from collections.abc import Callable
 
 from numbagpu.core.cores import usable_cores
 
+__all__ = ["set_threads"]
+
 _MOST_BY_DEFAULT = 32
 
 
@@ -114,9 +116,28 @@ map_tasks = TaskMapper()
 
 
 def set_threads(count: int | None) -> int:
-    """Sets how many host threads a call may use, its own included, and returns the former number.
+    """Sets how many host threads a decoding call may use, its own included.
 
-    None restores the default: one for each core that the process may use, up to 32.
+    Parameters
+    ----------
+    count : int or None
+        None restores the default: one for each core that the process may use, up to 32.
+
+    Returns
+    -------
+    int
+        The former number.
+
+    Raises
+    ------
+    ValueError
+        If `count` is less than 1.
+
+    Examples
+    --------
+    >>> before = ng.htj2k.set_threads(2)
+    >>> ng.htj2k.set_threads(before)
+    2
     """
     threads = _default_count() if count is None else operator.index(count)
     if threads < 1:

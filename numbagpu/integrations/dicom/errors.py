@@ -34,9 +34,13 @@ def shortened(items: list[str]) -> str:
 class DicomError(Error, ValueError):
     """A file cannot be read, or does not belong with the others. The message names it."""
 
+    __module__ = "numbagpu.integrations.dicom"
+
 
 class NotAnImageError(DicomError):
     """The file is not DICOM, or has no pixels. In a folder, it is passed over."""
+
+    __module__ = "numbagpu.integrations.dicom"
 
 
 class PerhapsAnImageError(NotAnImageError):

@@ -8,6 +8,8 @@ from llvmlite import ir
 
 from numbagpu.jit.language import intrinsic, types
 
+__all__ = ["block_count", "block_rank", "shared_of", "sync"]
+
 _WORD, _WIDE = ir.IntType(32), ir.IntType(64)
 
 
@@ -32,13 +34,47 @@ def _barrier(text: str) -> Any:
 
 @intrinsic
 def block_rank(_: Any) -> Any:
-    """This block's number in its cluster."""
+    """This block's number in its cluster.
+
+    Returns
+    -------
+    int32
+        From 0 to ``block_count() - 1``.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def ranks(out):
+    ...     out[cuda.blockIdx.x] = ng.clusters.block_rank()
+    >>> out = ng.empty(4, "int32")
+    >>> ng.launch(ranks, 4, 1, out, cluster=2)
+    >>> ng.to_host(out).tolist()
+    [0, 1, 0, 1]
+    """
     return _register("cluster_ctarank")
 
 
 @intrinsic
 def block_count(_: Any) -> Any:
-    """The number of blocks in a cluster."""
+    """The number of blocks in a cluster.
+
+    Returns
+    -------
+    int32
+        The product of the sizes that were given to `numbagpu.launch` as ``cluster``.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def counts(out):
+    ...     out[cuda.blockIdx.x] = ng.clusters.block_count()
+    >>> out = ng.empty(4, "int32")
+    >>> ng.launch(counts, 4, 1, out, cluster=2)
+    >>> ng.to_host(out).tolist()
+    [2, 2, 2, 2]
+    """
     return _register("cluster_nctarank")
 
 
@@ -47,6 +83,20 @@ def sync(_: Any) -> Any:
     """Waits for every thread of the cluster, and makes their writes visible.
 
     Call it before reading another block's shared memory, and again before any block may exit.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def exchange(sent, received):
+    ...     block = cuda.blockIdx.x
+    ...     sent[block] = 10 + block
+    ...     ng.clusters.sync()
+    ...     received[block] = sent[block ^ 1]
+    >>> received = ng.empty(2, "int32")
+    >>> ng.launch(exchange, 2, 1, ng.empty(2, "int32"), received, cluster=2)
+    >>> ng.to_host(received).tolist()
+    [11, 10]
     """
     return _barrier("barrier.cluster.arrive; barrier.cluster.wait;")
 
@@ -71,7 +121,35 @@ def wait(_: Any) -> Any:
 
 @intrinsic
 def shared_of(_: Any, array: Any, rank: Any) -> Any:
-    """The same shared array in the cluster's block of that rank, to read or write."""
+    """The same shared array in another block of the cluster.
+
+    Parameters
+    ----------
+    array : shared array
+        This block's own, from ``cuda.shared.array``.
+    rank : int
+        The other block's `block_rank`.
+
+    Returns
+    -------
+    array
+        A view to read or write, for as long as that block has not exited.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def ask_neighbour(out):
+    ...     own = cuda.shared.array(1, np.int32)
+    ...     own[0] = cuda.blockIdx.x
+    ...     ng.clusters.sync()
+    ...     out[cuda.blockIdx.x] = ng.clusters.shared_of(own, ng.clusters.block_rank() ^ 1)[0]
+    ...     ng.clusters.sync()  # No block may exit while another reads its memory.
+    >>> out = ng.empty(4, "int32")
+    >>> ng.launch(ask_neighbour, 4, 1, out, cluster=2)
+    >>> ng.to_host(out).tolist()
+    [1, 0, 3, 2]
+    """
     if not isinstance(array, types.Array) or not isinstance(rank, types.Integer):
         return None
 

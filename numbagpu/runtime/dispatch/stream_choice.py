@@ -28,6 +28,8 @@ from numbagpu.runtime.streams.stream import Capture, Stream, legacy_stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.runtime.thread_state import local as _local
 
+__all__ = ["stream", "synchronize"]
+
 enclosing: ContextVar[Any] = ContextVar("numbagpu.stream", default=None)
 
 # The garbage collector finalises a stream together with the arrays in its cycle, whatever their
@@ -251,9 +253,32 @@ def current_capture() -> Capture | None:
 
 @contextlib.contextmanager
 def stream(stream: Any) -> Iterator[Any]:
-    """Makes ``stream`` the default for numbagpu's calls in this thread, within a ``with`` block.
+    """Makes a stream the default for numbagpu's calls in this thread, within a ``with`` block.
 
     Numba's own launches are not affected. Within a capture, the captured stream stays the default.
+
+    Parameters
+    ----------
+    stream : stream or None
+        A Numba, CuPy, PyTorch or cuda-core stream, or a raw handle. None lifts an enclosing choice.
+
+    Yields
+    ------
+    stream
+        The argument.
+
+    Raises
+    ------
+    TypeError
+        If the argument is not a stream.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> with ng.stream(cuda.stream()) as side:
+    ...     x = ng.zeros(4)
+    >>> ng.raw_stream(x.stream) == ng.raw_stream(side)
+    True
     """
     if stream is not None:
         _handle_of(stream)
@@ -277,7 +302,25 @@ def wait_for(stream: Stream) -> None:
 
 
 def synchronize(stream: Any = None) -> None:
-    """Waits for ``stream``; without one, for the enclosing ``ng.stream``, else the whole device."""
+    """Waits until the work that is queued on a stream, or on the whole device, has finished.
+
+    Parameters
+    ----------
+    stream : stream, optional
+        By default that of an enclosing `stream` block, or else every stream of the current device.
+
+    Raises
+    ------
+    CaptureError
+        If the stream is being captured.
+    VendorError
+        If a kernel has faulted.
+
+    Examples
+    --------
+    >>> x = ng.zeros(4)
+    >>> ng.synchronize(x.stream)
+    """
     initialize()
     chosen = choose_stream(stream, None)
     with chosen.device.activated():
