@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, cast
 
 from pydicom.pixels import get_decoder
 
@@ -66,12 +68,21 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
             f"{error}. Through pydicom, that is the option numbagpu_device='cpu', or for all calls "
             "numbagpu.integrations.dicom.register('cpu')"
         ) from error
+    describe = _describer(runner)
     if stated.photometric not in FULL_YBR or _is_converted_by_container(src):
-        runner.set_option("photometric_interpretation", stated.decoded_photometric)
-    runner.set_option("planar_configuration", 0)
-    runner.set_option("bits_allocated", 8 * stated.dtype.itemsize)
-    runner.set_option("j2k_is_signed", stated.signed)  # Or pydicom would correct them again.
+        describe("photometric_interpretation", stated.decoded_photometric)
+    describe("decoding_plugin", LABEL)
+    describe("planar_configuration", 0)
+    describe("bits_allocated", 8 * stated.dtype.itemsize)
+    describe("j2k_is_signed", stated.signed)  # Or pydicom would correct them again.
     return bytearray((pixels if device == "cpu" else to_host(pixels)).data)
+
+
+def _describer(runner: Any) -> Callable[[str, object], None]:
+    """What sets a property of the decoded frame. Before pydicom 3.1, all frames share them."""
+    if hasattr(runner, "set_frame_option"):
+        return functools.partial(runner.set_frame_option, runner.index)
+    return cast("Callable[[str, object], None]", runner.set_option)
 
 
 def _decode(src: bytes, stated: PixelFormat, device: str, corrects: bool) -> Any:

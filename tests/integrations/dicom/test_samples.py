@@ -1,6 +1,7 @@
 """Sample values, from ``read_series`` and from the plug-in."""
 
 import io
+import types
 
 import numpy as np
 import pydicom
@@ -178,6 +179,49 @@ def test_ybr_that_a_container_converts_is_not_converted_twice():
     )
     assert_within_one(ours(dataset, "cpu"), openjpeg(bare))
     assert_within_one(stacked(dataset, device="cpu")[0], openjpeg(bare))
+
+
+def test_every_frame_is_described_to_pydicom():
+    frames = np.stack([RGB, RGB[::-1], 255 - RGB])
+    codestreams = [encode(frame, rgb=True) for frame in frames]
+    dataset = image(
+        *frames, codestreams=codestreams, PhotometricInterpretation="YBR_RCT", PlanarConfiguration=1
+    )
+    for index, expected in [(None, frames), (2, frames[2])]:
+        actual, properties = get_decoder(uid.HTJ2KLossless).as_array(
+            dataset, index=index, decoding_plugin="numbagpu", numbagpu_device="cpu"
+        )
+        assert_pixels(actual, expected)
+        assert properties["photometric_interpretation"] == "RGB"
+
+
+def test_a_runner_with_options_for_each_frame_is_told_through_those():
+    """As from pydicom 3.1, which no longer looks for a frame's properties in the shared options."""
+    told = {}
+    runner = types.SimpleNamespace(
+        index=4,
+        rows=50,
+        columns=45,
+        samples_per_pixel=3,
+        bits_allocated=8,
+        bits_stored=8,
+        pixel_representation=0,
+        photometric_interpretation="YBR_RCT",
+        get_option={"numbagpu_device": "cpu"}.get,
+        set_frame_option=lambda index, name, value: told.setdefault(index, {}).update(
+            {name: value}
+        ),
+    )
+    assert plugin.decode_frame(encode(RGB, rgb=True), runner) == RGB.tobytes()
+    assert told == {
+        4: {
+            "bits_allocated": 8,
+            "decoding_plugin": "numbagpu",
+            "j2k_is_signed": False,
+            "photometric_interpretation": "RGB",
+            "planar_configuration": 0,
+        }
+    }
 
 
 @needs_data
