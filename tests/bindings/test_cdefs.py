@@ -27,6 +27,8 @@ HEADERS = {
     "cutensor": ("cutensor.h", ["cutensor", "cudart"]),
 }
 STANDARD_TYPES = ("size_t", "int32_t", "uint32_t", "int64_t", "uint64_t")
+# Not every cuFFT of CUDA 12 names these.
+NEW_CUFFT_STATUSES = re.compile(r"CUFFT_(MISSING_DEPENDENCY|NV\w+_FAILURE) = \w+,?")
 
 # The runtime's headers take these qualifiers from crt/, which comes only with NVIDIA's compiler.
 QUALIFIERS = """
@@ -109,6 +111,11 @@ def header_directory(component):
     return found or Path(libraries.locate(component)).parent.parent / "include"
 
 
+def cufft_header_version():
+    text = Path(header_directory("cufft"), "cufft.h").read_text()
+    return int(re.search(r"#define CUFFT_VERSION (\d+)", text)[1])
+
+
 def compile_against_vendor(name, text, folder):
     header, components = HEADERS[name]
     includes = [header_directory(component) for component in components]
@@ -129,7 +136,10 @@ def test_every_header_is_checked():
 
 @pytest.mark.parametrize("name", HEADERS)
 def test_declarations_match_the_vendors(name, tmp_path):
-    result = compile_against_vendor(name, headers.header_path(name).read_text(), tmp_path)
+    text = headers.header_path(name).read_text()
+    if name == "cufft" and cufft_header_version() < 12000:
+        text = NEW_CUFFT_STATUSES.sub("", text)
+    result = compile_against_vendor(name, text, tmp_path)
     assert result.returncode == 0, result.stderr
 
 
