@@ -8,10 +8,10 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.bindings import calls
 from numbagpu.bindings.headers import Library
 from numbagpu.bindings.rollback import Rollback
 from numbagpu.core.libraries import locate
+from numbagpu.jit.native import trampoline
 
 # For each dtype: the end of its cufftXtCallbackType, that of its default symbol, and its mangling.
 _CALLBACK_NAMES = {
@@ -110,7 +110,7 @@ class NativePlan:
             )
         self.workspace_bytes: int = work[0]
         self._handle: int = handle[0]
-        self._execute = calls.function_at(cufft.address_of("cufftXtExec"))
+        self._execute = trampoline.function_at(cufft.address_of("cufftXtExec"))
         self._directions = (lib.CUFFT_FORWARD, lib.CUFFT_INVERSE)
         self._work_area = 0
 

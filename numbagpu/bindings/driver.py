@@ -9,8 +9,9 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.bindings import calls, headers
+from numbagpu.bindings import headers
 from numbagpu.core.errors import CaptureError, NoDeviceError, OutOfMemoryError, VendorError
+from numbagpu.jit.native import trampoline
 
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
@@ -45,9 +46,10 @@ def fast() -> Any:
 @functools.cache
 def by_address(function: str) -> Callable[..., int]:
     """One of those functions, taking all its pointers and handles as plain integers."""
-    return calls.function_at(address_of(function))
+    return trampoline.function_at(address_of(function))
 
 
+@functools.cache
 def address_of(function: str) -> int:
     """Where one of those functions is, for compiled code to call."""
     return int(headers.declarations("cuda").cast("uintptr_t", getattr(fast(), function)))

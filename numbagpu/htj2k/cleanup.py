@@ -11,19 +11,18 @@ import numpy as np
 
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.download import to_host
-from numbagpu.bindings import driver
+from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.blockcoder.status import explain
-from numbagpu.htj2k.blockcoder.work import BlockWork
+from numbagpu.htj2k.blockcoder.work import BlockWork, lay_out_scratch
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
-from numbagpu.htj2k.pipeline.staging import lay_out_tables, put_tables
+from numbagpu.htj2k.pipeline.uploads import Upload, room_for
 from numbagpu.ops.elementwise import copy
 from numbagpu.runtime.dispatch.call import queueing
 from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
 from numbagpu.runtime.dispatch.stream_choice import choose_stream
 from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.operands import check_device, check_out
-from numbagpu.runtime.memory.pinned import pinned_pool_of
 from numbagpu.runtime.streams.events import Event
 from numbagpu.runtime.streams.stream import Stream
 
@@ -212,11 +211,11 @@ def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = No
     if not jobs.size:
         return Dispatch(CleanupStatistics(0, 0, 0), None)
 
-    work = BlockWork(table_of(jobs, payload.size, planes), chosen.device)
+    blocks = table_of(jobs, payload.size, planes)
     with chosen.device.activated():
         statuses = empty(jobs.size, np.uint8, stream=chosen)
     with queueing(chosen, (payload,), (*targets, statuses)):
-        launches = _queue(work, chosen, payload._address, statuses._address)
+        launches = _queue(blocks, chosen, payload._address, statuses._address)
     for target in targets:
         target._move_to(chosen)
     return Dispatch(CleanupStatistics(launches, jobs.size, int(jobs["length"].sum())), statuses)
@@ -238,20 +237,15 @@ def _plane(index: int, target: Any, stream: Stream) -> Plane:
     return Plane(target._address, height, width, pitch, view.dtype.kind == "f")
 
 
-def _queue(work: BlockWork, stream: Stream, payload: int, statuses: int) -> int:
-    """The tables go to the workspace: a ``Shipment`` needs a release, which a drop would skip."""
+def _queue(blocks: Any, stream: Stream, payload: int, statuses: int) -> int:
     device = stream.device
-    offsets, end = lay_out_tables(work.uploads)
-    staged = pinned_pool_of(device).allocate(end)
-    put_tables(staged, offsets, work.uploads)
+    work = BlockWork(len(blocks), lay_out_scratch(blocks), device)
+    upload = Upload(room_for([blocks, TABLE]), stream)
     with stream.lock:
-        memory = workspaces_of(device).get(end + work.scratch_bytes, stream)
-        start = memory.address
+        scratch = workspaces_of(device).get(work.scratch_bytes + 1, stream)
         try:
-            driver.upload(start, staged.address, end, stream.handle)
-            staged.events = (Event(device.spare_events, stream.handle),)
-            return work.queue(
-                stream, [start + k for k in offsets], payload, 0, start + end, statuses
-            )
+            tables = upload.send_tables([blocks, TABLE])
+            return work.queue(stream, tables, payload, 0, scratch.address, statuses)
         finally:
+            upload.host.events = (Event(device.spare_events, stream.handle),)
             stream.mark()  # While the memory is still held.

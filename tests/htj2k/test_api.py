@@ -11,8 +11,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu import htj2k
-from numbagpu.bindings import driver
-from numbagpu.htj2k.pipeline import device_engine, device_part, parts
+from numbagpu.htj2k.pipeline import device_engine, device_part, joining, parts, uploads
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.stream_choice import as_stream
@@ -64,8 +63,9 @@ def files(grey, tmp_path):
 def as_if_large(monkeypatch):
     """Small batches take the road of large ones: threads, pieces, the copy stream and parts."""
     monkeypatch.setattr(device_part, "SMALL_BYTES", 0)
-    monkeypatch.setattr(device_part, "PIECE_BYTES", 1000)
-    monkeypatch.setattr(device_part, "UPLOAD_BYTES", 2000)
+    monkeypatch.setattr(uploads, "PIECE_BYTES", 1000)
+    monkeypatch.setattr(device_part, "BYTES_A_THREAD", 2500)
+    monkeypatch.setattr(joining, "_BLOCKS_FOR_THREADS", 0)
     monkeypatch.setattr(device_part, "TILES_A_PARSER", 1)
     monkeypatch.setattr(device_engine, "PART_SAMPLES", 3 * GREY[0].size)
     monkeypatch.setattr(device_engine, "SLAB_BYTES", 10_000)
@@ -412,22 +412,24 @@ def test_driver_calls_do_not_grow_with_images_or_tiles(emulator):
 
 
 @pytest.mark.emulated
-def test_a_small_call_makes_one_upload_and_waits_once(emulator, grey):
+def test_a_small_call_makes_three_uploads_and_waits_once(emulator, grey):
     for call in (lambda: htj2k.decode(grey[0]), lambda: htj2k.decode_stack(grey)):
         before = emulator.calls.copy()
         call()
         made = emulator.calls - before
-        assert made["cuMemcpyHtoDAsync"] == made["cuEventSynchronize"] == 1
+        assert (made["cuMemcpyHtoDAsync"], made["cuEventSynchronize"]) == (3, 1)
 
 
 @pytest.mark.parametrize("options", [{"reduce": 2}, {"region": (0, 0, 9, 9)}], ids=str)
 def test_only_the_blocks_that_are_needed_are_uploaded(options, as_if_large, monkeypatch):
-    stream, sizes, upload = (
-        encode(picture((800, 800)), **if_supported(block_size=(32, 32))),
-        [],
-        driver.upload,
-    )
-    monkeypatch.setattr(driver, "upload", lambda *call: (sizes.append(call[2]), upload(*call)))
+    stream = encode(picture((800, 800)), **if_supported(block_size=(32, 32)))
+    sizes, send = [], uploads.Upload.send
+
+    def counted(upload, segments, low, high):
+        sizes.append(high - low)
+        send(upload, segments, low, high)
+
+    monkeypatch.setattr(uploads.Upload, "send", counted)
     assert_pixels(htj2k.decode(stream, **options), htj2k.decode(stream, device="cpu", **options))
     assert 0 < sum(sizes) < len(stream) / 4
 

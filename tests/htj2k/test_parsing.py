@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numbagpu.htj2k.codestream.headers import read_headers
-from numbagpu.htj2k.codestream.planning import join, locate_block, plan
+from numbagpu.htj2k.codestream.planning import locate_block, plan
+from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.transform.outputs import describe
 from tests.htj2k import streams
 from tests.htj2k.streams import Block, Coding, Stream, example

@@ -5,7 +5,7 @@ import ctypes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from numbagpu.jit import streaming_copy
+from numbagpu.jit.native import streaming_copy
 from tests.helpers import assert_same_bytes, bits
 
 COPY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)

@@ -85,7 +85,7 @@ def _download(x: Any, host: HostArray, address: int, stream: Stream, must_stage:
         if not pinned_copies.is_dense(x):
             x = ng._astype(x, dtype, "C", stream)
         with queueing(stream, reads=(x,)):
-            staging.download(x, host, stream)
+            staging.move(host, x, stream, uploads=False)
         return
     flags = host.flags
     order: Any = "F" if flags.fnc else "C"

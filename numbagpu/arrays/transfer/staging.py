@@ -2,25 +2,26 @@
 
 One core copies far more slowly than the bus. Each thread claims chunks, and has a ring of its own,
 so that it fills or empties one slot while the bus has another, and no thread waits for another.
-Plain bytes take the compiled loop of ``relay``, and whatever needs converting goes through NumPy.
+Plain bytes take a compiled loop, and whatever needs converting goes through NumPy.
 """
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import ctypes
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from numbagpu.arrays import copy_threads
 from numbagpu.arrays.transfer.pinned_arrays import HostArray
-from numbagpu.arrays.transfer.relay import Relay
 from numbagpu.bindings import driver
+from numbagpu.core import threads
 from numbagpu.core.cores import usable_cores
 from numbagpu.core.errors import Error, OutOfMemoryError
+from numbagpu.jit.native import staged_copy, streaming_copy
 from numbagpu.runtime.dispatch.stream_choice import wait_for
 from numbagpu.runtime.memory.pinned import PinnedBuffer, pinned_pool_of
 from numbagpu.runtime.streams.events import Event
@@ -31,6 +32,7 @@ CHUNK_BYTES = 4 << 20  # Each costs some 60 us with the GIL held, whatever its s
 PLAIN_CHUNK_BYTES = 2 << 20  # With smaller ones, the threads queue for the driver.
 # From here plain chunks are twice as large: fewer driver calls then outweigh a longer last copy.
 LONG_BYTES = 128 << 20
+CHUNKS_A_CALL = 16  # Then the compiled loop returns to Python, which notices an interrupt.
 SLOTS = 2
 THREADS = min(12, usable_cores())
 
@@ -109,7 +111,7 @@ class _Transfer:
                 work()
 
         try:
-            copy_threads.share(on_device, stop, min(THREADS, chunks))
+            threads.share(on_device, stop, min(THREADS, chunks))
         except BaseException:
             with contextlib.suppress(Error):
                 driver.synchronize_stream(self.stream)  # A copy may have no event yet.
@@ -173,30 +175,37 @@ class _Conversion:
             deliver()
 
 
-def _relay(host: HostArray, x: Any, stream: Stream, uploads: bool) -> None:
-    transfer = _Transfer(stream, PLAIN_CHUNK_BYTES * (2 if host.nbytes >= LONG_BYTES else 1))
-    relay = Relay(uploads, host, x, transfer.slot_bytes)
+def _copy_plain(host: HostArray, x: Any, stream: Stream, uploads: bool) -> None:
+    nbytes, cursor = host.nbytes, ctypes.c_int64()
+    transfer = _Transfer(stream, PLAIN_CHUNK_BYTES * (2 if nbytes >= LONG_BYTES else 1))
+    send = "cuMemcpyHtoDAsync_v2" if uploads else "cuMemcpyDtoHAsync_v2"
+    loop, names = staged_copy.loop(uploads), (send, "cuEventRecord", "cuEventSynchronize")
+    # An upload goes through the cache, from which the bus reads faster.
+    copy = streaming_copy.PLAIN_COPY if uploads else streaming_copy.address()
+    functions = (*map(driver.address_of, names), copy)
+    sizes = (nbytes, transfer.slot_bytes, CHUNKS_A_CALL, transfer.stream)
 
     def work() -> None:
-        if relay.has_chunks():
-            slots = transfer.new_slot(), transfer.new_slot()
-            relay.work(transfer.stream, *[(slot.address, slot.note_copy()) for slot in slots])
+        """As a closure it holds both arrays, for as long as any thread has their addresses."""
+        if cursor.value >= nbytes:
+            return
+        places = (ctypes.addressof(cursor), host.ctypes.data, x._address)
+        slots = transfer.new_slot(), transfer.new_slot()
+        ring = [word for slot in slots for word in (slot.address, slot.note_copy())]
+        while cursor.value < nbytes:
+            if failure := loop(*functions, *places, *sizes, *ring):
+                status, index = divmod(failure, 1 << 32)
+                raise driver.error(names[index].removesuffix("_v2"), status)
 
-    transfer.run(work, relay.stop, math.ceil(host.nbytes / transfer.slot_bytes))
+    def stop() -> None:
+        cursor.value = nbytes
+
+    transfer.run(work, stop, math.ceil(nbytes / transfer.slot_bytes))
 
 
-def _move(host: HostArray, x: Any, stream: Stream, uploads: bool) -> None:
+def move(host: HostArray, x: Any, stream: Stream, uploads: bool) -> None:
+    """Within ``queueing``, to or from a C-contiguous array. It casts, and is complete on return."""
     if host.flags.c_contiguous and host.dtype == x.dtype:
-        _relay(host, x, stream, uploads)
+        _copy_plain(host, x, stream, uploads)
     else:
         _Conversion(host, x, stream).run(uploads)
-
-
-def upload(host: HostArray, target: Any, stream: Stream) -> None:
-    """Within ``queueing``, to a C-contiguous array. It casts, and is complete on return."""
-    _move(host, target, stream, uploads=True)
-
-
-def download(source: Any, host: HostArray, stream: Stream) -> None:
-    """Within ``queueing``, from a C-contiguous array. It casts, and is complete on return."""
-    _move(host, source, stream, uploads=False)

@@ -124,7 +124,7 @@ def _upload(host: HostArray, target: Any, stream: Stream, may_queue: bool) -> No
     landing = target if is_direct else empty(host.shape, dtype, stream=stream)
     with queueing(stream, writes=(landing,)):
         if is_staged:
-            staging.upload(host, landing, stream)
+            staging.move(host, landing, stream, uploads=True)
         else:
             driver.upload(landing._address, address, host.nbytes, stream.handle)
             wait_for(stream)

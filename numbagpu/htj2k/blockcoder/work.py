@@ -9,7 +9,6 @@ from numba import int64
 
 from numbagpu.htj2k.blockcoder import kernels
 from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
-from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.blockcoder.magnitudes import is_plain
 from numbagpu.htj2k.blockcoder.quads import quad_words
 from numbagpu.htj2k.blockcoder.refinement import group_words
@@ -30,15 +29,13 @@ _MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (F
 
 
 class BlockWork:
-    """``uploads``, the table first, go to the device. The constructor fills in ``quads``."""
+    """``totals`` is from ``lay_out_scratch``. The blocks and ``lookup.TABLE`` are uploaded."""
 
-    def __init__(self, blocks: Any, device: Device, totals: Any = None) -> None:
-        """``totals``, if ``quads`` is filled in already, is the sum of the rows' ``needs``."""
-        self._count = len(blocks)
-        words, self._refinements, refined = lay_out_scratch(blocks) if totals is None else totals
+    def __init__(self, count: int, totals: Sequence[int], device: Device) -> None:
+        self._count = count
+        words, self._refinements, refined = totals
         self._refined = bool(refined)
-        self.scratch_bytes: int = 4 * words
-        self.uploads = [blocks, TABLE]
+        self.scratch_bytes = 4 * words
         self._streams = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
 
     def queue(

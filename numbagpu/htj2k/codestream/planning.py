@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -32,9 +33,9 @@ from numbagpu.htj2k.codestream.windows import place_planes, tile_is_wanted
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
 from numbagpu.jit.host import host_function
-from numbagpu.jit.portable import items_at, portable
+from numbagpu.jit.portable import items_at
 
-__all__ = ["Planning", "join", "locate_block", "move_block", "plan"]
+__all__ = ["Planning", "locate_block", "plan"]
 
 _BYTE = np.dtype(np.uint8)
 _COMPONENT_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, WINDOW.itemsize
@@ -58,11 +59,12 @@ def plan(
     """
     planning = Planning(headers, first, stop, reduce, windows, payload_offsets, errors)
     planning.run()
-    return planning.tables()
+    with contextlib.closing(planning):
+        return planning.tables(copy=True)
 
 
 class Planning:
-    """``plan`` in steps, so that compiled threads can do the long one.
+    """``plan`` in steps, so that the tables need not be copied out of its memory.
 
     ``share`` is which of how many runs of tiles to take. Each run has its share of the limits, so
     after an error in one, only planning the whole image can tell what is wrong.
@@ -92,29 +94,21 @@ class Planning:
         self._workspace.share = share
         self.errors: dict[int, Exception] = {}
 
-    def task(self) -> tuple[Any, ...]:
-        """The work of ``run`` for ``crew``. If it raises, ``run`` can say why."""
-        return _plan_images, self._workspace.reset(), *self._ranges[0], *self._arguments
+    def run(self) -> None:
+        self.errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
 
-    def run(self, task_succeeded: bool = False) -> None:
-        if not (task_succeeded and len(self._ranges) == 1):
-            self.errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
-
-    def tables(self, borrow_blocks: bool = False) -> Tables:
-        """Borrowed blocks are valid until ``close``, which otherwise follows at once."""
+    def tables(self, copy: bool = False) -> Tables:
+        """Unless they are copies, they are valid only until ``close``."""
         workspace = self._workspace
-        tables = Tables(
-            workspace.rows(BLOCKS, BLOCK, copy=not borrow_blocks),
-            workspace.rows(SYNTHESES, SYNTHESIS),
-            workspace.rows(STORES, STORE),
-            workspace.rows(SPILL, _BYTE),
+        return Tables(
+            workspace.rows(BLOCKS, BLOCK, copy),
+            workspace.rows(SYNTHESES, SYNTHESIS, copy),
+            workspace.rows(STORES, STORE, copy),
+            workspace.rows(SPILL, _BYTE, copy),
             0,
             (workspace["arena_words"] + 7) & ~7,  # So that a following arena keeps its alignment.
             self.errors,
         )
-        if not borrow_blocks:
-            self.close()
-        return tables
 
     def close(self) -> None:
         self._workspace.give_back()
@@ -173,65 +167,3 @@ def _choose_tile(state: Any, image: Any, number: int) -> None:
     state.tile = number
     state.x0, state.x1 = max(x, image.x0), min(x + image.tile_width, image.x1)
     state.y0, state.y1 = max(y, image.y0), min(y + image.tile_height, image.y1)
-
-
-def join(parts: Sequence[Tables], spill_start: int, placed: Any = None) -> Tables:
-    """Concatenates results of ``plan``, which stay as they are, for one arena and one payload.
-
-    ``placed`` is their blocks, if ``move_block`` has already been applied to a copy of each.
-    """
-    if placed is None and len(parts) == 1 and not len(parts[0].spill):
-        only = parts[0]
-        return Tables(*only[:4], spill_start, only.arena_words, only.errors)
-    blocks = _concatenate([part.blocks for part in parts], BLOCK) if placed is None else placed
-    syntheses = _concatenate([part.syntheses for part in parts], SYNTHESIS)
-    stores = _concatenate([part.stores for part in parts], STORE)
-    sizes = [(*(len(table) for table in part[:4]), part.arena_words) for part in parts]
-    counts = np.array(sizes, np.int64).reshape(-1, 5)
-    if placed is not None:
-        counts[:, 0] = 0
-    _move_apart(blocks, syntheses, stores, counts, spill_start)
-    return Tables(
-        blocks,
-        syntheses,
-        stores,
-        _concatenate([part.spill for part in parts], _BYTE),
-        spill_start,
-        sum(part.arena_words for part in parts),
-        {image: error for part in parts for image, error in part.errors.items()},
-    )
-
-
-def _concatenate(tables: list[np.ndarray[Any, Any]], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """As bytes, since NumPy copies records field by field."""
-    joined = bytearray().join([np.frombuffer(table, _BYTE).data for table in tables])
-    return np.ndarray(len(joined) // dtype.itemsize, dtype, joined)
-
-
-@portable
-def move_block(block: Any, arena: int, spill: int) -> None:
-    """For a row whose tables' arena and spill now start at these places."""
-    block.target += arena
-    if block.refinement < 0:
-        block.refinement = spill + ~block.refinement
-
-
-@host_function
-def _move_apart(blocks: Any, syntheses: Any, stores: Any, sizes: Any, spill: int) -> None:
-    """``sizes`` is each part's blocks, syntheses, stores, spilled bytes and arena words."""
-    block = synthesis = store = arena = 0
-    for part in range(len(sizes)):
-        for index in range(block, block + sizes[part, 0]):
-            move_block(blocks[index], arena, spill)
-        for index in range(synthesis, synthesis + sizes[part, 1]):
-            syntheses[index].target += arena
-            for band in range(4):
-                syntheses[index].bands[band] += arena
-        for index in range(store, store + sizes[part, 2]):
-            for slot in range(stores[index].count):
-                stores[index].sources[slot] += arena
-        block += sizes[part, 0]
-        synthesis += sizes[part, 1]
-        store += sizes[part, 2]
-        spill += sizes[part, 3]
-        arena += sizes[part, 4]

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from numbagpu.htj2k.blockcoder.status import explain
-from numbagpu.htj2k.codestream.planning import Planning, join, locate_block
+from numbagpu.htj2k.codestream.planning import Planning, locate_block
 from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.tables import Tables
@@ -56,18 +57,14 @@ class Part:
     def parse_in_place(self) -> None:
         """Makes tables whose offsets are addresses on the host."""
         addresses = self.load.headers.images["address"].astype(np.int64)
-        slices = self.slices(map_tasks.threads)
-        parsed: list[Any] = [None] * len(slices)
-
-        def parse(task: int) -> None:
-            planning = self.planning(slices[task], addresses)
-            planning.run()
-            parsed[task] = planning.tables()
-
-        map_tasks(parse, len(slices))
+        plannings = [self.planning(images, addresses) for images in self.slices(map_tasks.threads)]
+        map_tasks(lambda task: plannings[task].run(), len(plannings))
+        parsed = [planning.tables() for planning in plannings]
         self._spill = spill = np.empty(sum([tables.spill.size for tables in parsed]), np.uint8)
         self.tables = join(parsed, spill.ctypes.data)
         spill[:] = self.tables.spill
+        for planning in plannings:
+            planning.close()
 
     def is_worth_decoding(self) -> bool:
         if self.tables.errors and self.load.options.strict:

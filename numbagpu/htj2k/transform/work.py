@@ -93,13 +93,12 @@ class Reconstruction:
     ) -> int:
         """Returns the number of launches. See ``call.queueing``."""
         syntheses, stores, *rest = upload_addresses
-        launches = queue_jobs(
-            self._stages,
-            syntheses,
-            (stores, *self._store_words),
-            stream,
-            arena_address,
-            scratch_address,
+        for reversible, first, count, tiles, height, _ in self._stages:
+            jobs = syntheses + first * _WAVELET_JOB_BYTES
+            _launch(SYNTHESES[reversible], stream, arena_address, jobs, count, tiles, height)
+        launches = len(self._stages)
+        launches += _launch(
+            STORE, stream, arena_address, scratch_address, stores, *self._store_words
         )
         if self._viewer:
             views, palettes = rest
@@ -127,24 +126,6 @@ def _viewed(outputs: Outputs, tables: Tables, first: int, stop: int) -> Any:
     planned = outputs.pictures["samples"][first:stop] == 0
     planned[tables.stores["image"] - first] = True
     return first + np.flatnonzero(wanted & planned)
-
-
-def queue_jobs(
-    stages: list[list[int]],
-    syntheses: int,
-    stores: tuple[int, ...],
-    stream: Stream,
-    arena: int,
-    scratch: int,
-) -> int:
-    """Launches the wavelet's stages and the store, and returns the number of launches.
-
-    ``stores`` is the address and number of the store's jobs, and its tiles' number and height.
-    """
-    for reversible, first, count, tiles, height, _ in stages:
-        kernel, jobs = SYNTHESES[reversible], syntheses + first * _WAVELET_JOB_BYTES
-        launch(kernel, stream, -(-tiles // wavelet_kernel.WARPS), arena, jobs, count, tiles, height)
-    return len(stages) + _launch(STORE, stream, arena, scratch, *stores)
 
 
 def _launch(kernel: Kernel, stream: Stream, *words: int) -> int:

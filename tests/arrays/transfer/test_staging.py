@@ -16,9 +16,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from numbagpu.arrays import copy_threads
-from numbagpu.arrays.transfer import recycling, relay, staging
+from numbagpu.arrays.transfer import recycling, staging
 from numbagpu.bindings import driver
+from numbagpu.core import threads as pool
+from numbagpu.jit.native import staged_copy
 from tests.helpers import (
     ONE_OF_EACH_SIZE,
     Layout,
@@ -43,7 +44,7 @@ def small_chunks(monkeypatch):
     monkeypatch.setattr(staging, "CHUNK_BYTES", 200)
     monkeypatch.setattr(staging, "PLAIN_CHUNK_BYTES", 200)
     monkeypatch.setattr(staging, "THREADS", 3)
-    monkeypatch.setattr(relay, "CHUNKS_A_CALL", 3)
+    monkeypatch.setattr(staging, "CHUNKS_A_CALL", 3)
 
 
 @pytest.fixture(params=["plain", "converted"])
@@ -239,7 +240,7 @@ def test_many_callers(small_chunks, new_stream):
 def test_the_arrays_are_let_go(small_chunks, monkeypatch, host_of, direction, helpers):
     unanswered = []
     if helpers == "busy":
-        monkeypatch.setattr(copy_threads._helpers, "ask", lambda ask, _: unanswered.append(ask))
+        monkeypatch.setattr(pool._pool, "ask", lambda ask, _: unanswered.append(ask))
     host = host_of(np.zeros(5000, "uint8"))
     alive = weakref.ref(host)
     transfer(direction, host, ng.zeros(5000, "uint8"))
@@ -278,7 +279,7 @@ def test_an_interrupt(small_chunks, monkeypatch, direction):
 
 @both_ways
 def test_the_compiled_loop_gives_way_to_an_interrupt(small_chunks, monkeypatch, direction):
-    host, x, compiled = np.ones(50000, "uint8"), ng.zeros(50000, "uint8"), relay._compiled
+    host, x, compiled = np.ones(50000, "uint8"), ng.zeros(50000, "uint8"), staged_copy.loop
 
     def interrupted(uploads):
         def loop(*arguments):
@@ -289,7 +290,7 @@ def test_the_compiled_loop_gives_way_to_an_interrupt(small_chunks, monkeypatch, 
 
     with monkeypatch.context() as patch:
         patch.setattr(staging, "THREADS", 1)
-        patch.setattr(relay, "_compiled", interrupted)
+        patch.setattr(staged_copy, "loop", interrupted)
         with pytest.raises(KeyboardInterrupt):
             transfer(direction, host, x)
     assert np.count_nonzero(ng.to_host(x) == host) == 3 * 200
@@ -317,7 +318,7 @@ def test_a_signal_handlers_error_waits_for_the_helpers(error):
     previous = signal.signal(signal.SIGUSR1, handler)
     try:
         with pytest.raises(error):
-            copy_threads.share(work, lambda: None, 2)
+            pool.share(work, lambda: None, 2)
         assert ended.is_set()
     finally:
         signal.signal(signal.SIGUSR1, previous)
@@ -332,7 +333,7 @@ def test_without_threads(small_chunks, monkeypatch):
     def refuse(_):
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(copy_threads, "_helpers", copy_threads._Helpers())
+    monkeypatch.setattr(pool, "_pool", pool._Pool())
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert_still_works()
 
@@ -345,7 +346,7 @@ def test_helpers_run_at_once_with_the_callers_error_state():
         states.append(np.geterr()["over"])
 
     with np.errstate(over="raise"):
-        copy_threads.share(work, lambda: None, 3)
+        pool.share(work, lambda: None, 3)
     assert states == ["raise"] * 3
 
 
@@ -363,6 +364,6 @@ def test_dropped_results_are_recycled_within_a_bound(monkeypatch):
     assert (type(again), address(again), again.flags.f_contiguous) == (np.ndarray, start, True)
     assert_identical(again, values)
     del others, again
-    assert len(recycling._shelf.blocks) == 2
+    assert len(recycling._shelf.buffers) == 2
     ng.memory.trim()
-    assert not recycling._shelf.blocks
+    assert not recycling._shelf.buffers

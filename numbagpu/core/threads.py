@@ -1,7 +1,12 @@
-"""Threads that help with large copies. They start on first use, and all callers share them."""
+"""The one pool of host threads, for copies, parsing, decoding and reading files.
+
+The threads start on first use. A caller works beside them, and does everything itself if they are
+busy elsewhere. Each task should spend its time in a few long calls that release the GIL.
+"""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import contextvars
 import queue
@@ -54,19 +59,19 @@ class _Job:
                 self.errors.insert(0, interrupt)
 
 
-class _Helpers:
+class _Pool:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self._hiring = threading.Lock()
+        self._starting = threading.Lock()
         self._count = 0
 
     def ask(self, request: Callable[[], None], count: int) -> None:
-        with self._hiring, contextlib.suppress(RuntimeError):  # The system may allow no more.
+        with self._starting, contextlib.suppress(RuntimeError):  # The system may allow no more.
             while self._count < count:
-                threading.Thread(target=self._serve, name="numbagpu-copy", daemon=True).start()
+                threading.Thread(target=self._serve, name="numbagpu", daemon=True).start()
                 self._count += 1
         for _ in range(min(count, self._count)):
             self._requests.put(request)
@@ -76,8 +81,8 @@ class _Helpers:
             self._requests.get()()
 
 
-_helpers = _Helpers()
-forks.in_child(_helpers.reset)
+_pool = _Pool()
+forks.in_child(_pool.reset)
 
 
 def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
@@ -87,7 +92,7 @@ def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> N
     """
     job = _Job(work, stop)
     try:
-        _helpers.ask(job.assist, threads - 1)
+        _pool.ask(job.assist, threads - 1)
         work()
     finally:
         try:
@@ -97,3 +102,22 @@ def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> N
     if job.errors:
         del job.errors[1:]
         raise job.errors.pop()
+
+
+def map_tasks(function: Callable[[int], object], count: int, threads: int) -> None:
+    """Calls ``function`` with each number below ``count``, in order, on up to so many threads."""
+    if min(count, threads) <= 1:
+        for index in range(count):
+            function(index)
+        return
+    unclaimed = collections.deque(range(count))
+
+    def work() -> None:
+        while True:
+            try:
+                index = unclaimed.popleft()
+            except IndexError:
+                return
+            function(index)
+
+    share(work, unclaimed.clear, min(count, threads))

@@ -7,16 +7,14 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 
-from numbagpu.bindings import driver
-from numbagpu.jit import machine_code, streaming_copy
-from numbagpu.jit.machine_code import WORD
+from numbagpu.jit.native import machine_code
+from numbagpu.jit.native.machine_code import WORD
 
-CHUNKS_A_CALL = 16  # Then a thread returns to Python, where it notices an interrupt.
 _STATUS = ir.IntType(32)
 
 
@@ -57,7 +55,7 @@ class _Loop:
     def __init__(self, uploads: bool) -> None:
         self.module, self._uploads = ir.Module(), uploads
         signature = ir.FunctionType(WORD, [WORD] * len(_Arguments._fields))
-        function = ir.Function(self.module, signature, "relay")
+        function = ir.Function(self.module, signature, "staged_copy")
         entry, again, done = (function.append_basic_block() for _ in range(3))
         self._given = given = _Arguments(*function.args)
         self._builder = builder = ir.IRBuilder(entry)
@@ -124,37 +122,7 @@ class _Loop:
 
 
 @functools.cache
-def _compiled(uploads: bool) -> Callable[..., int]:
+def loop(uploads: bool) -> Callable[..., int]:
+    """It takes ``_Arguments``, and gives 0 or a failure as ``_Loop`` says."""
     signature = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * len(_Arguments._fields))
-    return signature(machine_code.address_of("relay", _Loop(uploads).module))
-
-
-class Relay:
-    """One transfer between two dense arrays, whose chunks any number of threads claim."""
-
-    def __init__(self, uploads: bool, host: Any, x: Any, chunk_bytes: int) -> None:
-        self._arrays = host, x  # They last as long as any thread that has their addresses.
-        self._loop, self._cursor = _compiled(uploads), ctypes.c_int64()
-        self._nbytes: int = host.nbytes
-        send = "cuMemcpyHtoDAsync_v2" if uploads else "cuMemcpyDtoHAsync_v2"
-        self._names = send, "cuEventRecord", "cuEventSynchronize"
-        self._shared = (
-            *map(driver.address_of, self._names),
-            # An upload goes through the cache, from which the bus reads faster.
-            streaming_copy.PLAIN_COPY if uploads else streaming_copy.address(),
-            *(ctypes.addressof(self._cursor), host.ctypes.data, x._address),
-            *(host.nbytes, chunk_bytes, CHUNKS_A_CALL),
-        )
-
-    def has_chunks(self) -> bool:
-        return self._cursor.value < self._nbytes
-
-    def stop(self) -> None:
-        self._cursor.value = self._nbytes
-
-    def work(self, stream: int, even: Sequence[int], odd: Sequence[int]) -> None:
-        """``even`` and ``odd`` are this thread's own: the address of a slot, and an event."""
-        while self.has_chunks():
-            if failure := self._loop(*self._shared, stream, *even, *odd):
-                status, index = divmod(failure, 1 << 32)
-                raise driver.error(self._names[index].removesuffix("_v2"), status)
+    return signature(machine_code.address_of("staged_copy", _Loop(uploads).module))

@@ -16,7 +16,7 @@ def call(builder: Any, address: Any, result: Any, words: Sequence[Any]) -> Any:
     return builder.call(builder.inttoptr(address, signature.as_pointer()), words)
 
 
-def address_of(name: str, module: ir.Module) -> int:
+def address_of(name: str, module: ir.Module | str) -> int:
     """A function's code, which is never freed: a thread may be in it as the interpreter exits."""
     from numba.core import codegen
 

@@ -12,6 +12,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import binding
+
+from numbagpu.jit.native import machine_code
+
 MOST_ARGUMENTS = 8
 _METH_FASTCALL = 0x80
 
@@ -75,24 +79,17 @@ class _MethodDef(ctypes.Structure):
 
 @functools.cache
 def _definition() -> _MethodDef:
-    import llvmlite.binding as llvm
-
     places = range(MOST_ARGUMENTS)
     text = _TRAMPOLINE.format(
         extract="\n".join(f"%word{k} = extractvalue [8 x i64] %all, {k}" for k in places),
         arguments=", ".join(f"i64 %word{k}" for k in places),
     )
     for name in re.findall(r"declare .* @(\w+)", text):
-        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    machine = llvm.Target.from_default_triple().create_target_machine(jit=True)
-    module = llvm.parse_assembly(text)
-    engine = llvm.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    definition = _MethodDef(b"call", engine.get_function_address("call"), _METH_FASTCALL, None)
-    # Finalizers call the driver until the very end, so neither may ever be freed.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object((engine, definition)))
+        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        binding.add_symbol(name, address)
+    definition = _MethodDef(b"call", machine_code.address_of("call", text), _METH_FASTCALL, None)
+    # Finalizers call the driver until the very end, so it may never be freed.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition
 
 

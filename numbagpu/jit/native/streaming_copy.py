@@ -1,8 +1,7 @@
 """Host copies whose stores pass the cache by.
 
 An ordinary store first reads its cache line from memory, which is half as much traffic again. The
-C library avoids that only in copies far larger than a staged chunk. The loop is given to LLVM
-directly, since Numba takes many times as long even to load it from a cache.
+C library avoids that only in copies far larger than a staged chunk.
 """
 
 from __future__ import annotations
@@ -14,8 +13,8 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagpu.jit import machine_code
-from numbagpu.jit.machine_code import WORD
+from numbagpu.jit.native import machine_code
+from numbagpu.jit.native.machine_code import WORD
 
 IS_AVAILABLE = platform.machine().lower() in ("x86_64", "amd64")
 PLAIN_COPY = ctypes.cast(ctypes.memmove, ctypes.c_void_p).value or 0
