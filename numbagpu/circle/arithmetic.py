@@ -1,105 +1,70 @@
-"""M31 arithmetic as LLVM instructions. Numba's own operators would widen every word to 64 bits.
+"""M31 arithmetic in 32-bit instructions, for functions under ``@straight_line``.
 
-A *residue* lies in [0, P-1]. A *loose* word is signed, and lies in [-P, P]. A *factor* is twice
-the signed residue of least size, which is how twiddles are stored: it can multiply a loose word,
-so a butterfly need not reduce what is about to be multiplied.
+A *residue* lies in [0, P-1]. A *lazy* word is not yet reduced: it is signed, and lies in [-P, P].
+Twiddles are stored *doubled*, as twice the signed residue of least size. A doubled twiddle can
+multiply a lazy word, so a butterfly need not reduce a result that is about to be multiplied.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
-
-from llvmlite import ir
-
 from numbagpu.core.circle_rules import P
+from numbagpu.jit.straight_line import Int32, Int64, UInt32, UInt64, select
 
-Word: TypeAlias = Any  # An LLVM value of 32 bits.
-
-WORD, WIDE = ir.IntType(32), ir.IntType(64)
-_BIAS = P << 31  # A multiple of 2P that lifts a loose word times a factor into [0, 2^32 P).
+_BIAS = P << 31  # A multiple of 2P that lifts a lazy word times a doubled one into [0, 2^32 P).
 
 
-def _least(builder: Any, a: Word, b: Word) -> Word:
-    return builder.select(builder.icmp_unsigned("<", a, b), a, b)
+def _least(a: UInt32, b: UInt32) -> UInt32:
+    return select(a < b, a, b)
 
 
-def lower(builder: Any, word: Word) -> Word:
+def reduce_once(word: UInt32) -> UInt32:
     """The residue of a word below 2P. Hopper does this in one instruction."""
-    return _least(builder, word, builder.sub(word, WORD(P)))
+    return _least(word, word - P)
 
 
-def reduce(builder: Any, word: Word) -> Word:
-    """The residue of any unsigned word."""
-    return lower(builder, lower(builder, word))
+def reduce(word: UInt32) -> UInt32:
+    """The residue of any word."""
+    return reduce_once(reduce_once(word))
 
 
-def add(builder: Any, a: Word, b: Word) -> Word:
-    return lower(builder, builder.add(a, b))
+def add(a: UInt32, b: UInt32) -> UInt32:
+    return reduce_once(a + b)
 
 
-def subtract(builder: Any, a: Word, b: Word) -> Word:
-    difference = builder.sub(a, b)
-    return _least(builder, difference, builder.add(difference, WORD(P)))
+def subtract(a: UInt32, b: UInt32) -> UInt32:
+    difference = a - b
+    return _least(difference, difference + P)
 
 
-def _fold(builder: Any, doubled: Any) -> Word:
-    """Adds the bits of a product from 2^31 up to those below, given twice the product."""
-    high = builder.trunc(builder.lshr(doubled, WIDE(32)), WORD)
-    return builder.add(high, builder.lshr(builder.trunc(doubled, WORD), WORD(1)))
+def _residue_of_half(product: UInt64) -> UInt32:
+    """Since 2^31 is 1 modulo P, the high word of an even product adds to half of its low word."""
+    return reduce_once(UInt32(product >> 32) + (UInt32(product) >> 1))
 
 
-def _wide_product(builder: Any, a: Word, b: Word) -> Any:
-    return builder.mul(builder.zext(a, WIDE), builder.zext(b, WIDE))
+def half_product(a: UInt32, even: UInt32) -> UInt32:
+    """The residue of ``a * even / 2``, for a product below 2^32 P."""
+    return _residue_of_half(UInt64(a) * UInt64(even))
 
 
-def multiply(builder: Any, a: Word, b: Word) -> Word:
-    return lower(builder, _fold(builder, _wide_product(builder, a, builder.shl(b, WORD(1)))))
+def multiply(a: UInt32, b: UInt32) -> UInt32:
+    return half_product(a, b << 1)
 
 
-def shrink(builder: Any, word: Word, power: Word) -> Word:
-    """The residue of any word over 2^n, where ``power`` is 2^(32-n). As cheap as ``reduce``."""
-    return lower(builder, _fold(builder, _wide_product(builder, word, power)))
+def signed_product(a: UInt32, b: UInt32) -> Int64:
+    return Int64(Int32(a)) * Int64(Int32(b))
 
 
-def to_factor(builder: Any, word: Word) -> Word:
-    is_small = builder.icmp_unsigned("<=", word, WORD(P // 2))
-    return builder.shl(builder.select(is_small, word, builder.sub(word, WORD(P))), WORD(1))
+def doubled(residue: UInt32) -> UInt32:
+    return select(residue <= P // 2, residue, residue - P) << 1
 
 
-def times_factor(builder: Any, loose: Word, factor: Word) -> Word:
-    product = builder.mul(builder.sext(loose, WIDE), builder.sext(factor, WIDE))
-    return lower(builder, _fold(builder, builder.add(product, WIDE(_BIAS))))
+def times_doubled(lazy: UInt32, twiddle: UInt32) -> UInt32:
+    return _residue_of_half(UInt64(signed_product(lazy, twiddle) + _BIAS))
 
 
-def residue_times_factor(builder: Any, residue: Word, factor: Word) -> Word:
-    """Without signs, for a residue that a loop multiplies again and again. NVVM would take its
-    sign extension out of the loop, and leave a product of 64 by 64 bits behind."""
-    doubled = builder.add(factor, builder.and_(builder.ashr(factor, WORD(31)), WORD(2 * P)))
-    return lower(builder, _fold(builder, _wide_product(builder, residue, doubled)))
+def residue_times_doubled(residue: UInt32, twiddle: UInt32) -> UInt32:
+    """Without signs, for a residue that a loop multiplies again and again.
 
-
-def butterfly(
-    builder: Any,
-    a: Word,
-    d: Word,
-    factor: Word,
-    negated: bool = False,
-    loose: bool = False,
-    times: Callable[[Any, Word, Word], Word] = times_factor,
-) -> tuple[Word, Word]:
-    """(a + w d, a - w d). ``d`` may be loose if ``times`` allows. The results are if ``loose``."""
-    product = times(builder, d, factor)
-    if loose:
-        pair = builder.sub(builder.add(a, product), WORD(P)), builder.sub(a, product)
-    else:
-        pair = add(builder, a, product), subtract(builder, a, product)
-    return (pair[1], pair[0]) if negated else pair
-
-
-def inverse_butterfly(
-    builder: Any, a: Word, d: Word, factor: Word, negated: bool = False
-) -> tuple[Word, Word]:
-    """(a + d, (a - d) w)."""
-    difference = builder.sub(d, a) if negated else builder.sub(a, d)
-    return add(builder, a, d), times_factor(builder, difference, factor)
+    NVVM would take its sign extension out of the loop, and leave a product of 64 by 64 bits behind.
+    """
+    return half_product(residue, twiddle + (UInt32(Int32(twiddle) >> 31) & 2 * P))

@@ -135,9 +135,7 @@ def points(x: Any, y: Any) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
 def _coordinates(name: str, value: Any) -> NDArray[np.uint32]:
     if hasattr(value, "__cuda_array_interface__"):
         raise TypeError(f"{name} must be on the host; download it with numbagpu.to_host")
-    words = np.asarray(
-        value, object
-    )  # Python's integers, so that no size wraps or becomes a float.
+    words = np.asarray(value, object)  # Python's integers, so that none wraps or becomes a float.
     if words.ndim not in (1, 2) or words.shape[-1] != 4:
         raise ValueError(
             f"{name} has shape {words.shape}; pass the four words of one QM31 value, "

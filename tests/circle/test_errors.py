@@ -288,7 +288,7 @@ class TestCheck:
             for check in True, False:
                 assert_refused(error, pattern, name, *arguments, check=check, **options)
 
-        monkeypatch.setattr("numbagpu.circle.words.check", None)
+        monkeypatch.setattr("numbagpu.circle.operands.check_words", None)
         monkeypatch.setattr("numbagpu.circle.sampling.launch", None)
         refuses(ValueError, "power of two", odd, *given)
         refuses(ValueError, "no axes", words(), *given)

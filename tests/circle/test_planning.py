@@ -1,5 +1,6 @@
 """Tiles, passes and twiddle tables, on cards and under loads unlike the one at hand."""
 
+import collections
 import concurrent.futures
 import itertools
 
@@ -8,9 +9,8 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.circle import sampling
-from numbagpu.circle.fft import schedule, splitting
-from numbagpu.circle.fft.pass_kernel import Pass
-from numbagpu.circle.fft.passes import Job
+from numbagpu.circle.fft import stages, tiling
+from numbagpu.circle.fft.passes import Pass
 from numbagpu.reference import circle as reference
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch import plan_cache
@@ -18,24 +18,24 @@ from numbagpu.runtime.memory.workspaces import Workspaces
 from tests.circle.columns import LONG, MEDIUM, ORDERS, residues
 from tests.helpers import Layout, assert_identical, bits, mirror, on_gpu
 
+Card = collections.namedtuple("Card", "shared_bytes multiprocessors")
 CARDS = {
-    "Volta at its default": splitting.Card(48 << 10, 80),
-    "Turing": splitting.Card(64 << 10, 40),
-    "Ada": splitting.Card(99 << 10, 128),
-    "Hopper": splitting.Card(227 << 10, 132),
+    "Volta at its default": Card(48 << 10, 80),
+    "Turing": Card(64 << 10, 40),
+    "Ada": Card(99 << 10, 128),
+    "Hopper": Card(227 << 10, 132),
 }
 
 
 def specs(log_n, natural, words, card):
-    for share in splitting.split(log_n, log_n, natural, words, card):
-        job = Job(share, log_n, log_n, True, False, natural and not share.layers.start)
-        sides = job.side(log_n, job.natural), job.side(log_n, False)
-        yield Pass(tuple(share.layers), share.register_bits, *sides, None, True, False, True)
+    for each in tiling.split_layers(log_n, log_n, natural, words, card):
+        step = Pass(each, log_n, log_n, True, False, natural and not each.layers.start)
+        yield step.specialization(is_first=True, stores_coefficients=False)
 
 
 def conflicts(stage, weights):
-    """Whether two streams that are served together meet in a bank of shared memory."""
-    vector = schedule.vector_of(stage, weights, schedule.VECTOR_BITS)
+    """Whether two lanes that are served together meet in a bank of shared memory."""
+    vector = stages.vector_of(stage, weights, stages.VECTOR_BITS)
     assert all(weights[bit] % 2 ** len(vector) == 0 for bit in weights if bit not in vector)
     together = (*vector, *stage.threads)[:5]
     banks = {sum(words) % 32 for words in itertools.product(*[(0, weights[b]) for b in together])}
@@ -49,10 +49,10 @@ def test_every_plan_fits_its_card_and_has_no_bank_conflict(card, natural):
         layers = []
         for spec in specs(log_n, natural, max(words, 1 << log_n), CARDS[card]):
             assert spec.shared_bytes() <= CARDS[card].shared_bytes
-            assert 5 <= len(spec.bits) - spec.register_bits <= 10
+            assert 32 <= spec.threads <= 1024
             layers += [layer for stage in spec.stages() for layer in stage.layers]
             for pair in itertools.pairwise(spec.stages()):
-                weights = schedule.exchange_weights(*pair)
+                weights = stages.exchange_weights(*pair)
                 ordered = sorted(weights.values())
                 assert all(sum(ordered[:k]) < weight for k, weight in enumerate(ordered))
                 assert not any(conflicts(stage, weights) for stage in pair)
@@ -60,7 +60,7 @@ def test_every_plan_fits_its_card_and_has_no_bank_conflict(card, natural):
 
 
 def test_up_to_24_layers_cross_device_memory_twice():
-    passes = [len(splitting.split(n, n, False, 1 << 28, CARDS["Hopper"])) for n in range(1, 31)]
+    passes = [len(tiling.split_layers(n, n, False, 1 << 28, CARDS["Hopper"])) for n in range(1, 31)]
     assert passes == [1] * 14 + [2] * 10 + [3] * 6
 
 
@@ -104,9 +104,7 @@ def test_the_large_tiles_of_a_busy_card(log_n, order, pretend):
 @pytest.mark.parametrize("order", ["storage", on_gpu("natural")])
 def test_three_passes_on_a_card_with_little_shared_memory(order, pretend):
     pretend(shared_bytes=8 << 10)
-    assert (
-        len(splitting.split(17, 17, order == "natural", 1 << 17, splitting.Card(8 << 10, 99))) == 3
-    )
+    assert len(tiling.split_layers(17, 17, order == "natural", 1 << 17, Card(8 << 10, 99))) == 3
     check_transforms(17, order, columns=1)
 
 
@@ -117,7 +115,7 @@ def test_the_long_chunks_of_eval_at_point_on_a_busy_card(log_n, row_bits, preten
     host = bits()((4, 1 << log_n), "uint32")
     host[0] = 2**32 - 1
     x = ng.to_device(host)
-    assert sampling._cut(x._layout.view, log_n, 16, 1).row_bits == row_bits
+    assert sampling._split(x._layout.view, log_n, 16, 1).row_bits == row_bits
     result = ng.circle.eval_at_point(x, *points)
     assert_identical(ng.to_host(result), reference.eval_at_point(host, *points))
 
@@ -168,9 +166,7 @@ def test_twiddles_are_cached_within_the_budget():
 def test_the_tables_of_one_call_do_not_evict_each_other(budget, rebuilt):
     """They take 128 and 256 KiB, and a third table of 8 bytes stands for other plans."""
     x, bounds = ng.zeros(1 << 16, "uint32"), ng.cache.stats()
-    plan_cache.cache.discard(
-        lambda _: True
-    )  # Unlike clear, it forgets those that others still hold.
+    plan_cache.cache.discard(lambda _: True)  # Unlike clear, it forgets tables that are in use.
     ng.cache.resize(bounds.max_entries, budget)
     try:
         ng.circle.evaluate(x[:2])

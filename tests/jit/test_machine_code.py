@@ -151,7 +151,7 @@ def test_circle_kernels_stay_in_registers(case, monkeypatch):
     ng.cache.clear()
     with monkeypatch.context() as patch:
         patch.setattr(launcher.Launch, "_bind", note)
-        patch.setattr("numbagpu.circle.words.to_host", lambda *_, **__: 1 << 40)
+        patch.setattr("numbagpu.circle.operands.to_host", lambda *_, **__: 1 << 40)
         CIRCLE_CALLS[case]()
     ng.cache.clear()
     assert launches

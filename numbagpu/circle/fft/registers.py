@@ -1,8 +1,7 @@
-"""What a thread does to all the words that it holds, written out one instruction after another.
+"""What a thread does to the words in its registers: loads, butterflies, exchanges and stores.
 
-These are intrinsics because every index must be a constant for the words to stay in registers,
-and Numba would take many seconds to type the same code as straight Python. Word ``k`` of the local
-array is the one whose register bits spell ``k``. ``thread`` is the thread's number.
+This is straight-line code, because every index must be a constant for the words to stay in
+registers. Word ``k`` of a thread is the one whose register bits spell ``k``; see ``stages``.
 """
 
 from __future__ import annotations
@@ -11,25 +10,35 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from llvmlite import ir
-
 from numbagpu.circle import arithmetic
-from numbagpu.circle.arithmetic import WIDE, WORD, Word
-from numbagpu.circle.fft.schedule import (
+from numbagpu.circle.fft.stages import (
     COLUMN,
     VECTOR_BITS,
-    Side,
+    Placement,
     Stage,
     Weights,
+    exchange_weights,
     twiddle_weights,
     vector_of,
 )
-from numbagpu.jit.language import GLOBAL, intrinsic, types
+from numbagpu.core.circle_rules import P
+from numbagpu.jit.straight_line import (
+    Int32,
+    Int64,
+    Pointer,
+    UInt32,
+    global_pointer,
+    only_if,
+    select,
+    straight_line,
+    syncthreads,
+)
 
-_Guard = Callable[[int], contextlib.AbstractContextManager[Any]]
+Words = Pointer[UInt32]
+_Guard = Callable[[int], contextlib.AbstractContextManager[None]]
 
 
-def _offsets(stage: Stage, weights: Weights) -> list[int]:
+def _register_offsets(stage: Stage, weights: Weights) -> list[int]:
     """What its register bits add to the place of each of a thread's words."""
     offsets = [0]
     for bit in stage.registers:
@@ -37,198 +46,182 @@ def _offsets(stage: Stage, weights: Weights) -> list[int]:
     return offsets
 
 
-def _spread(builder: Any, thread: Word, stage: Stage, weights: Weights) -> Word:
-    """What the thread's own bits add. Bits whose weights keep doubling move together."""
-    total, start, own = WORD(0), 0, [weights[bit] for bit in stage.threads]
+def _thread_offset(thread: UInt32, stage: Stage, weights: Weights) -> UInt32:
+    """What the bits of the thread's number add. Bits whose weights keep doubling move together."""
+    total, start, own = UInt32(0), 0, [weights[bit] for bit in stage.threads]
     for stop in range(1, len(own) + 1):
         if stop == len(own) or own[stop] != 2 * own[stop - 1]:
-            field = builder.and_(builder.lshr(thread, WORD(start)), WORD((1 << stop - start) - 1))
-            total, start = builder.add(total, builder.mul(field, WORD(own[start]))), stop
+            total += (thread >> start & (1 << stop - start) - 1) * own[start]
+            start = stop
     return total
 
 
-def _slots(context: Any, builder: Any, kind: Any, words: Any, stage: Stage) -> list[Any]:
-    data = context.make_array(kind)(context, builder, words).data
-    return [builder.gep(data, [WORD(k)]) for k in range(1 << len(stage.registers))]
-
-
-def _vector_at(builder: Any, base: Any, offset: int, width: int) -> Any:
-    kind = ir.VectorType(WORD, width) if width > 1 else WORD
-    return builder.bitcast(builder.gep(base, [WIDE(offset)]), kind.as_pointer(base.type.addrspace))
-
-
-def _read(builder: Any, base: Any, offset: int, width: int) -> list[Word]:
-    value = builder.load(_vector_at(builder, base, offset, width), align=4 * width)
-    return [builder.extract_element(value, WORD(k)) for k in range(width)] if width > 1 else [value]
-
-
-def _write(builder: Any, base: Any, offset: int, words: Sequence[Word]) -> None:
-    value = words[0]
-    if len(words) > 1:
-        value = ir.VectorType(WORD, len(words))(ir.Undefined)
-        for k, word in enumerate(words):
-            value = builder.insert_element(value, word, WORD(k))
-    builder.store(value, _vector_at(builder, base, offset, len(words)), align=4 * len(words))
-
-
 def _accesses(stage: Stage, weights: Weights, most: int) -> Iterator[tuple[int, list[list[int]]]]:
-    """Each access's offset, and for each word of it the registers that hold that word."""
+    """Each access's offset, and for each of its up to 2^most words the registers that hold it."""
     width, holders = 1 << len(vector_of(stage, weights, most)), dict[int, list[int]]()
-    for k, offset in enumerate(_offsets(stage, weights)):
+    for k, offset in enumerate(_register_offsets(stage, weights)):
         holders.setdefault(offset, []).append(k)
     for start in sorted(holders)[::width]:
         yield start, [holders[start + k] for k in range(width)]
 
 
-def _move(
-    builder: Any,
-    slots: list[Any],
-    base: Any,
-    accesses: Iterator[tuple[int, list[list[int]]]],
-    stores: bool,
-    guard: _Guard = lambda _: contextlib.nullcontext(),
-) -> None:
-    for offset, holders in accesses:
-        with guard(holders[0][0]):
-            if stores:
-                _write(builder, base, offset, [builder.load(slots[k]) for (k,) in holders])
-                continue
-            for word, ks in zip(_read(builder, base, offset, len(holders)), holders, strict=True):
-                for k in ks:
-                    builder.store(word, slots[k])
+def _read(base: Words, offset: int, holders: list[list[int]]) -> dict[int, UInt32]:
+    """The words of one access, by register."""
+    words = base.read(offset, len(holders))
+    return {k: word for word, ks in zip(words, holders, strict=True) for k in ks}
 
 
-def _global_words(builder: Any, address: Any, index: Word) -> Any:
-    return builder.gep(
-        builder.inttoptr(address, WORD.as_pointer(GLOBAL)), [builder.zext(index, WIDE)]
-    )
+def _gather(base: Words, stage: Stage, weights: Weights, most: int) -> list[UInt32]:
+    found: dict[int, UInt32] = {}
+    for access in _accesses(stage, weights, most):
+        found |= _read(base, *access)
+    return [found[k] for k in sorted(found)]
 
 
-def _column_guard(builder: Any, thread: Word, stage: Stage, columns: Word) -> _Guard:
-    """Skips the words of columns that lie past the end of the batch."""
+def _column_guard(thread: UInt32, stage: Stage, columns: Int32) -> _Guard:
+    """``with guard(k)`` skips word ``k`` if its column lies past the end of the batch."""
     bits = stage.registers + stage.threads
     if max(bits) < COLUMN:
         return lambda _: contextlib.nullcontext()
     weights = {bit: 1 << bit - COLUMN if bit >= COLUMN else 0 for bit in bits}
-    left = builder.sub(columns, _spread(builder, thread, stage, weights))
-    offsets = _offsets(stage, weights)
-    return lambda k: builder.if_then(builder.icmp_signed("<", WORD(offsets[k]), left), likely=True)
+    left = columns - Int32(_thread_offset(thread, stage, weights))
+    offsets = _register_offsets(stage, weights)
+    return lambda k: only_if(left > offsets[k])
 
 
-def global_mover(stage: Stage, side: Side, stores: bool) -> Any:
-    """``move(words, thread, address, columns)``: the tile is at ``address``, and of its columns
-    only the first ``columns`` exist."""
-    weights = dict(side.weights)
+def loader(stage: Stage, placement: Placement, reduces: bool, divides: bool) -> Any:
+    """A device function that loads the tile at ``address``, which has so many ``columns``.
 
-    def move(_: Any, words: Any, thread: Any, address: Any, columns: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-            base = _global_words(builder, args[2], _spread(builder, args[1], stage, weights))
-            slots = _slots(context, builder, words, args[0], stage)
-            guard = _column_guard(builder, args[1], stage, args[3])
-            _move(builder, slots, base, _accesses(stage, weights, side.vector_bits), stores, guard)
+    If it ``reduces`` the words, and also ``divides``, it multiplies them by ``scale`` / 2^32. That
+    is no more work than reducing them, so an interpolation gets its 1/N for nothing.
+    """
+    weights = dict(placement.weights)
 
-        return types.void(words, types.uint32, types.int64, types.int32), codegen
+    @straight_line
+    def load(words: Words, thread: UInt32, address: Int64, columns: Int32, scale: UInt32) -> None:
+        base = global_pointer(UInt32, address) + _thread_offset(thread, stage, weights)
+        guard = _column_guard(thread, stage, columns)
+        for offset, holders in _accesses(stage, weights, placement.vector_bits):
+            with guard(holders[0][0]):
+                for k, word in _read(base, offset, holders).items():
+                    words[k] = word
+        for k in range(stage.words if reduces else 0):
+            word = words[k]
+            words[k] = arithmetic.half_product(word, scale) if divides else arithmetic.reduce(word)
 
-    return intrinsic(move)
-
-
-def shared_mover(stage: Stage, weights: Weights, stores: bool) -> Any:
-    """``move(words, thread, tile)``, for a shared array."""
-
-    def move(_: Any, words: Any, thread: Any, tile: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-            data = context.make_array(tile)(context, builder, args[2]).data
-            base = builder.gep(data, [_spread(builder, args[1], stage, weights)])
-            slots = _slots(context, builder, words, args[0], stage)
-            _move(builder, slots, base, _accesses(stage, weights, VECTOR_BITS), stores)
-
-        return types.void(words, types.uint32, tile), codegen
-
-    return intrinsic(move)
+    return load
 
 
-def mapper(stage: Stage, emit: Callable[[Any, Word, Word], Word]) -> Any:
-    """``apply(target, source, operand)`` sets each word to ``emit(builder, word, operand)``."""
+def storer(stage: Stage, placement: Placement) -> Any:
+    """A device function that stores the tile at ``address``, which has so many ``columns``."""
+    weights = dict(placement.weights)
 
-    def apply(_: Any, target: Any, source: Any, operand: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-            slots = [_slots(context, builder, target, words, stage) for words in args[:2]]
-            for written, read in zip(*slots, strict=True):
-                builder.store(emit(builder, builder.load(read), args[2]), written)
+    @straight_line
+    def store(words: Words, thread: UInt32, address: Int64, columns: Int32) -> None:
+        base = global_pointer(UInt32, address) + _thread_offset(thread, stage, weights)
+        guard = _column_guard(thread, stage, columns)
+        for offset, holders in _accesses(stage, weights, placement.vector_bits):
+            with guard(holders[0][0]):
+                base.write(offset, [words[k] for (k,) in holders])
 
-        return types.void(target, source, types.uint32), codegen
-
-    return intrinsic(apply)
+    return store
 
 
-def _factors(
-    builder: Any, table: Any, index: Word, stage: Stage, layer: int, most: int
-) -> list[Word]:
-    """For each register, the table's entry at ``index`` plus what its bits add."""
-    weights = twiddle_weights(stage.registers, layer)
-    base, found = _global_words(builder, table, index), {}
-    for offset, holders in _accesses(stage, weights, most):
-        for word, ks in zip(_read(builder, base, offset, len(holders)), holders, strict=True):
-            found.update(dict.fromkeys(ks, word))
-    return [found[k] for k in sorted(found)]
+def transformer(
+    stages: Sequence[Stage], inverse: bool, in_loop: bool, last_twiddle_bits: int = VECTOR_BITS
+) -> Any:
+    """A device function that takes ``source`` through the stages in turn, into ``target``.
+
+    ``node`` is the tile's position plus the column's length; ``tables`` says why. ``in_loop`` is
+    for a kernel that calls it again and again with one source. The last stage loads at most
+    2^last_twiddle_bits twiddles at once.
+    """
+
+    @straight_line
+    def transform(
+        target: Words, source: Words, thread: UInt32, shared: Words, table: Int64, node: UInt32
+    ) -> None:
+        words = [source[k] for k in range(stages[0].words)]
+        for number, stage in enumerate(stages):
+            if number:
+                if number > 1 or in_loop:  # Some thread may still be reading the last exchange.
+                    syncthreads()
+                words = _exchange(words, thread, shared, stages[number - 1], stage, inverse)
+            positions = {bit: 1 << bit if bit < COLUMN else 0 for bit in stage.threads}
+            own_node = node | _thread_offset(thread, stage, positions)
+            most = last_twiddle_bits if number == len(stages) - 1 else VECTOR_BITS
+            for layer in stage.layers if inverse else stage.layers[::-1]:
+                twiddles = _twiddles(table, own_node, stage, layer, most)
+                if inverse:
+                    _inverse_layer(words, twiddles, stage, layer)
+                else:
+                    is_invariant = in_loop and not number and layer == stage.layers[-1]
+                    _forward_layer(words, twiddles, stage, layer, is_invariant)
+        for k, word in enumerate(words):
+            target[k] = word
+
+    return transform
+
+
+def _exchange(
+    words: list[UInt32], thread: UInt32, shared: Words, old: Stage, new: Stage, inverse: bool
+) -> list[UInt32]:
+    weights = exchange_weights(old, new) if inverse else exchange_weights(new, old)
+    base = shared + Int32(_thread_offset(thread, old, weights))
+    for offset, holders in _accesses(old, weights, VECTOR_BITS):
+        base.write(offset, [words[k] for (k,) in holders])
+    syncthreads()
+    return _gather(shared + Int32(_thread_offset(thread, new, weights)), new, weights, VECTOR_BITS)
 
 
 def _twiddles(
-    builder: Any, table: Any, node: Word, stage: Stage, layer: int, most: int
-) -> list[tuple[Word, bool]]:
-    """Each register's factor, and whether it is to be negated.
+    table: Int64, node: UInt32, stage: Stage, layer: int, most: int
+) -> list[tuple[UInt32, bool]]:
+    """Each register's doubled twiddle, and whether it is to be negated.
 
     Layer 0 has no table. Its twiddle is the sibling of layer 1's, negated if bits 1 and 2 differ.
     """
+    one, two = stage.mask_of(1), stage.mask_of(2)
+    index = node >> layer + 1 if layer else node >> 2 ^ (0 if two else 1)
+    weights = twiddle_weights(stage.registers, layer)
+    found = _gather(global_pointer(UInt32, table) + index, stage, weights, most)
     if layer:
-        index = builder.lshr(node, WORD(layer + 1))
-        return [(factor, False) for factor in _factors(builder, table, index, stage, layer, most)]
-    one, two = (1 << stage.registers.index(b) if b in stage.registers else 0 for b in (1, 2))
-    index = builder.xor(builder.lshr(node, WORD(2)), WORD(0 if two else 1))
-    factors = _factors(builder, table, index, stage, layer, most)
+        return [(twiddle, False) for twiddle in found]
     if not (one and two):
-        differ = builder.lshr(builder.xor(node, builder.lshr(node, WORD(1))), WORD(1))
-        is_negated = builder.trunc(differ, ir.IntType(1))
-        factors = [builder.select(is_negated, builder.neg(word), word) for word in factors]
-    return [(factors[k ^ two], bool(k & one) != bool(k & two)) for k in range(len(factors))]
+        differ = (node ^ node >> 1).bit(1)
+        found = [select(differ, -twiddle, twiddle) for twiddle in found]
+    return [(found[k ^ two], bool(k & one) != bool(k & two)) for k in range(len(found))]
 
 
-def layers(stage: Stage, inverse: bool, twiddle_bits: int, is_repeated: bool) -> Any:
-    """``transform(words, thread, table, node)`` does the stage's layers.
+def _inverse_layer(
+    words: list[UInt32], twiddles: list[tuple[UInt32, bool]], stage: Stage, layer: int
+) -> None:
+    """Each pair (a, d) becomes (a + d, (a - d) w)."""
+    mask = stage.mask_of(layer)
+    for k, (twiddle, is_negated) in enumerate(twiddles):
+        if not k & mask:
+            a, d = words[k], words[k | mask]
+            difference = d - a if is_negated else a - d
+            words[k] = arithmetic.add(a, d)
+            words[k | mask] = arithmetic.times_doubled(difference, twiddle)
 
-    ``node`` is the tile's position plus the column's length. See ``tables`` for why. One load
-    takes at most 2^twiddle_bits twiddles. If ``is_repeated``, a loop keeps passing the same words.
-    """
-    order = stage.layers if inverse else stage.layers[::-1]
-    positions = {bit: 1 << bit if bit < COLUMN else 0 for bit in stage.threads}
-    masks = [1 << stage.registers.index(layer) for layer in order]
 
-    def emit(builder: Any, words: list[Word], table: Any, node: Word) -> None:
-        for layer, mask, following in zip(order, masks, [*masks[1:], 0], strict=False):
-            twiddles = _twiddles(builder, table, node, stage, layer, twiddle_bits)
-            is_invariant = is_repeated and layer == order[0]
-            times = arithmetic.residue_times_factor if is_invariant else arithmetic.times_factor
-            for k, twiddle in enumerate(twiddles):
-                if k & mask:
-                    continue
-                pair = words[k], words[k | mask]
-                if inverse:
-                    pair = arithmetic.inverse_butterfly(builder, *pair, *twiddle)
-                else:
-                    pair = arithmetic.butterfly(
-                        builder, *pair, *twiddle, bool(k & following), times
-                    )
-                words[k], words[k | mask] = pair
-
-    def transform(_: Any, words: Any, thread: Any, table: Any, node: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-            slots = _slots(context, builder, words, args[0], stage)
-            held = [builder.load(slot) for slot in slots]
-            own_node = builder.or_(args[3], _spread(builder, args[1], stage, positions))
-            emit(builder, held, args[2], own_node)
-            for word, slot in zip(held, slots, strict=True):
-                builder.store(word, slot)
-
-        return types.void(words, types.uint32, types.int64, types.uint32), codegen
-
-    return intrinsic(transform)
+def _forward_layer(
+    words: list[UInt32],
+    twiddles: list[tuple[UInt32, bool]],
+    stage: Stage,
+    layer: int,
+    is_invariant: bool,
+) -> None:
+    """Each pair (a, d) becomes (a + w d, a - w d), left lazy if the next layer multiplies it."""
+    times = arithmetic.residue_times_doubled if is_invariant else arithmetic.times_doubled
+    mask = stage.mask_of(layer)
+    next_mask = stage.mask_of(layer - 1) if layer - 1 in stage.layers else 0
+    for k, (twiddle, is_negated) in enumerate(twiddles):
+        if not k & mask:
+            a, product = words[k], times(words[k | mask], twiddle)
+            if k & next_mask:
+                pair = a + product - P, a - product
+            else:
+                pair = arithmetic.add(a, product), arithmetic.subtract(a, product)
+            words[k], words[k | mask] = pair[::-1] if is_negated else pair

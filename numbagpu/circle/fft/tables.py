@@ -1,6 +1,6 @@
 """The transforms' twiddles, which live in the plan cache.
 
-Entries 2^k to 2^(k+1) of a table are the twiddles of the layer that has 2^k of them, as factors.
+Entries 2^k to 2^(k+1) of a table are the twiddles of the layer that has 2^k of them, doubled.
 So in a column of N words, position p takes entry (N + p) >> (layer + 1), whatever N is.
 
 A table never changes. A longer transform gets a table of its own, and the threads and streams that
@@ -9,10 +9,9 @@ use a shorter one are not disturbed.
 
 from __future__ import annotations
 
-import numpy as np
-
 from numbagpu.bindings import driver
-from numbagpu.circle import points
+from numbagpu.circle.domains import IDENTITY, Coordinates, layer_twiddles
+from numbagpu.circle.operands import WORD
 from numbagpu.core.layout import View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.plan_cache import Table
@@ -28,23 +27,24 @@ def request(builder: Builder, log_size: int, inverse: bool) -> int:
     return builder.plan(_build, (max(log_size, _SMALLEST_LOG_SIZE) if log_size > 1 else 1, inverse))
 
 
-def _listings(log_size: int) -> dict[int, points.Listing]:
-    """By their first entry. Layer 0 reads the sibling of an entry of layer 1, which columns of 4
-    words have only through entry 0, and those of 2 words only in a table of their own."""
+def _levels(log_size: int) -> dict[int, Coordinates]:
+    """Each layer's twiddles, by their first entry.
+
+    Layer 0 reads the sibling of an entry of layer 1, which columns of 4 words have only through
+    entry 0, and those of 2 words only in a table of their own.
+    """
     if log_size == 1:
-        return {1: points.Listing(points.ZERO, ())}
-    levels = {1 << k: points.layer_twiddles(k) for k in range(log_size - 1)}
+        return {1: Coordinates(IDENTITY, ())}
+    levels = {1 << k: layer_twiddles(k) for k in range(log_size - 1)}
     return {0: levels[1], **levels}
 
 
 def _build(device: Device, description: tuple[int, bool]) -> tuple[Table, int]:
     log_size, inverse = description
-    nbytes = max(8, 2 << log_size)
-    table, words = Table(device, nbytes), View((), (), np.dtype(np.uint32))
-    for entry, listing in _listings(log_size).items():
-        launch = points.launch_for(listing, words, inverse, as_factors=True)
-        launch.bind(device, [(0, 4 * entry)])(
-            thread_state(), side_stream(device), [table.address], b"", ()
-        )
-    driver.synchronize_stream(side_stream(device).handle)
+    nbytes, stream = max(8, 2 << log_size), side_stream(device)
+    table, words = Table(device, nbytes), View((), (), WORD)
+    for entry, level in _levels(log_size).items():
+        queue = level.launch(words, inverse, doubled=True).bind(device, [(0, 4 * entry)])
+        queue(thread_state(), stream, [table.address], b"", ())
+    driver.synchronize_stream(stream.handle)
     return table, nbytes

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from numbagpu.runtime.devices import Device
+
 _USUAL_TILE_BITS = 13  # 32 KiB: four blocks share a multiprocessor, and hide each other's waits.
 _LARGEST_TILE_BITS = 14  # With 15, one block has it alone, and two passes cost more than three.
 _SMALLEST_TILE_BITS = 10
@@ -18,57 +20,44 @@ _FREE_STRIDED_LAYERS = 5  # These need no shared memory.
 _BLOCKS_PER_MULTIPROCESSOR = 2
 
 
-class Card(NamedTuple):
-    shared_bytes: int
-    multiprocessors: int
-
-    @property
-    def largest_tile_bits(self) -> int:
-        fits = ((self.shared_bytes - _PADDING_BYTES) // 4).bit_length() - 1
-        return min(_LARGEST_TILE_BITS, fits)
-
-
-class Share(NamedTuple):
+class Tiling(NamedTuple):
     """One pass's layers. A block holds 2^tile_bits words, and a thread 2^register_bits."""
 
     layers: range
     tile_bits: int
     register_bits: int
 
-    def for_extension(self) -> Share:
+    def for_extension(self) -> Tiling:
         """A thread that extends holds both coefficients and values, so it takes half as many."""
         if self.register_bits < 5 or len(self.layers) >= self.tile_bits - _LEAST_RUN_BITS:
             return self
-        return Share(self.layers, self.tile_bits - 1, self.register_bits - 1)
+        return Tiling(self.layers, self.tile_bits - 1, self.register_bits - 1)
 
 
-def split(log_n: int, log_m: int, natural: bool, words: int, card: Card) -> list[Share]:
+def split_layers(log_n: int, log_m: int, natural: bool, words: int, device: Device) -> list[Tiling]:
     """From the lowest layers up, for ``log_n`` layers in columns of 2^log_m, and so many words.
 
     The lowest layers' tile is contiguous in storage order. All other tiles are scattered.
     """
-    largest = card.largest_tile_bits
+    fitting = ((device.shared_bytes - _PADDING_BYTES) // 4).bit_length() - 1
+    largest = min(_LARGEST_TILE_BITS, fitting)
 
-    def share(layers: range, is_scattered: bool) -> Share:
+    def tiling(layers: range, is_scattered: bool) -> Tiling:
         needed = min(len(layers) + _BEST_RUN_BITS * is_scattered, log_m, largest)
-        return _sized(layers, needed, words, card)
+        # Little work is cut into smaller tiles, so that it still reaches every multiprocessor.
+        if words >> _USUAL_TILE_BITS < _BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors:
+            return Tiling(layers, max(needed, _SMALLEST_TILE_BITS), 4)
+        return Tiling(layers, max(needed, min(_USUAL_TILE_BITS, largest)), 5)
 
     most_strided = largest - _LEAST_RUN_BITS
     most_low = most_strided if natural and log_m > largest else largest
     if log_n <= most_low:
-        return [share(range(log_n), natural)]
+        return [tiling(range(log_n), natural)]
     strided = -(-(log_n - most_low) // most_strided)
     slack = most_low + strided * most_strided - log_n
     low = most_low - min(_MOST_SPARED_LAYERS, -(-slack // (strided + 1)))
-    shares = [share(range(min(low, log_n - _FREE_STRIDED_LAYERS)), natural)]
+    tilings = [tiling(range(min(low, log_n - _FREE_STRIDED_LAYERS)), natural)]
     for left in range(strided, 0, -1):
-        start = shares[-1].layers.stop
-        shares.append(share(range(start, start + -(-(log_n - start) // left)), True))
-    return shares
-
-
-def _sized(layers: range, needed_bits: int, words: int, card: Card) -> Share:
-    """Little work is cut into smaller tiles, so that it still reaches every multiprocessor."""
-    if words >> _USUAL_TILE_BITS < _BLOCKS_PER_MULTIPROCESSOR * card.multiprocessors:
-        return Share(layers, max(needed_bits, _SMALLEST_TILE_BITS), 4)
-    return Share(layers, max(needed_bits, min(_USUAL_TILE_BITS, card.largest_tile_bits)), 5)
+        start = tilings[-1].layers.stop
+        tilings.append(tiling(range(start, start + -(-(log_n - start) // left)), True))
+    return tilings

@@ -2,8 +2,8 @@
 
 A tile is a set of index bits. In each *stage* a thread holds the words that differ in a few of
 them, its *register bits*, and does the layers of those bits; the others come from its own number.
-Between stages the words change hands through shared memory. Where a word lies, in any memory, is
-the sum of the *weights* of its set bits.
+Between stages the threads exchange words through shared memory. Where a word lies, in any memory,
+is the sum of the *weights* of its set bits.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _EXCHANGE_COST = 100  # Costs are roughly a warp's cycles in the load and store 
 Weights = Mapping[int, int]
 
 
-class Side(NamedTuple):
+class Placement(NamedTuple):
     """Where a tile lies in an array: each bit with its weight, which is 0 if it is broadcast.
 
     One access covers at most ``vector_bits``. If ``is_natural``, positions are bit-reversed.
@@ -47,6 +47,15 @@ class Stage(NamedTuple):
     threads: Ints
     layers: Ints
 
+    @property
+    def words(self) -> int:
+        """How many each thread holds."""
+        return 1 << len(self.registers)
+
+    def mask_of(self, bit: int) -> int:
+        """What a bit adds to the number of a thread's word: 0 unless it is a register bit."""
+        return 1 << self.registers.index(bit) if bit in self.registers else 0
+
 
 def run_of(weights: Weights, among: Sequence[int] | None = None) -> Ints:
     """The bits of weights 1, 2, 4 and so on, for as long as there are such."""
@@ -62,18 +71,20 @@ def twiddle_weights(bits: Sequence[int], layer: int) -> dict[int, int]:
 
 
 @functools.lru_cache(maxsize=256)
-def route(register_bits: int, layers: Ints, low: Side, high: Side | None) -> tuple[Stage, ...]:
+def choose_stages(
+    register_bits: int, layers: Ints, low: Placement, high: Placement | None
+) -> tuple[Stage, ...]:
     """The cheapest stages for consecutive layers, in the order that interpolation takes them.
 
-    The first stage meets memory on the ``low`` side and the last, if there is one, on ``high``.
+    The first stage reads or writes device memory at ``low``, and the last at ``high``, if given.
     """
     bits = tuple(bit for bit, _ in low.weights)
 
     @functools.cache
     def cheapest(group: Ints, is_first: bool, is_last: bool) -> tuple[int, Stage]:
-        sides = [side for side in (low if is_first else None, high if is_last else None) if side]
-        stages = _arrangements(bits, register_bits, group, sides)
-        return min(((_cost(stage, sides), stage) for stage in stages), key=lambda pair: pair[0])
+        ends = [end for end in (low if is_first else None, high if is_last else None) if end]
+        stages = _arrangements(bits, register_bits, group, ends)
+        return min(((_cost(stage, ends), stage) for stage in stages), key=lambda pair: pair[0])
 
     def priced(groups: list[Ints]) -> tuple[int, tuple[Stage, ...]]:
         chosen = [cheapest(group, k == 0, k == len(groups) - 1) for k, group in enumerate(groups)]
@@ -83,7 +94,7 @@ def route(register_bits: int, layers: Ints, low: Side, high: Side | None) -> tup
 
 
 def _groupings(layers: Ints, most: int) -> Iterator[list[Ints]]:
-    """Ways to share layers among the fewest stages. One that has none only tidies an access."""
+    """Ways to share layers among the fewest stages. An empty stage only coalesces an access."""
     stages = max(1, -(-len(layers) // most))
     for sizes in itertools.product(range(most + 1), repeat=stages):
         if sum(sizes) == len(layers):
@@ -93,10 +104,10 @@ def _groupings(layers: Ints, most: int) -> Iterator[list[Ints]]:
 
 
 def _arrangements(
-    bits: Ints, register_bits: int, group: Ints, sides: Sequence[Side]
+    bits: Ints, register_bits: int, group: Ints, placements: Sequence[Placement]
 ) -> Iterator[Stage]:
     above = [bit for bit in bits if group and bit > group[-1]]
-    for run in [side.run() for side in sides] or [()]:
+    for run in [placement.run() for placement in placements] or [()]:
         for vector, rest in itertools.product((run[:VECTOR_BITS], ()), (bits, bits[::-1], above)):
             wanted = dict.fromkeys((*group, *vector, *rest, *bits))
             registers = tuple(sorted(itertools.islice(wanted, register_bits)))
@@ -104,14 +115,14 @@ def _arrangements(
             yield Stage(registers, threads, group)
 
 
-def _cost(stage: Stage, sides: Sequence[Side]) -> int:
+def _cost(stage: Stage, placements: Sequence[Placement]) -> int:
     tables = [twiddle_weights(stage.registers + stage.threads, layer) for layer in stage.layers]
     cost = sum(_access_cost(stage, weights, VECTOR_BITS) for weights in tables)
-    for side in sides:
-        weights = dict(side.weights)
-        together = (*stage.threads[:_LANE_BITS], *vector_of(stage, weights, side.vector_bits))
-        splits_sectors = not set(side.run()[:_SECTOR_BITS]) <= set(together)
-        cost += _access_cost(stage, weights, side.vector_bits) * (4 if splits_sectors else 1)
+    for placement in placements:
+        weights = dict(placement.weights)
+        together = (*stage.threads[:_LANE_BITS], *vector_of(stage, weights, placement.vector_bits))
+        splits_sectors = not set(placement.run()[:_SECTOR_BITS]) <= set(together)
+        cost += _access_cost(stage, weights, placement.vector_bits) * (4 if splits_sectors else 1)
     return cost
 
 
@@ -157,4 +168,5 @@ def _shared_vector(one: Stage, other: Stage) -> Ints:
 
 
 def extent(weights: Weights) -> int:
+    """The words from the first to the last of a tile, gaps included."""
     return 1 + sum(weights.values())

@@ -15,6 +15,7 @@ from numbagpu.core.layout import (
     Ints,
     View,
     alignment,
+    axes_of,
     coalesce,
     dense_strides,
     is_c_contiguous,
@@ -33,6 +34,10 @@ from numbagpu.runtime.memory.operands import check_device, check_out
 WORD = np.dtype(np.uint32)
 _THREADS, _PER_THREAD = 256, 8
 _load = loader(1)
+
+
+def log_length(view: View) -> int:
+    return view.shape[-1].bit_length() - 1
 
 
 def result(builder: Builder, shape: Ints, like: View) -> View:
@@ -64,15 +69,7 @@ def is_dense(view: View) -> bool:
 
 def columns_of(*views: View) -> list[Axis]:
     """The fewest loops over the columns of views whose leading axes agree."""
-    leading = zip(
-        views[0].shape[:-1], zip(*(view.strides for view in views), strict=True), strict=False
-    )
-    return coalesce(Axis(*axis) for axis in leading)
-
-
-def columns_in_order(view: View) -> list[Axis]:
-    """As ``columns_of``, visiting them in C order."""
-    return columns_of(view, view._replace(strides=dense_strides(view.shape, 4)))
+    return coalesce(axes_of(*views)[:-1])
 
 
 def is_aligned_to(view: View, nbytes: int) -> bool:
@@ -81,7 +78,7 @@ def is_aligned_to(view: View, nbytes: int) -> bool:
     return view.strides[-1] == 4 and alignment(view.start, *strides) >= nbytes
 
 
-def check(name: str, x: Any, stream: Any) -> None:
+def check_words(name: str, x: Any, stream: Any) -> None:
     """Waits, and raises if ``x``, an ``Array`` of words, has a word above P."""
     first = int(to_host(run(_plan_search, None, (x,), None, stream), stream=stream))
     if first < x.size:
