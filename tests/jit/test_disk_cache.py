@@ -123,8 +123,8 @@ def test_every_module_is_read():
 def test_a_header_is_parsed_once_in_silence_and_again_after_damage(folder):
     script = """
 import sys
-from numbagpu.bindings import libraries
-print(libraries.declarations("cuda").sizeof("CUlaunchConfig"), "pycparser" in sys.modules)
+from numbagpu.bindings import headers
+print(headers.declarations("cuda").sizeof("CUlaunchConfig"), "pycparser" in sys.modules)
 """
 
     def start():
