@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 import numbagpu
-from tests.test_imports import PACKAGE, ROOT, imported_names, run
+from tests.test_imports import ROOT, run
+
+PACKAGE = ROOT / "numbagpu"
 
 # With "git", the last commit is installed from its URL, in place of the wheel.
 INSTALL = os.environ.get("NUMBAGPU_TEST_INSTALL")
@@ -42,7 +44,7 @@ def test_the_wheel_is_complete(wheel, tmp_path):
     headers = {f"numbagpu/cdefs/{path.name}" for path in (ROOT / "cdefs").glob("*.h")}
     assert names == modules | headers | {"numbagpu/py.typed"}
 
-    script = "from numbagpu.bindings import libraries; print(libraries.header_path('cufft'))"
+    script = "from numbagpu.bindings import headers; print(headers.header_path('cufft'))"
     header = Path(run(script, cwd=tmp_path, package_parent=site).strip())
     assert header.samefile(site / "numbagpu" / "cdefs" / "cufft.h")
 
@@ -54,10 +56,12 @@ def test_an_editable_install_holds_no_copy_that_could_go_stale(tmp_path):
 
 
 def test_a_type_checker_finds_each_public_name_where_the_loader_does():
-    declared = {name.rpartition(".")[2]: name for name in imported_names(PACKAGE / "__init__.py")}
+    nodes = ast.walk(ast.parse((PACKAGE / "__init__.py").read_text()))
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    homes = {alias.asname or alias.name: node.module for node in imports for alias in node.names}
     for name in numbagpu.__all__:
-        home, value = declared[name].rpartition(".")[0], getattr(numbagpu, name)
-        assert getattr(sys.modules[home], name) is value
+        value = getattr(numbagpu, name)
+        assert getattr(sys.modules[homes[name]], name) is value
 
 
 def test_nothing_advises_installing_us_from_an_index():
@@ -67,6 +71,19 @@ def test_nothing_advises_installing_us_from_an_index():
     paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *PACKAGE.rglob("*.py")]
     paths += [*ROOT.glob("bench/**/*.py"), *ROOT.glob("tools/*.py")]
     assert [path for path in paths if by_name.search(path.read_text(encoding="utf-8"))] == []
+
+
+@installs
+@pytest.mark.skipif(sys.platform != "linux", reason="PyTorch pins cuda-bindings only on Linux")
+@pytest.mark.parametrize("bindings", ["12.9.4", "13.0.3"])  # Those of PyTorch 2.10's builds.
+def test_installing_beside_pytorchs_cuda_bindings(wheel, tmp_path, bindings):
+    venv.create(tmp_path, symlinks=True)
+    python = tmp_path / "bin" / "python"
+    for requirement in (f"cuda-bindings=={bindings}", wheel):
+        install = ("install", "-q", "--no-compile", requirement)
+        subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
+    script = "import cuda.bindings, cuda.core; print(cuda.bindings.__version__)"
+    assert subprocess.check_output([python, "-I", "-c", script], text=True).strip() == bindings
 
 
 USERS_SCRIPT = """
