@@ -56,6 +56,9 @@ class Launches(Double):
         for name, work in self._executables[executable].work:
             self._streams.submit(stream, name, work)
 
+    def cuCtxSetCurrent(self, context):
+        self._driver.cuCtxSetCurrent(context)
+
     def cuMemcpyHtoDAsync_v2(self, target, source, nbytes, stream):
         self._driver.cuMemcpyHtoDAsync(target, source, nbytes, stream)
 

@@ -18,10 +18,10 @@ import numpy as np
 
 from numbagpu.arrays.transfer.pinned_arrays import HostArray
 from numbagpu.bindings import driver
-from numbagpu.core import threads
 from numbagpu.core.cores import usable_cores
 from numbagpu.core.errors import Error, OutOfMemoryError
 from numbagpu.jit.native import staged_copy, streaming_copy
+from numbagpu.runtime import threads
 from numbagpu.runtime.dispatch.stream_choice import wait_for
 from numbagpu.runtime.memory.pinned import PinnedBuffer, pinned_pool_of
 from numbagpu.runtime.streams.events import Event

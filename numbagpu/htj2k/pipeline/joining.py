@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.core import threads
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
 from numbagpu.jit.host import host_function
+from numbagpu.runtime import threads
 
 _BLOCKS_FOR_THREADS = 1 << 13  # From here one thread would take longer than the parsers did.
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 
-from numbagpu.core import threads as pool
 from numbagpu.core.cores import usable_cores
+from numbagpu.runtime import threads as pool
 
 __all__ = ["set_threads"]
 

@@ -34,3 +34,14 @@ def call_at(_: Any, function: Any, words: Any) -> Any:
         return builder.sext(status, machine_code.WORD)
 
     return types.int64(types.int64, types.UniTuple(types.int64, len(words))), codegen
+
+
+@intrinsic
+def fetch_and_add(_: Any, address: Any, amount: Any) -> Any:
+    """Adds atomically to the int64 at an address, and gives it as it was."""
+
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], machine_code.WORD.as_pointer())
+        return builder.atomic_rmw("add", pointer, args[1], "seq_cst")
+
+    return types.int64(types.int64, types.int64), codegen

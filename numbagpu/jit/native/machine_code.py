@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,8 +17,11 @@ def call(builder: Any, address: Any, result: Any, words: Sequence[Any]) -> Any:
     return builder.call(builder.inttoptr(address, signature.as_pointer()), words)
 
 
-def address_of(name: str, module: ir.Module | str) -> int:
-    """A function's code, which is never freed: a thread may be in it as the interpreter exits."""
+def addresses_of(module: ir.Module | str, *names: str) -> list[int]:
+    """The functions' code, which is never freed: a thread may be in it as the interpreter exits.
+
+    The module may declare and call functions of Python's C API.
+    """
     from numba.core import codegen
 
     codegen.initialize_llvm()  # What this takes differs between versions of llvmlite.
@@ -25,9 +29,13 @@ def address_of(name: str, module: ir.Module | str) -> int:
     machine = binding.Target.from_default_triple().create_target_machine("", features, jit=True)
     context = binding.create_context()  # The global one is Numba's, under a lock of its own.
     parsed = binding.parse_assembly(str(module), context)
+    for name in (each.name for each in parsed.functions if each.name.startswith("Py")):
+        binding.add_symbol(
+            name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
+        )
     engine = binding.create_mcjit_compiler(parsed, machine)
     engine.finalize_object()
-    address = int(engine.get_function_address(name))
+    addresses = [int(engine.get_function_address(name)) for name in names]
     for owner in engine, parsed, context:
         owner.detach()
-    return address
+    return addresses

@@ -125,4 +125,4 @@ class _Loop:
 def loop(uploads: bool) -> Callable[..., int]:
     """It takes ``_Arguments``, and gives 0 or a failure as ``_Loop`` says."""
     signature = ctypes.CFUNCTYPE(ctypes.c_uint64, *[ctypes.c_uint64] * len(_Arguments._fields))
-    return signature(machine_code.address_of("staged_copy", _Loop(uploads).module))
+    return signature(*machine_code.addresses_of(_Loop(uploads).module, "staged_copy"))

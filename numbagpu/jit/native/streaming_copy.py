@@ -65,4 +65,4 @@ def _loop() -> ir.Module:
 @functools.cache
 def address() -> int:
     """That of a function like ``memcpy``, which is an ordinary copy on other processors."""
-    return machine_code.address_of("stream", _loop()) if IS_AVAILABLE else PLAIN_COPY
+    return machine_code.addresses_of(_loop(), "stream")[0] if IS_AVAILABLE else PLAIN_COPY

@@ -8,11 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
-
-from llvmlite import binding
 
 from numbagpu.jit.native import machine_code
 
@@ -84,10 +81,8 @@ def _definition() -> _MethodDef:
         extract="\n".join(f"%word{k} = extractvalue [8 x i64] %all, {k}" for k in places),
         arguments=", ".join(f"i64 %word{k}" for k in places),
     )
-    for name in re.findall(r"declare .* @(\w+)", text):
-        address = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value
-        binding.add_symbol(name, address)
-    definition = _MethodDef(b"call", machine_code.address_of("call", text), _METH_FASTCALL, None)
+    (code,) = machine_code.addresses_of(text, "call")
+    definition = _MethodDef(b"call", code, _METH_FASTCALL, None)
     # Finalizers call the driver until the very end, so it may never be freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
     return definition

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import numbagpu as ng
 from numbagpu.arrays.transfer import recycling, staging
 from numbagpu.bindings import driver
-from numbagpu.core import threads as pool
 from numbagpu.jit.native import staged_copy
+from numbagpu.runtime import threads as pool
 from tests.helpers import (
     ONE_OF_EACH_SIZE,
     Layout,

@@ -1,19 +1,36 @@
 """The one pool of host threads, for copies, parsing, decoding and reading files.
 
 The threads start on first use. A caller works beside them, and does everything itself if they are
-busy elsewhere. Each task should spend its time in a few long calls that release the GIL.
+busy elsewhere. Work in Python should spend its time in a few long calls that release the GIL.
+Work of a millisecond or so must be compiled: as Python tasks, a batch of HTJ2K frames took half as
+long again to decode, because each handover of the GIL has to wake a sleeping core.
 """
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import contextvars
-import queue
+import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from numbagpu.core import forks
+from numbagpu.jit.native.scheduler import (
+    IDLE,
+    MAILBOX_WORDS,
+    PYTHON,
+    ROW_WORDS,
+    SUCCESSES,
+    Scheduler,
+    held_lock,
+    scheduler,
+)
+
+_MOST_THREADS = 255
+_PADDING = (0,) * ROW_WORDS
 
 
 class _Job:
@@ -64,25 +81,62 @@ class _Pool:
         self.reset()
 
     def reset(self) -> None:
-        self._requests: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        # Bounded, in case no thread can start. Losing a request loses only its help.
+        self._requests = collections.deque[Callable[[], None]](maxlen=16 * _MOST_THREADS)
         self._starting = threading.Lock()
+        self._words = (ctypes.c_int64 * (_MOST_THREADS * MAILBOX_WORDS))()
         self._count = 0
 
-    def ask(self, request: Callable[[], None], count: int) -> None:
-        with self._starting, contextlib.suppress(RuntimeError):  # The system may allow no more.
-            while self._count < count:
-                threading.Thread(target=self._serve, name="numbagpu", daemon=True).start()
-                self._count += 1
-        for _ in range(min(count, self._count)):
-            self._requests.put(request)
+    def mailboxes(self, count: int) -> tuple[int, int]:
+        """Starts threads until there are so many, and gives the addresses that bound them all."""
+        if self._count < count:
+            with self._starting:
+                try:
+                    while self._count < min(count, _MOST_THREADS):
+                        # Counted first, so that not even an interrupt gives two threads a mailbox.
+                        self._count += 1
+                        given = scheduler(), self._words, (self._count - 1) * MAILBOX_WORDS
+                        threading.Thread(None, self._serve, "numbagpu", given, daemon=True).start()
+                except RuntimeError:  # The system allows no more just now.
+                    self._count -= 1
+        first = ctypes.addressof(self._words)
+        return first, first + 8 * MAILBOX_WORDS * self._count
 
-    def _serve(self) -> None:
+    def ask(self, request: Callable[[], None], count: int) -> None:
+        mailboxes = self.mailboxes(count)
+        self._requests.extend([request] * count)
+        scheduler().post(*mailboxes, count, PYTHON)
+
+    def _serve(self, compiled: Scheduler, words: Any, index: int) -> None:
+        mailbox = ctypes.addressof(words) + 8 * index
+        words[index + 1] = held_lock()
         while True:
-            self._requests.get()()
+            words[index] = IDLE
+            if self._requests:  # One that came while this thread was busy.
+                compiled.post(mailbox, mailbox + 8 * MAILBOX_WORDS, 1, PYTHON)
+            compiled.serve(mailbox)
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._requests.popleft()()
 
 
 _pool = _Pool()
 forks.in_child(_pool.reset)
+
+
+def run_compiled(tasks: Sequence[Sequence[int]], threads: int) -> list[bool]:
+    """Runs tasks, in order, on up to so many threads, and says of each whether it did not raise.
+
+    A task is the ``jit.host.native_address`` of a function, then its arguments. This is one call
+    into compiled code, so no interrupt can part the tasks from their caller's memory.
+    """
+    job = array.array("q", (0, 0, len(tasks), *_PADDING[3:]))
+    for function, *arguments in tasks:
+        job.extend((function, 0, 0, 0, *arguments, *_PADDING[len(arguments) + 4 :]))
+    assert len(job) == ROW_WORDS * (len(tasks) + 1), "a task has too many arguments"
+    helpers = min(threads, len(tasks)) - 1
+    scheduler().run(*_pool.mailboxes(helpers), helpers, job.buffer_info()[0])
+    return [status in SUCCESSES for status in job[ROW_WORDS + 1 :: ROW_WORDS]]
 
 
 def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
@@ -92,7 +146,8 @@ def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> N
     """
     job = _Job(work, stop)
     try:
-        _pool.ask(job.assist, threads - 1)
+        if threads > 1:
+            _pool.ask(job.assist, threads - 1)
         work()
     finally:
         try:
