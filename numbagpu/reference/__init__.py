@@ -1,8 +1,8 @@
 """numbagpu's functions on NumPy arrays, written plainly.
 
 ``import numbagpu.reference as ng`` runs a script without a GPU, and the tests compare the device's
-results with these. Nothing but the exception classes, the circle functions' argument rules and the
-fast lengths is shared with the GPU code. Every ``stream`` argument is ignored.
+results with these. They share only the exception classes, the fast lengths and plain argument rules
+with the GPU code. Every operand is a NumPy array or converts to one, and ``stream`` is ignored.
 """
 
 from numbagpu.core.errors import (
@@ -15,10 +15,9 @@ from numbagpu.core.errors import (
 )
 from numbagpu.reference import circle, fft
 from numbagpu.reference.creation import asarray, empty, pinned_empty, to_device, to_host, zeros
-from numbagpu.reference.einstein import Contraction, einsum, matmul, tensordot, transpose
 from numbagpu.reference.elementwise import bit_reverse, copy, fill, scale
 from numbagpu.reference.runtime import is_available, stream, synchronize
-from numbagpu.reference.tensor import dot_general
+from numbagpu.reference.tensor import Contraction, dot_general, einsum, matmul, tensordot, transpose
 
 __all__ = [
     "CaptureError",

@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
+
+from numbagpu.core.layout import DType, Ints, as_dtype
 
 HostArray: TypeAlias = NDArray[Any]
-
-_DTYPES = frozenset(
-    map(
-        np.dtype,
-        ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "c8", "c16"],
-    )
-)
-
-
-def supported(dtype: DTypeLike) -> np.dtype[Any]:
-    resolved = np.dtype(dtype)
-    if resolved not in _DTYPES and resolved.name != "bfloat16":
-        raise TypeError(f"dtype {resolved} is not supported; use one from bool to complex128")
-    return resolved
+Out: TypeAlias = HostArray | None
+Axes: TypeAlias = int | Sequence[int] | None
 
 
 def on_host(x: Any) -> HostArray:
@@ -32,14 +23,14 @@ def on_host(x: Any) -> HostArray:
 
 def operand(x: Any) -> HostArray:
     array = on_host(x)
-    supported(array.dtype)
+    as_dtype(array.dtype)
     return array
 
 
 def writable(out: Any, name: str = "out") -> HostArray:
     if not isinstance(out, np.ndarray):
         raise TypeError(f"{name} must be a NumPy array, not {type(out).__name__}")
-    supported(out.dtype)
+    as_dtype(out.dtype)
     if not out.flags.writeable:
         raise ValueError(f"{name} is read-only")
     if out.size and any(n > 1 and not step for n, step in zip(out.shape, out.strides, strict=True)):
@@ -47,18 +38,30 @@ def writable(out: Any, name: str = "out") -> HostArray:
     return out
 
 
-def matching(out: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> HostArray:
+def matching(out: Any, shape: Ints, dtype: DType) -> HostArray:
     """``out``, which must be writable and have exactly this shape and dtype."""
-    target = writable(out)
-    if target.dtype != dtype:
-        raise TypeError(f"out has dtype {target.dtype}, but the result has {dtype}")
-    require_shape(target, shape)
-    return target
+    if writable(out).dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has {dtype}")
+    return _of_shape(out, shape)
 
 
-def require_shape(out: HostArray, shape: tuple[int, ...]) -> None:
+def _of_shape(out: HostArray, shape: Ints) -> HostArray:
     if out.shape != shape:
         raise ValueError(f"out has shape {out.shape}, but the result has {shape}")
+    return out
+
+
+def deliver(result: HostArray, out: Out, casting: Any = "same_kind") -> HostArray:
+    """The result; or ``out``, which must have its shape, once the result is copied there."""
+    if out is None:
+        return result
+    np.copyto(_of_shape(writable(out), result.shape), result, casting=casting)
+    return out
+
+
+def floating(dtype: DType) -> DType:
+    """The dtype in which SciPy transforms data of this one."""
+    return np.result_type(dtype, "f8" if dtype.kind in "biu" else "f4")
 
 
 def scalar(value: Any, name: str) -> Any:
@@ -69,3 +72,19 @@ def scalar(value: Any, name: str) -> Any:
     if not isinstance(value, int | float | complex | np.number | np.bool_):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     return value
+
+
+class Closable:
+    """A plan has nothing to free here, but as on the device it cannot be used once closed."""
+
+    _is_closed = False
+
+    def close(self) -> None:
+        """Ends the plan's use. Closing twice is harmless."""
+        self._is_closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

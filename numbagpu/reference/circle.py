@@ -11,7 +11,12 @@ import numpy as np
 
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.circle_rules import P
-from numbagpu.reference.checks import HostArray, on_host, writable
+from numbagpu.reference.checks import (
+    HostArray,
+    Out,
+    on_host,
+    writable,
+)
 from numbagpu.reference.elementwise import bit_reverse
 
 __all__ = [
@@ -28,7 +33,6 @@ __all__ = [
     "twiddles",
 ]
 
-_Out: TypeAlias = HostArray | None
 _Pair: TypeAlias = tuple[Any, Any]  # A point (x, y), or x + y i: the group's sum is CM31's product.
 
 _GENERATOR = (2, 1268011823)  # Of the whole circle, which has 2^31 points.
@@ -38,12 +42,22 @@ def evaluate(
     coefficients: Any,
     log_blowup: int = 0,
     *,
-    out: _Out = None,
+    out: Out = None,
     order: str = "storage",
     check: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """Each column's polynomial on the domain that is 2^log_blowup times as long as the column."""
+    """Each column's polynomial on the domain that is ``2**log_blowup`` times as long.
+
+    See Also
+    --------
+    numbagpu.circle.evaluate
+
+    Examples
+    --------
+    >>> ng.reference.circle.evaluate(np.uint32([7, 0]), log_blowup=1).tolist()
+    [7, 7, 7, 7]
+    """
     rules.check_order(order)
     source, log_n = _columns("coefficients", coefficients, allow_one_word=True)
     log_m = rules.extended_log_size(log_n, log_blowup)
@@ -53,14 +67,19 @@ def evaluate(
 
 
 def interpolate(
-    values: Any,
-    *,
-    out: _Out = None,
-    order: str = "storage",
-    check: bool = False,
-    stream: Any = None,
+    values: Any, *, out: Out = None, order: str = "storage", check: bool = False, stream: Any = None
 ) -> HostArray:
-    """The coefficients that ``evaluate`` turns into these values."""
+    """The coefficients that `evaluate` turns into these values.
+
+    See Also
+    --------
+    numbagpu.circle.interpolate
+
+    Examples
+    --------
+    >>> ng.reference.circle.interpolate(np.uint32([7, 7, 7, 7])).tolist()
+    [7, 0, 0, 0]
+    """
     rules.check_order(order)
     source, log_n = _columns("values", values)
     target = _target(out, source.shape, source.dtype)
@@ -72,13 +91,23 @@ def lde(
     values: Any,
     log_blowup: int,
     *,
-    out: _Out = None,
-    coefficients_out: _Out = None,
+    out: Out = None,
+    coefficients_out: Out = None,
     order: str = "storage",
     check: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """``evaluate(interpolate(values), log_blowup)``, keeping the coefficients if asked."""
+    """``evaluate(interpolate(values), log_blowup)``, which keeps the coefficients if asked.
+
+    See Also
+    --------
+    numbagpu.circle.lde
+
+    Examples
+    --------
+    >>> ng.reference.circle.lde(np.uint32([7, 7]), 1).tolist()
+    [7, 7, 7, 7]
+    """
     rules.check_order(order)
     source, log_n = _columns("values", values)
     log_m = rules.extended_log_size(log_n, log_blowup)
@@ -91,9 +120,19 @@ def lde(
 
 
 def eval_at_point(
-    coefficients: Any, x: Any, y: Any, *, out: _Out = None, check: bool = False, stream: Any = None
+    coefficients: Any, x: Any, y: Any, *, out: Out = None, check: bool = False, stream: Any = None
 ) -> HostArray:
-    """Each column's polynomial at one QM31 point, giving (..., 4), or at K, giving (..., K, 4)."""
+    """Each column's polynomial at one QM31 point, giving (..., 4), or at K, giving (..., K, 4).
+
+    See Also
+    --------
+    numbagpu.circle.eval_at_point
+
+    Examples
+    --------
+    >>> ng.reference.circle.eval_at_point(np.uint32([7, 1]), (1, 2, 3, 4), (5, 6, 7, 8)).tolist()
+    [12, 6, 7, 8]
+    """
     xs, ys = rules.points(x, y)
     source, log_n = _columns("coefficients", coefficients, allow_one_word=True)
     target = _target(out, (*source.shape[:-1], *xs.shape), source.dtype)
@@ -103,18 +142,48 @@ def eval_at_point(
     return target
 
 
-def to_storage_order(trace: Any, *, out: _Out = None, stream: Any = None) -> HostArray:
-    """Moves the consecutive rows of a trace to where the transforms expect them."""
+def to_storage_order(trace: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """Moves the consecutive rows of a trace to where the transforms expect them.
+
+    See Also
+    --------
+    numbagpu.circle.to_storage_order
+
+    Examples
+    --------
+    >>> ng.reference.circle.to_storage_order(np.uint32([0, 1, 2, 3])).tolist()
+    [0, 3, 2, 1]
+    """
     return _exchange_rows("trace", trace, out)
 
 
-def from_storage_order(values: Any, *, out: _Out = None, stream: Any = None) -> HostArray:
-    """Moves values in storage order to the consecutive rows of a trace."""
+def from_storage_order(values: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """Moves values in storage order to the consecutive rows of a trace.
+
+    See Also
+    --------
+    numbagpu.circle.from_storage_order
+
+    Examples
+    --------
+    >>> ng.reference.circle.from_storage_order(np.uint32([0, 3, 2, 1])).tolist()
+    [0, 1, 2, 3]
+    """
     return _exchange_rows("values", values, out)
 
 
 def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> HostArray:
-    """The x and the y of the domain's 2^log_n points, as two rows."""
+    """The x and the y of the domain's ``2**log_n`` points, as two rows of a NumPy array.
+
+    See Also
+    --------
+    numbagpu.circle.domain
+
+    Examples
+    --------
+    >>> ng.reference.circle.domain(3).shape
+    (2, 8)
+    """
     rules.check_order(order)
     log_n = rules.domain_log_size(log_n)
     x, y = _reversed_coset(log_n - 1, log_n + 1)
@@ -125,7 +194,17 @@ def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> HostArr
 
 
 def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = None) -> HostArray:
-    """The 2^(log_n - 1 - layer) factors of one layer, or their reciprocals."""
+    """The ``2**(log_n - 1 - layer)`` factors of one layer, or their reciprocals.
+
+    See Also
+    --------
+    numbagpu.circle.twiddles
+
+    Examples
+    --------
+    >>> ng.reference.circle.twiddles(4, layer=1).shape
+    (4,)
+    """
     log_n = rules.domain_log_size(log_n)
     return _twiddles(log_n, rules.layer_number(log_n, layer), inverse).astype(np.uint32)
 
@@ -133,7 +212,17 @@ def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = Non
 def fft_layer(
     values: HostArray, layer: int, twiddles: Any, *, inverse: bool = False, stream: Any = None
 ) -> HostArray:
-    """One layer of butterflies, in place. The inverse takes reciprocals, and does not halve."""
+    """One layer of butterflies, in place. The inverse takes reciprocals, and does not halve.
+
+    See Also
+    --------
+    numbagpu.circle.fft_layer
+
+    Examples
+    --------
+    >>> ng.reference.circle.fft_layer(np.uint32([10, 1]), 0, np.uint32([3])).tolist()
+    [13, 7]
+    """
     target, log_n = _columns("values", values)
     writable(values, "values")
     layer, factors = rules.layer_number(log_n, layer), on_host(twiddles)
@@ -143,7 +232,32 @@ def fft_layer(
 
 
 def evaluate_directly(coefficients: Any, log_blowup: int = 0) -> HostArray:
-    """What ``evaluate`` means: at each point, the sum over the basis. It takes quadratic time."""
+    """What `evaluate` means: at each point, the sum over the basis. It takes quadratic time.
+
+    Parameters
+    ----------
+    coefficients : numpy.ndarray
+        Columns of 32-bit words along the last axis, whose length is a power of two.
+    log_blowup : int, default 0
+        The domain is ``2**log_blowup`` times as long as a column.
+
+    Returns
+    -------
+    numpy.ndarray
+        Each column's values, in storage order.
+
+    Raises
+    ------
+    TypeError
+        If the words are not 32-bit integers.
+    ValueError
+        If the length is not a power of two, or the domain is out of range.
+
+    Examples
+    --------
+    >>> ng.reference.circle.evaluate_directly(np.uint32([7, 0]), log_blowup=1).tolist()
+    [7, 7, 7, 7]
+    """
     source, log_n = _columns("coefficients", coefficients, allow_one_word=True)
     log_m = rules.extended_log_size(log_n, log_blowup)
     words, half = _residues("coefficients", source), 1 << (log_m - 1)
@@ -168,7 +282,7 @@ def _columns(name: str, x: Any, *, allow_one_word: bool = False) -> tuple[HostAr
     return array, log_n
 
 
-def _target(out: _Out, shape: tuple[int, ...], dtype: Any, name: str = "out") -> HostArray:
+def _target(out: Out, shape: tuple[int, ...], dtype: Any, name: str = "out") -> HostArray:
     if out is None:
         return np.empty(shape, dtype)
     rules.check_out(name, writable(out, name).shape, out.dtype, shape)
@@ -197,7 +311,7 @@ def _reordered(words: HostArray, order: str) -> HostArray:
     return bit_reverse(words) if order == "natural" else words
 
 
-def _exchange_rows(name: str, x: Any, out: _Out) -> HostArray:
+def _exchange_rows(name: str, x: Any, out: Out) -> HostArray:
     """The map between coset order and storage order, which is its own inverse."""
     source, _ = _columns(name, x)
     target, rows = _target(out, source.shape, source.dtype), source.view(np.uint32)

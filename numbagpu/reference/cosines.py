@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.reference.checks import HostArray, operand, require_shape, writable
+from numbagpu.reference.checks import (
+    Axes,
+    HostArray,
+    Out,
+    deliver,
+    floating,
+    operand,
+)
 
-_Ints: TypeAlias = int | Sequence[int] | None
+__all__ = ["dct", "dctn", "dst", "dstn", "idct", "idctn", "idst", "idstn"]
 
 # Twice the offsets a and b, in the sum over j of x[j] * cos or sin(2 pi (j + a) (k + b) / period).
 _OFFSETS = {
@@ -51,7 +57,7 @@ def _integers(name: str, value: Any) -> list[int]:
         raise ValueError(f"{name} must be an integer or a sequence of them") from None
 
 
-def _lengths_by_axis(shape: tuple[int, ...], s: _Ints, axes: _Ints) -> dict[int, int]:
+def _lengths_by_axis(shape: tuple[int, ...], s: Axes, axes: Axes) -> dict[int, int]:
     lengths = None if s is None else _integers("s", s)
     last = range(-len(shape if lengths is None else lengths), 0)
     chosen = normalize_axis_tuple(_integers("axes", last if axes is None else axes), len(shape))
@@ -70,11 +76,11 @@ def _transform(
     inverse: bool,
     x: Any,
     type: int,
-    s: _Ints,
-    axes: _Ints,
+    s: Axes,
+    axes: Axes,
     norm: str | None,
     orthogonalize: bool | None,
-    out: HostArray | None,
+    out: Out,
 ) -> HostArray:
     result = operand(x).copy()
     if operator.index(type) not in _OFFSETS[kind]:
@@ -84,18 +90,14 @@ def _transform(
     type = {2: 3, 3: 2}.get(type, type) if inverse else type
     power = 1 - _NORM_POWERS[norm] if inverse else _NORM_POWERS[norm]
     orthogonalize = norm == "ortho" if orthogonalize is None else orthogonalize
-    dtype = np.result_type(result.dtype, "f8" if result.dtype.kind in "biu" else "f4")
+    dtype = floating(result.dtype)
     for axis, n in _lengths_by_axis(result.shape, s, axes).items():
         lines = np.moveaxis(result, axis, -1)
         done = _along_last(kind, type, lines.real, n, power, orthogonalize).astype(dtype)
         if dtype.kind == "c":
             done += 1j * _along_last(kind, type, lines.imag, n, power, orthogonalize)
         result = np.moveaxis(done, -1, axis)
-    if out is None:
-        return result
-    require_shape(writable(out), result.shape)
-    np.copyto(out, result, casting="same_kind")
-    return out
+    return deliver(result, out)
 
 
 def dct(
@@ -107,10 +109,20 @@ def dct(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete cosine transform of type 1 to 4, along one axis."""
+    """The discrete cosine transform of type 1 to 4 along one axis, summed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.dct
+
+    Examples
+    --------
+    >>> ng.reference.fft.dct([2, 1], type=1).round(6)
+    array([3., 1.])
+    """
     return _transform("dct", False, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
@@ -123,10 +135,20 @@ def idct(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``dct`` of the same type."""
+    """The inverse of `dct` of the same type, summed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.idct
+
+    Examples
+    --------
+    >>> ng.reference.fft.idct([3, 1], type=1).round(6)
+    array([2., 1.])
+    """
     return _transform("dct", True, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
@@ -139,10 +161,20 @@ def dst(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete sine transform of type 1 to 4, along one axis."""
+    """The discrete sine transform of type 1 to 4 along one axis, summed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.dst
+
+    Examples
+    --------
+    >>> ng.reference.fft.dst([2, 1]).round(3)
+    array([4.243, 2.   ])
+    """
     return _transform("dst", False, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
@@ -155,72 +187,122 @@ def idst(
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``dst`` of the same type."""
+    """The inverse of `dst` of the same type, summed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.idst
+
+    Examples
+    --------
+    >>> ng.reference.fft.idst(ng.reference.fft.dst([2, 1])).round(6)
+    array([2., 1.])
+    """
     return _transform("dst", True, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
 def dctn(
     x: Any,
     type: int = 2,
-    s: _Ints = None,
-    axes: _Ints = None,
+    s: Axes = None,
+    axes: Axes = None,
     norm: str | None = None,
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete cosine transform of type 1 to 4, over any axes."""
+    """`dct` along each of several axes in turn.
+
+    See Also
+    --------
+    numbagpu.fft.dctn
+
+    Examples
+    --------
+    >>> ng.reference.fft.dctn([[4, 1], [2, 1]], type=1).round(6).tolist()
+    [[8.0, 4.0], [2.0, 2.0]]
+    """
     return _transform("dct", False, x, type, s, axes, norm, orthogonalize, out)
 
 
 def idctn(
     x: Any,
     type: int = 2,
-    s: _Ints = None,
-    axes: _Ints = None,
+    s: Axes = None,
+    axes: Axes = None,
     norm: str | None = None,
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``dctn`` of the same type."""
+    """`idct` along each of several axes in turn.
+
+    See Also
+    --------
+    numbagpu.fft.idctn
+
+    Examples
+    --------
+    >>> ng.reference.fft.idctn([[8, 4], [2, 2]], type=1).round(6).tolist()
+    [[4.0, 1.0], [2.0, 1.0]]
+    """
     return _transform("dct", True, x, type, s, axes, norm, orthogonalize, out)
 
 
 def dstn(
     x: Any,
     type: int = 2,
-    s: _Ints = None,
-    axes: _Ints = None,
+    s: Axes = None,
+    axes: Axes = None,
     norm: str | None = None,
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete sine transform of type 1 to 4, over any axes."""
+    """`dst` along each of several axes in turn.
+
+    See Also
+    --------
+    numbagpu.fft.dstn
+
+    Examples
+    --------
+    >>> ng.reference.fft.dstn(np.ones((2, 2))).round(6).item(0)
+    8.0
+    """
     return _transform("dst", False, x, type, s, axes, norm, orthogonalize, out)
 
 
 def idstn(
     x: Any,
     type: int = 2,
-    s: _Ints = None,
-    axes: _Ints = None,
+    s: Axes = None,
+    axes: Axes = None,
     norm: str | None = None,
     *,
     overwrite_x: bool = False,
     orthogonalize: bool | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``dstn`` of the same type."""
+    """`idst` along each of several axes in turn.
+
+    See Also
+    --------
+    numbagpu.fft.idstn
+
+    Examples
+    --------
+    >>> ng.reference.fft.idstn([[8, 0], [0, 0]]).round(6).tolist()
+    [[1.0, 1.0], [1.0, 1.0]]
+    """
     return _transform("dst", True, x, type, s, axes, norm, orthogonalize, out)

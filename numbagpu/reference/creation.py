@@ -3,72 +3,118 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from numbagpu.core.layout import as_dtype
 from numbagpu.reference.checks import (
     HostArray,
+    Out,
+    deliver,
     on_host,
     operand,
-    require_shape,
-    supported,
-    writable,
 )
+
+__all__ = ["asarray", "empty", "pinned_empty", "to_device", "to_host", "zeros"]
+
+_Shape: TypeAlias = int | Sequence[int]
+_Order: TypeAlias = Literal["C", "F"]
 
 
 def asarray(x: Any) -> HostArray:
-    """``x`` as an array that shares its memory."""
+    """`x` as a NumPy array that shares its memory. It takes host data, and refuses a CUDA array.
+
+    See Also
+    --------
+    numbagpu.asarray
+
+    Examples
+    --------
+    >>> ng.reference.asarray([1, 2])
+    array([1, 2])
+    """
     return operand(x)
 
 
 def empty(
-    shape: int | Sequence[int],
-    dtype: DTypeLike = np.float64,
-    order: Literal["C", "F"] = "C",
-    *,
-    stream: Any = None,
+    shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "C", *, stream: Any = None
 ) -> HostArray:
-    """A new array with arbitrary contents."""
-    return np.empty(shape, supported(dtype), order)
+    """A new NumPy array with arbitrary contents.
+
+    See Also
+    --------
+    numbagpu.empty
+
+    Examples
+    --------
+    >>> ng.reference.empty((2, 3), "float32", order="F").strides
+    (4, 8)
+    """
+    return np.empty(shape, as_dtype(dtype), order)
 
 
 def zeros(
-    shape: int | Sequence[int],
-    dtype: DTypeLike = np.float64,
-    order: Literal["C", "F"] = "C",
-    *,
-    stream: Any = None,
+    shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "C", *, stream: Any = None
 ) -> HostArray:
-    """A new array of zeros."""
-    return np.zeros(shape, supported(dtype), order)
+    """A new NumPy array of zeros.
+
+    See Also
+    --------
+    numbagpu.zeros
+
+    Examples
+    --------
+    >>> ng.reference.zeros(2)
+    array([0., 0.])
+    """
+    return np.zeros(shape, as_dtype(dtype), order)
 
 
-def pinned_empty(
-    shape: int | Sequence[int], dtype: DTypeLike = np.float64, order: Literal["C", "F"] = "C"
-) -> HostArray:
-    """A new array with arbitrary contents, in ordinary memory."""
-    return np.empty(shape, supported(dtype), order)
+def pinned_empty(shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "C") -> HostArray:
+    """A new NumPy array with arbitrary contents, in ordinary memory.
+
+    See Also
+    --------
+    numbagpu.pinned_empty
+
+    Examples
+    --------
+    >>> ng.reference.pinned_empty(3, "uint8").nbytes
+    3
+    """
+    return empty(shape, dtype, order)
 
 
-def to_device(host: ArrayLike, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """A copy of ``host`` in native byte order, in ``out`` if given, as for ``to_host``.
+def to_device(host: ArrayLike, *, out: Out = None, stream: Any = None) -> HostArray:
+    """A NumPy copy of `host`, in native byte order.
 
-    Otherwise Fortran order is kept, and any other becomes C order.
+    See Also
+    --------
+    numbagpu.to_device
+
+    Examples
+    --------
+    >>> ng.reference.to_device(np.array([1, 2], ">u2"))
+    array([1, 2], dtype=uint16)
     """
     if isinstance(host, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; upload host.filled() instead")
     array = on_host(host)
-    native = array.astype(supported(array.dtype.newbyteorder("=")), order="A")
-    return native if out is None else to_host(native, out=out)
+    return deliver(array.astype(as_dtype(array.dtype.newbyteorder("=")), order="A"), out)
 
 
-def to_host(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """A copy of ``x``, in ``out`` if given, of the same shape and kind of dtype."""
-    source = operand(x)
-    if out is None:
-        return source.copy(order="A")
-    require_shape(writable(out), source.shape)
-    np.copyto(out, source.copy(), casting="same_kind")
-    return out
+def to_host(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """A copy of a NumPy array.
+
+    See Also
+    --------
+    numbagpu.to_host
+
+    Examples
+    --------
+    >>> ng.reference.to_host(np.arange(3), out=np.empty(3))
+    array([0., 1., 2.])
+    """
+    return deliver(operand(x).copy(order="A"), out)

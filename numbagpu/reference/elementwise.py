@@ -7,27 +7,67 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.reference.checks import HostArray, matching, operand, scalar, supported, writable
+from numbagpu.core.layout import as_dtype
+from numbagpu.reference.checks import (
+    HostArray,
+    Out,
+    matching,
+    operand,
+    scalar,
+    writable,
+)
+
+__all__ = ["bit_reverse", "copy", "fill", "scale"]
 
 
 def fill(x: HostArray, value: Any, *, stream: Any = None) -> HostArray:
-    """Sets every element to ``value``, converted as by ``ndarray.fill``, and returns ``x``."""
+    """Sets every item of a NumPy array to `value`, and returns that array.
+
+    See Also
+    --------
+    numbagpu.fill
+
+    Examples
+    --------
+    >>> ng.reference.fill(np.empty(2), 7)
+    array([7., 7.])
+    """
     writable(x, "x").fill(value)
     return x
 
 
-def scale(x: Any, alpha: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """``numpy.multiply(x, alpha, out=out)`` for a scalar ``alpha``."""
+def scale(x: Any, alpha: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """``numpy.multiply(x, alpha, out=out)`` for a scalar `alpha`, with no warning of overflow.
+
+    See Also
+    --------
+    numbagpu.scale
+
+    Examples
+    --------
+    >>> ng.reference.scale(np.float32([1, 2]), 0.5)
+    array([0.5, 1. ], dtype=float32)
+    """
     source, alpha = operand(x), scalar(alpha, "alpha")
-    dtype = supported(np.result_type(source, alpha))
+    dtype = as_dtype(np.result_type(source, alpha))
     target = np.empty_like(source, dtype) if out is None else writable(out)
     with np.errstate(all="ignore"):
         np.multiply(source, alpha, out=target)
     return target
 
 
-def copy(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArray:
-    """``out[...] = x``, which broadcasts and casts. Without ``out``, a copy in C order."""
+def copy(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """``out[...] = x``, which broadcasts and casts. Without `out`, a copy in C order.
+
+    See Also
+    --------
+    numbagpu.copy
+
+    Examples
+    --------
+    >>> ng.reference.copy([1, 2], out=np.empty((2, 2))).tolist()
+    [[1.0, 2.0], [1.0, 2.0]]
+    """
     duplicate = operand(x).copy(order="C")
     if out is None:
         return duplicate
@@ -36,10 +76,18 @@ def copy(x: Any, *, out: HostArray | None = None, stream: Any = None) -> HostArr
     return out
 
 
-def bit_reverse(
-    x: Any, axis: int = -1, *, out: HostArray | None = None, stream: Any = None
-) -> HostArray:
-    """Moves each element along ``axis`` to the index whose bits are its own index's, reversed."""
+def bit_reverse(x: Any, axis: int = -1, *, out: Out = None, stream: Any = None) -> HostArray:
+    """Moves item ``j`` along `axis` to the index whose bits are those of ``j`` backwards.
+
+    See Also
+    --------
+    numbagpu.bit_reverse
+
+    Examples
+    --------
+    >>> ng.reference.bit_reverse(np.arange(8))
+    array([0, 4, 2, 6, 1, 5, 3, 7])
+    """
     source = operand(x)
     axis = normalize_axis_index(axis, source.ndim)
     n = source.shape[axis]

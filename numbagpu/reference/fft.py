@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
-from numbagpu.reference.checks import HostArray, operand, require_shape, supported, writable
+from numbagpu.core.layout import DType, as_dtype
+from numbagpu.reference.checks import (
+    Axes,
+    Closable,
+    HostArray,
+    Out,
+    deliver,
+    operand,
+    writable,
+)
 from numbagpu.reference.cosines import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from numbagpu.reference.elementwise import copy
 from numbagpu.reference.filters import convolve, correlate, spectral_filter
 from numbagpu.reference.hankel import fht, fhtoffset, ifht
-from numbagpu.reference.layers import layer
 
 __all__ = [
     "Plan",
@@ -56,21 +64,15 @@ __all__ = [
 ]
 
 _Ints: TypeAlias = Sequence[int] | None
-_Out: TypeAlias = HostArray | None
 
 
-def _transform(function: Callable[..., HostArray], a: Any, out: _Out, *arguments: Any) -> HostArray:
+def _transform(function: Callable[..., HostArray], a: Any, out: Out, *arguments: Any) -> HostArray:
     """Fills ``out`` last, because NumPy would use it for intermediate results of other shapes."""
     source = operand(a)
     with np.errstate(all="ignore"):
         result = function(source, *arguments)
-        if result is source:  # No axis was transformed.
-            result = source.copy()
-        if out is None:
-            return result
-        require_shape(writable(out), result.shape)
-        np.copyto(out, result, casting="same_kind")
-    return out
+        # It is the source itself if no axis was transformed.
+        return deliver(source.copy() if result is source else result, out)
 
 
 def fft(
@@ -78,11 +80,21 @@ def fft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete Fourier transform along one axis."""
+    """The discrete Fourier transform along one axis, by `numpy.fft.fft`.
+
+    See Also
+    --------
+    numbagpu.fft.fft
+
+    Examples
+    --------
+    >>> ng.reference.fft.fft([3, 1])
+    array([4.+0.j, 2.+0.j])
+    """
     return _transform(np.fft.fft, a, out, n, axis, norm)
 
 
@@ -91,11 +103,21 @@ def ifft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``fft``."""
+    """The inverse of `fft`, by `numpy.fft.ifft`.
+
+    See Also
+    --------
+    numbagpu.fft.ifft
+
+    Examples
+    --------
+    >>> ng.reference.fft.ifft([4, 2])
+    array([3.+0.j, 1.+0.j])
+    """
     return _transform(np.fft.ifft, a, out, n, axis, norm)
 
 
@@ -104,11 +126,21 @@ def rfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The first ``n // 2 + 1`` bins of the transform of real data."""
+    """The first ``n // 2 + 1`` bins of the transform of real data, by `numpy.fft.rfft`.
+
+    See Also
+    --------
+    numbagpu.fft.rfft
+
+    Examples
+    --------
+    >>> ng.reference.fft.rfft([2, 1, 0, 1]).real
+    array([4., 2., 0.])
+    """
     return _transform(np.fft.rfft, a, out, n, axis, norm)
 
 
@@ -117,12 +149,22 @@ def irfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``rfft``. The input is left intact, whatever ``overwrite_x`` permits."""
+    """The inverse of `rfft`. The input is left intact, whatever `overwrite_x` permits.
+
+    See Also
+    --------
+    numbagpu.fft.irfft
+
+    Examples
+    --------
+    >>> ng.reference.fft.irfft([4, 2, 0])
+    array([2., 1., 0., 1.])
+    """
     return _transform(np.fft.irfft, a, out, n, axis, norm)
 
 
@@ -131,12 +173,22 @@ def hfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """The real spectrum of a Hermitian signal, given its first half."""
+    """The real spectrum of a Hermitian signal, given its first half, which is left intact.
+
+    See Also
+    --------
+    numbagpu.fft.hfft
+
+    Examples
+    --------
+    >>> ng.reference.fft.hfft([2, 1, 0])
+    array([4., 2., 0., 2.])
+    """
     return _transform(np.fft.hfft, a, out, n, axis, norm)
 
 
@@ -145,11 +197,21 @@ def ihfft(
     n: int | None = None,
     axis: int = -1,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``hfft``."""
+    """The inverse of `hfft`, by `numpy.fft.ihfft`.
+
+    See Also
+    --------
+    numbagpu.fft.ihfft
+
+    Examples
+    --------
+    >>> ng.reference.fft.ihfft([4, 2, 0, 2]).real
+    array([2., 1., 0.])
+    """
     return _transform(np.fft.ihfft, a, out, n, axis, norm)
 
 
@@ -158,11 +220,21 @@ def fft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """``fftn``, by default over the last two axes."""
+    """`fftn`, by default over the last two axes.
+
+    See Also
+    --------
+    numbagpu.fft.fft2
+
+    Examples
+    --------
+    >>> ng.reference.fft.fft2([[4, 1], [2, 1]]).real.tolist()
+    [[8.0, 4.0], [2.0, 2.0]]
+    """
     return _transform(np.fft.fft2, a, out, s, axes, norm)
 
 
@@ -171,11 +243,21 @@ def ifft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``fft2``."""
+    """The inverse of `fft2`, by `numpy.fft.ifft2`.
+
+    See Also
+    --------
+    numbagpu.fft.ifft2
+
+    Examples
+    --------
+    >>> ng.reference.fft.ifft2([[8, 4], [2, 2]]).real.tolist()
+    [[4.0, 1.0], [2.0, 1.0]]
+    """
     return _transform(np.fft.ifft2, a, out, s, axes, norm)
 
 
@@ -184,11 +266,21 @@ def rfft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """``rfftn``, by default over the last two axes."""
+    """`rfftn`, by default over the last two axes.
+
+    See Also
+    --------
+    numbagpu.fft.rfft2
+
+    Examples
+    --------
+    >>> ng.reference.fft.rfft2(np.ones((4, 8))).shape
+    (4, 5)
+    """
     return _transform(np.fft.rfft2, a, out, s, axes, norm)
 
 
@@ -197,12 +289,22 @@ def irfft2(
     s: _Ints = None,
     axes: _Ints = (-2, -1),
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``rfft2``."""
+    """The inverse of `rfft2`. The input is left intact, whatever `overwrite_x` permits.
+
+    See Also
+    --------
+    numbagpu.fft.irfft2
+
+    Examples
+    --------
+    >>> ng.reference.fft.irfft2([[8, 4], [2, 2]]).tolist()
+    [[4.0, 1.0], [2.0, 1.0]]
+    """
     return _transform(np.fft.irfft2, a, out, s, axes, norm)
 
 
@@ -211,11 +313,21 @@ def fftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The discrete Fourier transform over several axes."""
+    """The discrete Fourier transform over several axes, by `numpy.fft.fftn`.
+
+    See Also
+    --------
+    numbagpu.fft.fftn
+
+    Examples
+    --------
+    >>> ng.reference.fft.fftn(np.ones((2, 3, 4))).item(0)
+    (24+0j)
+    """
     return _transform(np.fft.fftn, a, out, s, axes, norm)
 
 
@@ -224,11 +336,21 @@ def ifftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``fftn``."""
+    """The inverse of `fftn`, by `numpy.fft.ifftn`.
+
+    See Also
+    --------
+    numbagpu.fft.ifftn
+
+    Examples
+    --------
+    >>> ng.reference.fft.ifftn(np.ones((2, 2, 2))).item(0)
+    (1+0j)
+    """
     return _transform(np.fft.ifftn, a, out, s, axes, norm)
 
 
@@ -237,11 +359,21 @@ def rfftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     stream: Any = None,
 ) -> HostArray:
-    """``rfft`` along the last of ``axes``, then ``fft`` along the others."""
+    """`rfft` along the last of `axes`, then `fft` along the others.
+
+    See Also
+    --------
+    numbagpu.fft.rfftn
+
+    Examples
+    --------
+    >>> ng.reference.fft.rfftn(np.ones((2, 4, 8))).shape
+    (2, 4, 5)
+    """
     return _transform(np.fft.rfftn, a, out, s, axes, norm)
 
 
@@ -250,58 +382,129 @@ def irfftn(
     s: _Ints = None,
     axes: _Ints = None,
     norm: str | None = None,
-    out: _Out = None,
+    out: Out = None,
     *,
     overwrite_x: bool = False,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``rfftn``."""
+    """The inverse of `rfftn`. The input is left intact, whatever `overwrite_x` permits.
+
+    See Also
+    --------
+    numbagpu.fft.irfftn
+
+    Examples
+    --------
+    >>> ng.reference.fft.irfftn(np.ones((2, 4, 5))).shape
+    (2, 4, 8)
+    """
     return _transform(np.fft.irfftn, a, out, s, axes, norm)
 
 
 def fftfreq(
     n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
 ) -> HostArray:
-    """The frequency of each bin of ``fft``, for ``n`` samples ``d`` apart."""
+    """The frequency of each bin of `fft`, for `n` samples `d` apart, as a NumPy array.
+
+    See Also
+    --------
+    numbagpu.fft.fftfreq
+
+    Examples
+    --------
+    >>> ng.reference.fft.fftfreq(4).tolist()
+    [0.0, 0.25, -0.5, -0.25]
+    """
     return np.fft.fftfreq(n, d).astype(_floating(dtype))
 
 
 def rfftfreq(
     n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
 ) -> HostArray:
-    """The frequency of each bin of ``rfft``, for ``n`` samples ``d`` apart."""
+    """The frequency of each bin of `rfft`, for `n` samples `d` apart, as a NumPy array.
+
+    See Also
+    --------
+    numbagpu.fft.rfftfreq
+
+    Examples
+    --------
+    >>> ng.reference.fft.rfftfreq(4).tolist()
+    [0.0, 0.25, 0.5]
+    """
     return np.fft.rfftfreq(n, d).astype(_floating(dtype))
 
 
-def _floating(dtype: DTypeLike) -> np.dtype[Any]:
-    resolved = supported(dtype)
+def _floating(dtype: DTypeLike) -> DType:
+    resolved = as_dtype(dtype)
     if resolved.kind != "f":
         raise TypeError(f"frequencies need a floating-point dtype, not {resolved}")
     return resolved
 
 
-def fftshift(
-    x: Any, axes: int | _Ints = None, *, out: _Out = None, stream: Any = None
-) -> HostArray:
-    """Moves the zero frequency to the centre."""
+def fftshift(x: Any, axes: Axes = None, *, out: Out = None, stream: Any = None) -> HostArray:
+    """Moves the zero frequency to the centre, by `numpy.fft.fftshift`.
+
+    See Also
+    --------
+    numbagpu.fft.fftshift
+
+    Examples
+    --------
+    >>> ng.reference.fft.fftshift([0, 1, 2, -2, -1]).tolist()
+    [-2, -1, 0, 1, 2]
+    """
     return _shift(np.fft.fftshift, x, axes, out)
 
 
-def ifftshift(
-    x: Any, axes: int | _Ints = None, *, out: _Out = None, stream: Any = None
-) -> HostArray:
-    """The inverse of ``fftshift``."""
+def ifftshift(x: Any, axes: Axes = None, *, out: Out = None, stream: Any = None) -> HostArray:
+    """The inverse of `fftshift`, by `numpy.fft.ifftshift`.
+
+    See Also
+    --------
+    numbagpu.fft.ifftshift
+
+    Examples
+    --------
+    >>> ng.reference.fft.ifftshift([-2, -1, 0, 1, 2]).tolist()
+    [0, 1, 2, -2, -1]
+    """
     return _shift(np.fft.ifftshift, x, axes, out)
 
 
-def _shift(function: Callable[..., HostArray], x: Any, axes: int | _Ints, out: _Out) -> HostArray:
+def _shift(function: Callable[..., HostArray], x: Any, axes: Axes, out: Out) -> HostArray:
     source = operand(x)
     # NumPy cannot roll an array that has no axes.
     result = source.copy() if source.ndim == 0 and axes is None else function(source, axes)
-    if out is None:
-        return result
-    require_shape(writable(out), result.shape)
-    return copy(result, out=out)
+    with np.errstate(all="ignore"):
+        return deliver(result, out, "unsafe")
+
+
+def layer(x: Any, layer: int, *, inverse: bool = False, stream: Any = None) -> HostArray:
+    """Does the butterflies between items ``2**layer`` apart in place, and returns `x`.
+
+    See Also
+    --------
+    numbagpu.fft.layer
+
+    Examples
+    --------
+    >>> ng.reference.fft.layer(np.array([3, 1, 5, 2], complex), 0).real
+    array([4., 2., 7., 3.])
+    """
+    values, layer = writable(x, "x"), operator.index(layer)
+    if values.dtype.kind != "c":
+        raise TypeError(f"x has dtype {values.dtype}; convert it to complex64 or complex128")
+    if not values.ndim or values.shape[-1].bit_count() != 1:
+        raise ValueError(f"x has shape {values.shape}; its last axis must be a power of two long")
+    if not 0 <= layer < values.shape[-1].bit_length() - 1:
+        raise ValueError(f"there is no layer {layer} for a length of {values.shape[-1]}")
+    apart, indices = 1 << layer, np.arange(values.shape[-1])
+    first = indices[indices & apart == 0]
+    twiddles = np.exp((1j if inverse else -1j) * np.pi * (first % apart) / apart)
+    upper, turned = values[..., first], values[..., first + apart] * twiddles
+    values[..., first], values[..., first + apart] = upper + turned, upper - turned
+    return values
 
 
 _KINDS: dict[str, Callable[..., HostArray]] = {
@@ -329,13 +532,20 @@ def _frozen(value: Any) -> Any:
     return view
 
 
-class Plan:
-    """``fftn``, ``ifftn``, ``rfftn`` or ``irfftn`` for inputs of one shape and dtype.
+class Plan(Closable):
+    """`fftn`, `ifftn`, `rfftn` or `irfftn` for inputs of one shape and dtype.
 
-    Without ``axes`` it transforms every axis, or the last ``len(s)``.
-    ``load(x, i, *parameters)`` gives each item of its input, and
-    ``store(out, i, value, *parameters)`` takes each item of its output. Each is a function or
-    ``(function, *parameters)``, which Python calls with flat views of ``x`` and ``out``.
+    Python itself calls `load` and `store` for each item, with flat views of the input and the
+    output. So they are slow, and ``is_fused`` is always False.
+
+    See Also
+    --------
+    numbagpu.fft.Plan
+
+    Examples
+    --------
+    >>> ng.reference.fft.Plan(4, "float64", kind="rfft").execute(np.ones(4)).real
+    array([4., 0., 0.])
     """
 
     is_fused = False
@@ -358,22 +568,17 @@ class Plan:
         if axes is None and s is not None:
             axes = range(-len(s), 0)
         self.kind, self._function = kind, _KINDS[kind]
-        self._arguments = (
-            None if s is None else tuple(s),
-            None if axes is None else tuple(axes),
-            norm,
-        )
+        self._arguments = *(None if each is None else tuple(each) for each in (s, axes)), norm
         self._load, self._store = _bound("load", load), _bound("store", store)
-        self._closed = False
         # A trial run checks the arguments and finds the result's shape, by NumPy's own rules.
-        sample = np.zeros(shape, supported(dtype))
+        sample = np.zeros(shape, as_dtype(dtype))
         result = self._function(sample, *self._arguments)
         self.shape, self.dtype = sample.shape, sample.dtype
         self.out_shape, self.out_dtype = result.shape, result.dtype
 
-    def execute(self, x: Any, *, out: _Out = None, stream: Any = None) -> HostArray:
-        """Transforms ``x``, which without a load must have the plan's shape and dtype."""
-        if self._closed:
+    def execute(self, x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+        """Transforms `x`, which without a load must have the plan's shape and dtype."""
+        if self._is_closed:
             raise ValueError("the plan is closed")
         source = operand(x)
         if self._load:
@@ -399,13 +604,3 @@ class Plan:
         for i in range(items.size):
             items.flat[i] = function(flat, i, *frozen)
         return items
-
-    def close(self) -> None:
-        """Ends the plan's use. Closing twice is harmless."""
-        self._closed = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

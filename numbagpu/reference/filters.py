@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from numbagpu.reference.checks import HostArray, operand, require_shape, writable
+from numbagpu.reference.checks import (
+    Axes,
+    HostArray,
+    Out,
+    deliver,
+    floating,
+    operand,
+)
+
+__all__ = ["convolve", "correlate", "spectral_filter"]
 
 
 def spectral_filter(
@@ -18,10 +26,20 @@ def spectral_filter(
     axis: int = -1,
     *,
     n: int | None = None,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """``ifft(fft(x, n) * response)``, or for real ``x``, ``irfft(rfft(x, n) * response, n)``."""
+    """``ifft(fft(x, n) * response)``, or for real `x`, ``irfft(rfft(x, n) * response, n)``.
+
+    See Also
+    --------
+    numbagpu.fft.spectral_filter
+
+    Examples
+    --------
+    >>> ng.reference.fft.spectral_filter([1, 2, 3, 6], [1, 0, 0])  # Keeps the mean
+    array([3., 3., 3., 3.])
+    """
     x, response = operand(x), operand(response)
     axis = normalize_axis_index(axis, x.ndim) - x.ndim  # From the end, it survives broadcasting.
     n = x.shape[axis] if n is None else operator.index(n)
@@ -38,37 +56,45 @@ def spectral_filter(
                 f"the response has {response.shape[axis]} bins, not {spectrum.shape[axis]}"
             )
         inverse = np.fft.ifft if x.dtype.kind == "c" else np.fft.irfft
-        return _deliver(inverse(spectrum * response, n, axis), out)
+        return deliver(inverse(spectrum * response, n, axis), out)
 
 
 def convolve(
-    a: Any,
-    b: Any,
-    mode: str = "full",
-    axes: int | Sequence[int] | None = None,
-    *,
-    out: HostArray | None = None,
-    stream: Any = None,
+    a: Any, b: Any, mode: str = "full", axes: Axes = None, *, out: Out = None, stream: Any = None
 ) -> HostArray:
-    """The linear convolution over ``axes``, by the rules of ``scipy.signal.fftconvolve``."""
+    """The linear convolution over `axes`, always as one product of NumPy's spectra.
+
+    See Also
+    --------
+    numbagpu.fft.convolve
+
+    Examples
+    --------
+    >>> ng.reference.fft.convolve([1, 2, 3], [1, 1]).round(6)
+    array([1., 3., 5., 3.])
+    """
     with np.errstate(all="ignore"):
-        return _deliver(_convolve(operand(a), operand(b), mode, axes, reverse=False), out)
+        return deliver(_convolve(operand(a), operand(b), mode, axes, reverse=False), out)
 
 
 def correlate(
-    a: Any,
-    b: Any,
-    mode: str = "full",
-    axes: int | Sequence[int] | None = None,
-    *,
-    out: HostArray | None = None,
-    stream: Any = None,
+    a: Any, b: Any, mode: str = "full", axes: Axes = None, *, out: Out = None, stream: Any = None
 ) -> HostArray:
-    """``convolve``, with ``b`` conjugated and reversed along ``axes``."""
+    """`convolve`, with `b` conjugated and reversed along `axes`.
+
+    See Also
+    --------
+    numbagpu.fft.correlate
+
+    Examples
+    --------
+    >>> ng.reference.fft.correlate([1, 2, 3], [1, 2], "valid").round(6)
+    array([5., 8.])
+    """
     a, b = operand(a), operand(b)
     conjugate = np.asarray(b.conj()) if b.dtype.kind == "c" else b
     with np.errstate(all="ignore"):
-        return _deliver(_convolve(a, conjugate, mode, axes, reverse=True), out)
+        return deliver(_convolve(a, conjugate, mode, axes, reverse=True), out)
 
 
 def _convolve(a: HostArray, b: HostArray, mode: str, axes: Any, reverse: bool) -> HostArray:
@@ -103,17 +129,8 @@ def _convolve(a: HostArray, b: HostArray, mode: str, axes: Any, reverse: bool) -
 
 
 def _full_convolution(a: HostArray, b: HostArray, axes: list[int]) -> HostArray:
-    floats = (np.result_type(x.dtype, "f8" if x.dtype.kind in "biu" else "f4") for x in (a, b))
-    dtype = np.result_type(*floats)
+    dtype = np.result_type(floating(a.dtype), floating(b.dtype))
     s = [a.shape[axis] + b.shape[axis] - 1 for axis in axes]
     product = np.fft.fftn(a.astype(dtype), s, axes) * np.fft.fftn(b.astype(dtype), s, axes)
     full = np.fft.ifftn(product, s, axes)
     return full if dtype.kind == "c" else full.real
-
-
-def _deliver(result: HostArray, out: HostArray | None) -> HostArray:
-    if out is None:
-        return result
-    require_shape(writable(out), result.shape)
-    np.copyto(out, result, casting="same_kind")
-    return out

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.reference.checks import HostArray, operand, require_shape, writable
+from numbagpu.reference.checks import (
+    HostArray,
+    Out,
+    deliver,
+    operand,
+)
+
+__all__ = ["fht", "fhtoffset", "ifht"]
 
 
 def fht(
@@ -19,10 +26,20 @@ def fht(
     offset: float = 0.0,
     bias: float = 0.0,
     *,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The Hankel transform of order ``mu`` along the last axis, sampled ``dln`` apart in log r."""
+    """The Hankel transform of order `mu` along the last axis, computed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.fht
+
+    Examples
+    --------
+    >>> ng.reference.fft.fht(np.ones(4), dln=0.1, mu=0).round(6)
+    array([1., 1., 1., 1.])
+    """
     return _transform(a, False, _checked(dln=dln, mu=mu, offset=offset, bias=bias), out)
 
 
@@ -33,15 +50,35 @@ def ifht(
     offset: float = 0.0,
     bias: float = 0.0,
     *,
-    out: HostArray | None = None,
+    out: Out = None,
     stream: Any = None,
 ) -> HostArray:
-    """The inverse of ``fht`` with the same arguments."""
+    """The inverse of `fht` with the same arguments, computed in double precision.
+
+    See Also
+    --------
+    numbagpu.fft.ifht
+
+    Examples
+    --------
+    >>> ng.reference.fft.ifht(ng.reference.fft.fht([1, 2, 3], 0.1, 0), 0.1, 0).round(6)
+    array([1., 2., 3.])
+    """
     return _transform(A, True, _checked(dln=dln, mu=mu, offset=offset, bias=bias), out)
 
 
 def fhtoffset(dln: float, mu: float, initial: float = 0.0, bias: float = 0.0) -> float:
-    """The offset nearest to ``initial`` at which ``fht`` rings least."""
+    """The offset nearest to `initial` at which `fht` rings least.
+
+    See Also
+    --------
+    numbagpu.fft.fhtoffset
+
+    Examples
+    --------
+    >>> abs(ng.reference.fft.fhtoffset(dln=0.1, mu=0)) <= 0.05
+    True
+    """
     dln, mu, initial, bias = _checked(dln=dln, mu=mu, initial=initial, bias=bias).values()
     half_turns = float(_log_bins(np.array([np.pi / dln]), mu, initial, bias)[0].imag) / np.pi
     return initial + (half_turns - round(half_turns)) * dln
@@ -101,9 +138,7 @@ def _bins(n: int, inverse: bool, dln: float, mu: float, offset: float, bias: flo
     return bins
 
 
-def _transform(
-    a: Any, inverse: bool, numbers: dict[str, float], out: HostArray | None
-) -> HostArray:
+def _transform(a: Any, inverse: bool, numbers: dict[str, float], out: Out) -> HostArray:
     x = operand(a)
     if not (n := x.shape[normalize_axis_index(-1, x.ndim)]):
         raise ValueError("a transform needs at least 1 point, not 0")
@@ -115,9 +150,4 @@ def _transform(
         filtered = np.fft.irfft(np.fft.rfft(x * weights) * _bins(n, inverse, **numbers), n)
         exact = filtered[..., ::-1] * weights * np.exp(power * numbers["offset"])
         is_single = x.dtype.name in ("float16", "bfloat16", "float32") and not power
-        result: HostArray = exact.astype(np.float32 if is_single else np.float64)
-    if out is None:
-        return result
-    require_shape(writable(out), result.shape)
-    np.copyto(out, result, casting="same_kind")
-    return out
+        return deliver(exact.astype(np.float32 if is_single else np.float64), out)

@@ -5,16 +5,49 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
+__all__ = ["is_available", "stream", "synchronize"]
+
 
 def is_available() -> bool:
-    """True: this module's functions run anywhere. ``numbagpu.is_available`` looks for a GPU."""
+    """True, since the reference runs anywhere. Its twin looks for a GPU.
+
+    See Also
+    --------
+    numbagpu.is_available
+
+    Examples
+    --------
+    >>> ng.reference.is_available()
+    True
+    """
     return True
 
 
 def stream(stream: Any) -> contextlib.AbstractContextManager[Any]:
-    """A ``with`` block that changes nothing."""
+    """A ``with`` block that changes nothing.
+
+    See Also
+    --------
+    numbagpu.stream
+
+    Examples
+    --------
+    >>> with ng.reference.stream(None):
+    ...     print(ng.reference.zeros(2))
+    [0. 0.]
+    """
     return contextlib.nullcontext(stream)
 
 
 def synchronize(stream: Any = None) -> None:
-    """Returns at once, since no work is ever pending."""
+    """Returns at once, since no work is ever pending.
+
+    See Also
+    --------
+    numbagpu.synchronize
+
+    Examples
+    --------
+    >>> x = ng.reference.zeros(2)
+    >>> ng.reference.synchronize()
+    """

@@ -403,7 +403,7 @@ def test_an_empty_contraction_is_beta_times_out():
         ({"lhs": np.ones((2, 3), int), "rhs": np.ones((3, 4), int)}, TypeError, "int64"),
         ({"out": np.ones((4, 2))}, ValueError, "shape"),
         ({"out": np.ones((2, 4), np.float32)}, TypeError, "dtype"),
-        ({"alpha": 1j}, TypeError, "alpha is complex"),
+        ({"alpha": 1j}, TypeError, "alpha is a complex"),
         ({"beta": 1}, ValueError, "needs out"),
         ({"precision": "tf32"}, ValueError, "precision"),
     ],
