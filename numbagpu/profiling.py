@@ -110,7 +110,7 @@ def _calls() -> Iterator[_Call]:
         for method in methods:
             yield owner, method, f"{title}.{method}"
     yield importlib.import_module("numbagpu.fft"), "__ua_function__", "scipy.fft"
-    yield importlib.import_module("numbagpu.graphs.graphed")._Graphed, "call", "graphed"
+    yield importlib.import_module("numbagpu.graphs.graphed")._Graphed, "__call__", "graphed"
 
 
 def _in_range(function: Callable[..., Any], name: str, nvtx: Any) -> Callable[..., Any]:

@@ -77,9 +77,10 @@ class Arguments:
     ``objects`` the arguments that may have state of their own, such as ``self``.
     """
 
-    __slots__ = ("_numbers", "arrays", "given", "objects", "scalars", "signature")
+    __slots__ = ("_numbers", "_value", "arrays", "given", "objects", "scalars", "signature")
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self._value = value = args, kwargs
         self.arrays: list[Any] = []
         self.given: list[Any] = []
         self.scalars: list[object] = []
@@ -87,8 +88,9 @@ class Arguments:
         self._numbers: dict[int, int] = {}
         self.signature = self._describe(value)
 
-    def number_of(self, array: Any) -> int:
-        return self._numbers[id(array)]
+    def with_arrays(self, arrays: list[Any]) -> Any:
+        """``args`` and ``kwargs``, with these in the places of ``self.arrays``."""
+        return map_arrays(lambda x: arrays[self._numbers[id(x)]], self._value)
 
     def _describe(self, value: Any) -> object:
         kind = type(value)

@@ -115,8 +115,8 @@ class OwnCapture(AllocatingCapture):
         """Its own allocations become the pool's again, and are held like others that it writes."""
         allocations = [each for each in {*self._lent} - {*self._dropped} if self.owns(each)]
         while self._dropped:
-            dead = self._dropped.pop()
-            allocations.append(Allocation(dead.address, dead.nbytes, self.stream, []))
+            dropped = self._dropped.pop()
+            allocations.append(Allocation(dropped.address, dropped.nbytes, self.stream, []))
         for allocation in allocations:
             allocation.is_unwritten = allocation.address in self.written_addresses
             allocation.give_to(side_stream(self.device))
@@ -167,9 +167,8 @@ def _redirect(handle: int, arguments: Sequence[Any], waits: bool) -> Any:
     """The stream for Numba's launch or copy, if it is this thread's and belongs in its capture."""
     if stream_choice.current_capture() is None:
         return None
-    stream = stream_choice.choose_stream(
-        handle if handle > driver.PER_THREAD_STREAM else None, None
-    )
+    named = handle if handle > driver.PER_THREAD_STREAM else None
+    stream = stream_choice.choose_stream(named, None)
     if stream.capture is None:
         return None
     if waits:

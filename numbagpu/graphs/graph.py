@@ -1,4 +1,4 @@
-"""``Graph``."""
+"""``Graph``: a capture that its user begins, launches and updates."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 from numbagpu import arrays  # noqa: F401 - ``keep`` makes an Array, which must be registered.
 from numbagpu.core import forks
 from numbagpu.core.errors import CaptureError
-from numbagpu.graphs import recording
+from numbagpu.graphs import executables
 from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.foreign import adopt_any, is_on_device
@@ -19,6 +19,8 @@ from numbagpu.runtime.dispatch.stream_choice import choose_stream, is_named
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.allocations import Allocation
 from numbagpu.runtime.streams.stream import legacy_stream
+
+__all__ = ["Graph"]
 
 Kept = TypeVar("Kept")
 
@@ -40,12 +42,8 @@ class _Exit:
         return method
 
 
-class _Update:
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-
-    def __enter__(self) -> Graph:
-        return self._graph._enter(is_update=True)
+class _Capturing:
+    """A ``with`` block whose work goes into ``_graph``."""
 
     if TYPE_CHECKING:
 
@@ -54,18 +52,46 @@ class _Update:
         __exit__ = _Exit()
 
 
-class Graph:
-    """Records the work of a ``with`` block, without running it, for ``launch`` to run at one go.
+class _Update(_Capturing):
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __enter__(self) -> Graph:
+        return self._graph._enter(is_update=True)
+
+
+class Graph(_Capturing):
+    """Records the work of a ``with`` block, without running it, for `launch` to run at one go.
 
     It takes this thread's work that names no stream, whether numbagpu's, Numba's, PyTorch's or
-    CuPy's, and any work that is queued on ``stream``. Addresses and scalars are fixed at capture: a
-    launch reads and writes the same arrays again.
+    CuPy's, and any work that is queued on `stream`. Addresses and scalars are fixed at capture: a
+    launch reads and writes the same arrays again, and results have no values before the first.
+
+    Attributes
+    ----------
+    updated_in_place : bool
+        Whether the last `update` could keep the executable graph, which is the quicker way.
+
+    Raises
+    ------
+    CaptureError
+        If a capture has already begun, or a call in the block cannot be recorded, as a wait cannot.
+
+    Examples
+    --------
+    >>> x = ng.zeros(2)
+    >>> with ng.Graph() as graph:
+    ...     y = ng.scale(x, 3.0)
+    >>> _ = ng.fill(x, 2)
+    >>> graph.launch()
+    >>> ng.to_host(y)
+    array([6., 6.])
     """
 
     def __init__(self) -> None:
         self._device = device = current_device()
         with device.activated():
-            self._stream = recording.lease_stream(device)
+            self._stream = executables.lease_stream(device)
         self._lock = forks.lock()
         self._plan: plans.Plan | None = None
         self._kept: dict[int, tuple[object, Allocation | None]] = {}
@@ -73,7 +99,6 @@ class Graph:
         self._entries = 0
         self._is_closed = False
         self.updated_in_place = False
-        """Whether the last ``update`` could keep the executable graph, which is the quicker way."""
 
     @property
     def _graph(self) -> Graph:
@@ -93,14 +118,30 @@ class Graph:
     def __enter__(self) -> Graph:
         return self._enter(is_update=False)
 
-    if TYPE_CHECKING:
-
-        def __exit__(self, *exception: Any) -> None: ...
-    else:
-        __exit__ = _Exit()
-
     def update(self) -> contextlib.AbstractContextManager[Graph]:
-        """Captures again, in a ``with`` block. If that fails, the graph stays as it was."""
+        """Captures again, in a ``with`` block. If that fails, the graph stays as it was.
+
+        Returns
+        -------
+        context manager
+            Entering it begins the capture, and gives this graph.
+
+        Raises
+        ------
+        CaptureError
+            On entering, if the graph is closed or has not been captured yet.
+
+        Examples
+        --------
+        >>> x = ng.zeros(2)
+        >>> with ng.Graph() as graph:
+        ...     _ = ng.fill(x, 1)
+        >>> with graph.update():
+        ...     _ = ng.fill(x, 5)
+        >>> graph.launch()
+        >>> ng.to_host(x)
+        array([5., 5.])
+        """
         return _Update(self)
 
     def _enter(self, is_update: bool) -> Graph:
@@ -120,7 +161,7 @@ class Graph:
             if error is None and (capture := self._capture) is not None:
                 capture.finish()
                 with self._lock:
-                    self._plan, self.updated_in_place = recording.instantiate(capture, self._plan)
+                    self._plan, self.updated_in_place = executables.instantiate(capture, self._plan)
                     for kept in self._kept.values():
                         self._plan.native.keep(*kept)
                     self._capture = None
@@ -152,7 +193,15 @@ class Graph:
     def launch(self, stream: Any = None) -> None:
         """Queues the work, after other streams' work on the arrays that it is known to use.
 
-        Without a stream it goes on the default one, and ``self.stream`` follows it.
+        Parameters
+        ----------
+        stream : stream, optional
+            Without one it goes on the default stream, which `Graph.stream` then follows.
+
+        Raises
+        ------
+        CaptureError
+            If the graph is closed or not captured yet, or if the stream is being captured.
         """
         chosen = choose_stream(stream, legacy_stream(self._device))
         with self._lock:
@@ -161,16 +210,31 @@ class Graph:
                 self._check_open()
                 raise CaptureError("the graph is not captured yet; launch it after its with block")
             chosen.refuse_capture("another graph's launch", "repeat its calls instead")
-            recording.replay(plan, chosen)
+            executables.replay(plan, chosen)
             if not is_named(stream):
                 with self._device.activated():
                     chosen.precede(int(self._stream.handle))
 
     def keep(self, thing: Kept) -> Kept:
-        """Keeps anything alive until the graph is closed and its launches are over, and returns it.
+        """Keeps anything alive until the graph is closed and its launches are over.
 
-        This is for what only your own kernels or another library use in the capture. A device
-        array that numbagpu can read is also ordered at each launch, as one that the graph writes.
+        This is for what only your own kernels or another library use in the capture.
+
+        Parameters
+        ----------
+        thing : object
+            A device array that numbagpu can read is also ordered at each launch, as one that the
+            graph writes.
+
+        Returns
+        -------
+        object
+            `thing` itself.
+
+        Raises
+        ------
+        CaptureError
+            If the graph is closed.
         """
         allocation = None
         with contextlib.suppress(TypeError, ValueError):  # Such as a dtype that we lack.
@@ -184,7 +248,13 @@ class Graph:
         return thing
 
     def close(self) -> None:
-        """Lets go of everything, once the launches already queued are over. It does not wait."""
+        """Lets go of everything, once the launches already queued are over. It does not wait.
+
+        Raises
+        ------
+        CaptureError
+            If the graph is being captured.
+        """
         with self._lock:
             if self._capture is not None:
                 raise CaptureError("the graph is being captured; close it after its with block")

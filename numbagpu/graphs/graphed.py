@@ -1,4 +1,4 @@
-"""``@graphed``."""
+"""``@graphed``: a function that is captured on static copies of its arrays, and replayed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.creation import empty
-from numbagpu.graphs import recording
+from numbagpu.graphs import executables
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture
 from numbagpu.graphs.state import State
@@ -30,6 +30,8 @@ from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.operands import check_device, layout_of
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["GraphedStats", "graphed"]
+
 _Span = tuple[int, int, bool]  # A range of addresses, and whether the graph writes there.
 # A function may set something up at its first call. If it changes its state again, it always will.
 _MOST_CHANGES = 2
@@ -37,18 +39,37 @@ _MOST_CHANGES = 2
 
 @dataclasses.dataclass(frozen=True)
 class GraphedStats:
+    """What the ``stats()`` of a `graphed` function reports.
+
+    Attributes
+    ----------
+    entries : int
+        The function's graphs that are in the plan cache.
+    retained_bytes : int
+        The memory that those hold.
+    hits : int
+        Calls that found their graph, with nothing changed.
+    misses : int
+        Captures for a signature that had no graph.
+    updates : int
+        Captures because a number among the arguments, or something else it reads, had changed.
+
+    Examples
+    --------
+    >>> times = ng.graphed(lambda x, factor: ng.scale(x, factor))
+    >>> results = [times(ng.zeros(2), factor) for factor in (2.0, 2.0, 3.0)]
+    >>> times.stats()
+    GraphedStats(entries=1, retained_bytes=..., hits=1, misses=1, updates=1)
+    """
+
     entries: int
-    """The function's graphs that are in the cache."""
     retained_bytes: int
     hits: int
-    """Calls that only replayed."""
     misses: int
-    """Captures for a signature that had no graph."""
     updates: int
-    """Captures because a number among the arguments, or something else it reads, had changed."""
 
 
-class _Frame:
+class _CapturedCall:
     """What one capture left: the graph's own copies of the arguments, and what was returned.
 
     ``state`` is what else the function read. ``changes`` counts the captures in a row, up to this
@@ -69,8 +90,9 @@ class _Frame:
             x._address in capture.written_addresses and x._layout.writeable for x in inputs
         ]
         self.outside = capture.spans
+        self._targets = [x if x._layout.writeable else _with_access(x, True) for x in inputs]
 
-    def is_faithful(self, arrays: list[Any]) -> bool:
+    def may_copy(self, arrays: list[Any]) -> bool:
         """Whether working on copies has the effect of working on these arrays themselves."""
         spans: list[_Span] = [
             (x._address + x._layout.low, x._address + x._layout.high, written)
@@ -82,9 +104,9 @@ class _Frame:
         return not any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a, b in pairs)
 
     def run(self, plan: plans.Plan, arguments: Arguments, stream: Stream) -> Any:
-        for x, own in zip(arguments.arrays, self.inputs, strict=True):
-            copy(x, out=_writeable(own), stream=stream)
-        recording.replay(plan, stream)
+        for x, target in zip(arguments.arrays, self._targets, strict=True):
+            copy(x, out=target, stream=stream)
+        executables.replay(plan, stream)
         for x, own, written in zip(arguments.arrays, self.inputs, self.written, strict=True):
             if written:
                 copy(own, out=x, stream=stream)
@@ -126,15 +148,11 @@ def _note_cupy(capture: OwnCapture, state: State) -> None:
             capture.note_library(framework.stream(capture.device))
 
 
-def _stand_in(x: Any) -> Any:
+def _static_input(x: Any) -> Any:
     """A dense array like ``x``, with its axes in the same order in memory."""
     order, writeable = x._layout.kind_of_copy()
     own = empty([x.shape[axis] for axis in order], x.dtype).transpose(np.argsort(order).tolist())
     return own if writeable else _with_access(own, False)
-
-
-def _writeable(x: Any) -> Any:
-    return x if x._layout.writeable else _with_access(x, True)
 
 
 def _with_access(x: Any, writeable: bool) -> Any:
@@ -159,89 +177,88 @@ class _Graphed:
         self._counts = collections.Counter[str]()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """For cloudpickle, which sends the wrapper by value. Each process captures for itself."""
-        return _Graphed, (self._function,)
+        """For cloudpickle, which sends the wrapper by value. Each process captures for itself.
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any], stream: Any) -> Any:
+        What is loaded is another wrapper, which the first can use in the place of this object.
+        """
+        return graphed, (self._function,)
+
+    def __call__(self, /, *args: Any, stream: Any = None, **kwargs: Any) -> Any:
         if (at := self._stream_at) < len(args):
             if stream is not None:
                 raise TypeError("stream is given both by position and by name; pass it once")
             stream, args = args[at], (*args[:at], None, *args[at + 1 :])
-        arguments = Arguments((args, kwargs))
+        arguments = Arguments(args, kwargs)
         chosen = choose_stream(stream, arguments.arrays[0]._stream if arguments.arrays else None)
         if chosen.capture is None:
             for x in arguments.arrays:
                 check_device(x._layout, chosen.device)
             with self._lock:
-                if plan := self._plan_for(arguments, args, kwargs, chosen):
-                    frame: _Frame = plan.native.frame
-                    return frame.run(plan, arguments, chosen)
-        return self._call_plainly(arguments, args, kwargs, chosen)
+                if plan := self._plan_for(arguments, chosen):
+                    return plan.native.call.run(plan, arguments, chosen)
+        return self._call_plainly(arguments, chosen)
 
-    def _call_plainly(self, arguments: Arguments, args: Any, kwargs: Any, stream: Stream) -> Any:
+    def _call_plainly(self, arguments: Arguments, stream: Stream) -> Any:
         arrays = [x.view() for x in arguments.arrays]
         for x in arrays:
             x._stream = stream
         # Unlike ``ng.stream``, this overrides an enclosing capture, as ``stream=`` must.
         token = enclosing.set(stream)
         try:
-            result = self._call_on(arrays, arguments, args, kwargs, stream)
+            result = self._call_on(arrays, arguments, stream)
         finally:
             enclosing.reset(token)
         return _hand_over(result, arrays, arguments, stream, must_copy=False)
 
-    def _call_on(
-        self, arrays: list[Any], arguments: Arguments, args: Any, kwargs: Any, stream: Stream
-    ) -> Any:
-        args, kwargs = map_arrays(lambda x: arrays[arguments.number_of(x)], (args, kwargs))
+    def _call_on(self, arrays: list[Any], arguments: Arguments, stream: Stream) -> Any:
+        args, kwargs = arguments.with_arrays(arrays)
         if (at := self._stream_at) < len(args):
             args = (*args[:at], stream.numba_stream, *args[at + 1 :])
         elif self._takes_stream:
             kwargs["stream"] = stream.numba_stream
         return self._function(*args, **kwargs)
 
-    def _plan_for(
-        self, arguments: Arguments, args: Any, kwargs: Any, stream: Stream
-    ) -> plans.Plan | None:
+    def _plan_for(self, arguments: Arguments, stream: Stream) -> plans.Plan | None:
         """The graph that does what this call asks for, if one can."""
         device = stream.device
         key = plan_cache.PlanKey(self._name, device, arguments.signature)
         previous = plan_cache.cache.lookup(key)
-        old: _Frame | None = previous.native.frame if previous else None
+        old: _CapturedCall | None = previous.native.call if previous else None
         if old is not None:
             if old.changes >= _MOST_CHANGES:
                 return None
             if not old.changes and old.scalars == arguments.scalars and old.state.is_unchanged():
                 self._counts["hits"] += 1
-                return previous if old.is_faithful(arguments.arrays) else None
+                return previous if old.may_copy(arguments.arrays) else None
         roots = [self._function, *arguments.objects]
         before = State(roots)
-        capture, inputs, result = self._capture(arguments, args, kwargs, device, before)
-        plan, _ = recording.instantiate(capture, previous)
-        frame = plan.native.frame = _Frame(capture, arguments.scalars, inputs, result, State(roots))
-        if not before.is_kept_by(frame.state):
-            frame.changes = 1 + (old.changes if old else 0)
+        capture, inputs, result = self._capture(arguments, device, before)
+        plan, _ = executables.instantiate(capture, previous)
+        new = _CapturedCall(capture, arguments.scalars, inputs, result, State(roots))
+        plan.native.call = new
+        if not before.is_kept_by(new.state):
+            new.changes = 1 + (old.changes if old else 0)
         plan_cache.cache.insert(key, plan)
         self._counts["updates" if previous else "misses"] += 1
-        if frame.is_faithful(arguments.arrays):
+        if new.may_copy(arguments.arrays):
             return plan
         before.restore()
         return None
 
     def _capture(
-        self, arguments: Arguments, args: Any, kwargs: Any, device: Device, state: State
+        self, arguments: Arguments, device: Device, state: State
     ) -> tuple[OwnCapture, list[Any], Any]:
         """It starts again for each plan that has to be built between captures."""
         with device.activated():
-            stream = recording.lease_stream(device)
+            stream = executables.lease_stream(device)
         held: list[plans.Plan] = []
         while True:
             capture = OwnCapture(device, stream, is_strict=True)
             try:  # It has no loop, since in Python 3.12 a Ctrl-C between turns can escape a try.
                 capture.begin()
                 _note_cupy(capture, state)
-                inputs = list(map(_stand_in, arguments.arrays))
-                result = self._call_on(inputs, arguments, args, kwargs, capture.stream)
+                inputs = list(map(_static_input, arguments.arrays))
+                result = self._call_on(inputs, arguments, capture.stream)
                 _check_result(result, capture)
                 capture.finish()
                 return capture, inputs, result
@@ -276,14 +293,45 @@ def graphed(function: Callable[..., Any]) -> Any:
     Each call copies its arrays into the graph's own, launches it, copies back those that the
     function writes, and returns copies of the results: the caller owns them. A number with a new
     value has the function captured again, as does a change to the attributes or variables that it
-    reads. One that keeps changing those itself is simply called. The wrapper takes ``stream=``, and
-    has ``stats()`` and ``invalidate()``.
+    reads. One that keeps changing those itself is simply called.
+
+    Parameters
+    ----------
+    function : callable
+        It takes device arrays, numbers and hashable values, also in tuples, lists and dicts, and
+        may return arrays in those too.
+
+    Returns
+    -------
+    callable
+        The wrapper, which also takes ``stream=`` and does not wait. Its ``stats()`` gives a
+        `GraphedStats`, and its ``invalidate()`` forgets the graphs.
+
+    Raises
+    ------
+    CaptureError
+        At a call, if the function does what cannot be recorded, or works on another stream.
+    TypeError
+        At a call, if an argument is a host array or unhashable, or a new array is returned inside
+        another kind of object.
+
+    Examples
+    --------
+    >>> @ng.graphed
+    ... def halved_backwards(x):
+    ...     return ng.scale(x[::-1], 0.5)
+    >>> ng.to_host(halved_backwards(ng.to_device([2.0, 4.0])))
+    array([2., 1.])
     """
     state = _Graphed(function)
 
     @functools.wraps(function)
-    def wrapper(*args: Any, stream: Any = None, **kwargs: Any) -> Any:
-        return state.call(args, kwargs, stream)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return state(*args, **kwargs)
 
-    vars(wrapper).update(stats=state.stats, invalidate=state.invalidate)
+    # Not bound methods, for which cloudpickle would name the private class.
+    vars(wrapper).update(stats=lambda: state.stats(), invalidate=lambda: state.invalidate())
     return wrapper
+
+
+graphed.__module__ = "numbagpu"  # Which is what a pickle names.

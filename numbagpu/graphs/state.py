@@ -20,7 +20,7 @@ from numbagpu.arrays.transfer.pinned_arrays import Pinning, pinning_of
 from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.runtime.dispatch.frameworks import framework_of
 
-MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
+_MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
 _INSTALLED = ("site-packages", "dist-packages")
 # Their objects hold none of the caller's state, except for those of the classes below.
 _LIBRARIES = {"cuda", "cupy", "cupyx", "jax", "numba", "numbagpu", "numpy", "scipy", "torch"}
@@ -63,7 +63,7 @@ class State:
     def is_kept_by(self, later: State) -> bool:
         """Whether the function left it as it was, but for a few plain values added to a list."""
         for container, size in zip(self._sized, self._sizes, strict=True):
-            is_log = isinstance(container, list) and size <= len(container) <= MOST_ITEMS
+            is_log = isinstance(container, list) and size <= len(container) <= _MOST_ITEMS
             if len(container) != size and not is_log:
                 return False
         return self._has_same_items() and later.arrays.keys() <= self.arrays.keys()
@@ -92,11 +92,10 @@ class State:
 
     def _watch_size(self, container: Any) -> None:
         self._sized.append(container)
-        is_dict = isinstance(container, dict)
-        add, items = (
-            (container.update, {**container}) if is_dict else (container.extend, [*container])
-        )
-        self._undo += container.clear, functools.partial(add, items)
+        if isinstance(container, dict):
+            self._undo += container.clear, functools.partial(container.update, {**container})
+        else:
+            self._undo += container.clear, functools.partial(container.extend, [*container])
 
     def _watch(self, reader: Callable[..., Any], *arguments: Any) -> None:
         self._readers.append(functools.partial(reader, *arguments))
@@ -119,7 +118,7 @@ class State:
             self._visit_container(value)
         elif isinstance(value, np.ndarray):
             # A graph reads pinned memory at each launch, so that is free to change.
-            is_small = 0 < value.size <= MOST_ITEMS
+            is_small = 0 < value.size <= _MOST_ITEMS
             if is_small and pinning_of(value, value.ctypes.data) is Pinning.NONE:
                 self._hosts.append(value)
                 if value.flags.writeable:
@@ -149,7 +148,7 @@ class State:
     def _visit_container(self, value: Any) -> None:
         if not isinstance(value, tuple):
             self._watch_size(value)
-        if len(value) > MOST_ITEMS:
+        if len(value) > _MOST_ITEMS:
             return
         if isinstance(value, tuple):
             self._pending += value

@@ -57,12 +57,12 @@ class _CuPy(Framework):
     @contextlib.contextmanager
     def capturing(self, capture: Any) -> Iterator[None]:
         """What CuPy frees in the capture goes back to a pool that only this graph has."""
-        pool, chosen = cupy.cuda.MemoryPool(), self.stream(capture.device)
+        pool, current = cupy.cuda.MemoryPool(), self.stream(capture.device)
 
         def allocate(nbytes: int) -> Any:
             pointer = pool.malloc(nbytes)
             capture.keep(pool)
-            capture.note_private(pointer.ptr, nbytes, chosen)
+            capture.note_private(pointer.ptr, nbytes, current)
             return pointer
 
         stream = capture.stream.keeper

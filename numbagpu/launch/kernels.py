@@ -26,6 +26,8 @@ from numbagpu.runtime.memory.operands import Operand, check_device, new_array
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
 
+__all__ = ["launch"]
+
 _CONFIG = "8I4Q"  # A CUlaunchConfig, and the size of the arguments.
 _NO_ATTRIBUTES = (0, 0, None)
 
@@ -41,8 +43,45 @@ def launch(
 ) -> None:
     """``kernel[grid, block, stream, shared_bytes](*args)``, for a fraction of the host's time.
 
-    Arrays follow numbagpu's rules: any library's, kept alive and ordered across streams, and never
-    on the host. ``cluster`` is the shape, in blocks, of a thread block cluster.
+    The call does not wait. Arrays may be dropped at once, and are ordered across streams as ones
+    that the kernel writes.
+
+    Parameters
+    ----------
+    kernel : function
+        A kernel made by ``@numba.cuda.jit``.
+    grid, block : int or tuple of int
+        The numbers of blocks and of threads in each, along up to three axes. See `launch_dims`.
+    *args
+        The kernel's arguments. Arrays may be any library's, within tuples too.
+    shared_bytes : int, default 0
+        A block's dynamic shared memory. With the static, it may reach the device's
+        ``shared_memory_per_block``.
+    cluster : int or tuple of int, optional
+        The shape of a thread block cluster, of up to 16 blocks. It must divide the grid, and needs
+        compute capability 9.0.
+    stream : stream, optional
+        Where the kernel is queued, by default on the stream of the first array.
+
+    Raises
+    ------
+    TypeError
+        If `kernel` is not a kernel, or an array is on the host.
+    ValueError
+        If the device or the kernel cannot have these sizes, or an array is misaligned.
+
+    Examples
+    --------
+    >>> from numba import cuda
+    >>> @cuda.jit
+    ... def squares(out):
+    ...     i = cuda.grid(1)
+    ...     if i < len(out):
+    ...         out[i] = i * i
+    >>> out = ng.empty(4, "int32")
+    >>> ng.launch(squares, *ng.launch_dims(len(out)), out)
+    >>> ng.to_host(out).tolist()
+    [0, 1, 4, 9]
     """
     leaves: list[Any] = []
     arrays: list[Any] = []
@@ -115,10 +154,8 @@ class _Signature:
         if user_kernels.has_extensions(kernel):  # They may change any argument.
             return
         adopted = parameters.rebuilt(args, iter(leaves))
-        self._overload = overload = user_kernels.load(
-            kernel, [_type_of(kernel, x) for x in adopted]
-        )
-        self.most_threads = overload.most_threads
+        overload = user_kernels.load(kernel, [_type_of(kernel, x) for x in adopted])
+        self._overload, self.most_threads = overload, overload.most_threads
         fields = list(parameters.fields(overload.parameters, iter(leaves)))
         codes = "".join(field[0] for field in fields if field)
         self._size = struct.calcsize(codes)
@@ -144,9 +181,7 @@ class _Signature:
     def _only_read(self) -> set[int]:
         if self._pack is None or self._overload is None:
             return set()
-        written = stores.written_parameters(self._overload.ptx())
-        addresses = parameters.array_parameters(self._overload.parameters)
-        return {number for number, each in enumerate(addresses) if each not in written}
+        return stores.arrays_only_read(self._overload.ptx(), self._overload.parameters)
 
     def allow(self, shared_bytes: int, cluster: Ints | None, device: Device) -> None:
         """Opts in to more shared memory, or a larger cluster, than every card gives."""
@@ -191,10 +226,8 @@ class _Signature:
                 new_array(x._layout, x._address, x._allocation, stream) if _is_array(x) else x
                 for x in leaves
             )
-            configured = self._kernel[
-                dimensions[:3], dimensions[3:], stream.numba_stream, shared_bytes
-            ]
-            configured(*parameters.rebuilt(args, bound))
+            configuration = dimensions[:3], dimensions[3:], stream.numba_stream, shared_bytes
+            self._kernel[configuration](*parameters.rebuilt(args, bound))
             return
         values: list[Any] = []
         for leaf, convert in zip(leaves, self._converters):  # noqa: B905
@@ -240,9 +273,8 @@ def _check_array(x: Any, device: Device) -> None:
 def _type_of(kernel: Any, argument: Any) -> Any:
     """A read-only array is typed so, unless signatures are declared: a write cannot compile."""
     if isinstance(argument, tuple):
-        return types.BaseTuple.from_types(
-            [_type_of(kernel, item) for item in argument], type(argument)
-        )
+        items = [_type_of(kernel, item) for item in argument]
+        return types.BaseTuple.from_types(items, type(argument))
     if not _is_array(argument):
         return user_kernels.type_of(kernel, argument)
     is_writeable = argument._layout.writeable or user_kernels.has_fixed_signatures(kernel)

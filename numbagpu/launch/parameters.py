@@ -62,21 +62,6 @@ def fields(parameters: Sequence[Any], leaves: Iterator[Any]) -> Iterator[Field |
             yield _field(parameter, next(leaves))
 
 
-def array_parameters(parameters: Sequence[Any]) -> list[int]:
-    """For each array among the leaves, the number of the machine parameter that is its address."""
-    numbers, count, pending = [], 0, list(parameters)
-    while pending:
-        parameter = pending.pop(0)
-        if isinstance(parameter, types.BaseTuple):
-            pending[:0] = parameter.types
-        elif isinstance(parameter, types.Array):
-            numbers.append(count + 4)
-            count += 5 + 2 * parameter.ndim
-        else:
-            count += 2 if isinstance(parameter, types.Complex) else 1
-    return numbers
-
-
 def _field(parameter: Any, example: Any) -> Field | None:
     if isinstance(parameter, types.Array):
         return _array_field(example)

@@ -9,6 +9,8 @@ from typing import Any
 from numbagpu.core.layout import Ints
 from numbagpu.runtime.devices import Device
 
+__all__ = ["launch_dims"]
+
 _THREADS = 256
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
@@ -16,7 +18,28 @@ _LARGEST_CLUSTER = 16
 
 
 def launch_dims(n: int) -> tuple[int, int]:
-    """``(grid, block)`` with a thread for each of ``n`` items. The last block may have more."""
+    """A grid and a block with a thread for each of `n` items. The last block may have more.
+
+    Parameters
+    ----------
+    n : int
+        The number of items.
+
+    Returns
+    -------
+    grid, block : int
+        The number of blocks, which is at least 1, and that of the threads in each.
+
+    Raises
+    ------
+    ValueError
+        If `n` is negative, or more than one grid can cover.
+
+    Examples
+    --------
+    >>> ng.launch_dims(1000)
+    (4, 256)
+    """
     n = operator.index(n)
     blocks = max(1, -(-n // _THREADS))
     if n < 0 or blocks > _MOST_BLOCKS[0]:
@@ -54,11 +77,10 @@ def grid_and_block(grid: Any, block: Any, most_threads: int) -> Ints:
 
 def cluster_of(cluster: Any, grid: Ints, device: Device) -> Ints:
     if not device.has_clusters:
+        major, minor = device.compute_capability
         raise ValueError(
             "clusters need compute capability 9.0 (Hopper) or newer, and this device has "
-            "{}.{}; leave cluster unset, and see device_info().has_clusters".format(
-                *device.compute_capability
-            )
+            f"{major}.{minor}; leave cluster unset, and see device_info().has_clusters"
         )
     sizes = _dimensions("cluster", cluster, (_LARGEST_CLUSTER,) * 3)
     if math.prod(sizes) > _LARGEST_CLUSTER:

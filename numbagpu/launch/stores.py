@@ -1,15 +1,40 @@
-"""Finds out from a kernel's PTX which of its parameters it may write through."""
+"""Finds out from a kernel's PTX which of its arrays it may write."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
+from typing import Any
+
+from numbagpu.jit.language import types
 
 _COMMENT = re.compile(r"//.*")
 _INSTRUCTION = re.compile(r"(?:@!?[%\w]+\s+)?(?<![.\w$%])([a-z][\w.:]*)\s+([^;]*);")
 _NAME = re.compile(r"[%A-Za-z_$][\w$]*")
 
 
-def written_parameters(ptx: str) -> set[int]:
+def arrays_only_read(ptx: str, parameters: Sequence[Any]) -> set[int]:
+    """Their numbers among the arrays of a kernel whose arguments have these Numba types."""
+    written = _written_parameters(ptx)
+    return {k for k, address in enumerate(_array_parameters(parameters)) if address not in written}
+
+
+def _array_parameters(parameters: Sequence[Any]) -> list[int]:
+    """For each array among the leaves, the number of the machine parameter that is its address."""
+    numbers, count, pending = [], 0, list(parameters)
+    while pending:
+        parameter = pending.pop(0)
+        if isinstance(parameter, types.BaseTuple):
+            pending[:0] = parameter.types
+        elif isinstance(parameter, types.Array):
+            numbers.append(count + 4)
+            count += 5 + 2 * parameter.ndim
+        else:
+            count += 2 if isinstance(parameter, types.Complex) else 1
+    return numbers
+
+
+def _written_parameters(ptx: str) -> set[int]:
     """Their numbers. One counts if a value derived from it takes part in any access but a load.
 
     That includes storing the pointer itself and passing it to a function, so no write is missed.

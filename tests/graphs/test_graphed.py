@@ -2,6 +2,7 @@
 
 import collections
 import concurrent.futures
+import pickle
 import types
 
 import numpy as np
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
-from tests.helpers import Described
+from tests.helpers import Described, names_in_pickle
 from tests.runtime.helpers import MIB, fresh_runtime  # noqa: F401
 
 
@@ -309,3 +310,32 @@ def test_a_capture_that_does_not_run_leaves_the_state_as_it_was():
     with pytest.raises(TypeError):
         ng.graphed(step)(simulation, x, "no array")
     assert (simulation.state.item(), simulation.steps) == (2, 1)
+
+
+@ng.graphed
+def doubled(x):
+    return ng.scale(x, 2)
+
+
+def test_one_that_can_be_imported_pickles_by_its_own_name():
+    data = pickle.dumps(doubled)
+    assert names_in_pickle(data) == {f"{__name__}.doubled"}
+    assert pickle.loads(data) is doubled
+
+
+def test_one_that_is_sent_by_value_names_only_the_decorator(new_stream):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    function = ng.graphed(lambda x: x[::-1])
+    x, stream = ng.to_device([1, 2]), new_stream()
+    for _ in range(2):  # What was loaded can be sent on.
+        function(x)
+        data = cloudpickle.dumps(function)
+        ours = {name for name in names_in_pickle(data) if name.startswith("numbagpu")}
+        assert ours == {"numbagpu.graphed"}
+        function = pickle.loads(data)
+        result = function(x, stream=stream)
+        assert ng.to_host(result).tolist() == [2, 1]
+        assert ng.raw_stream(result.stream) == ng.raw_stream(stream)
+        assert (function.stats().entries, function.stats().misses) == (1, 1)
+        function.invalidate()
+        assert function.stats().entries == 0

@@ -4,7 +4,7 @@ import pytest
 from numba import cuda, types
 
 from numbagpu.jit import compiler
-from numbagpu.launch import parameters, stores
+from numbagpu.launch import stores
 
 ROW, TABLE = types.float32[::1], types.float32[:, :]
 
@@ -47,6 +47,5 @@ def only_reads(a, factor, b, c):
 )
 def test_the_written_arrays_are_found(kernel, written):
     signature = (ROW, types.complex64, TABLE, ROW)
-    found = stores.written_parameters(compiler.compile_ptx(kernel, signature, (9, 0), 256))
-    addresses = zip("abc", parameters.array_parameters(signature), strict=True)
-    assert "".join(name for name, number in addresses if number in found) == written
+    read = stores.arrays_only_read(compiler.compile_ptx(kernel, signature, (9, 0), 256), signature)
+    assert "".join(name for number, name in enumerate("abc") if number not in read) == written

@@ -1,9 +1,7 @@
-"""Checks a ``chunks`` argument, for which Dask's own errors name neither cause nor remedy."""
+"""The ``chunks`` of a stack of files, for which Dask's errors name neither cause nor remedy."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
 from numbers import Integral
 from typing import Any
 
@@ -13,17 +11,6 @@ from dask.array.core import normalize_chunks
 from numbagpu.core.layout import DType, Ints
 
 _FORMS = "pass a number of files, a tuple of such numbers, or a size such as '256 MiB'"
-
-
-@contextlib.contextmanager
-def refusing_zero(chunks: Any) -> Iterator[None]:
-    """Dask divides each axis by its chunk size, unless the axis is empty."""
-    try:
-        yield
-    except ZeroDivisionError:
-        raise ValueError(
-            f"chunks={chunks!r} has a size of 0; pass at least 1, or -1 for a whole axis"
-        ) from None
 
 
 def stack_chunks(chunks: Any, shape: Ints, dtype: DType) -> tuple[Ints, ...]:

@@ -20,6 +20,8 @@ from numbagpu.htj2k.transform.outputs import DTYPES
 from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
 
+__all__ = ["decode_stack"]
+
 _IMAGE_NUMBER = re.compile(r"^((?:while reading )?image )(\d+)")
 
 
@@ -50,11 +52,50 @@ def decode_stack(
     layout: str = "HWC",
     device: str = "gpu",
 ) -> Any:
-    """The lazy ``htj2k.decode_stack`` of paths, which the workers read, or of bytes-like objects.
+    """The lazy `numbagpu.htj2k.decode_stack`, of which each worker decodes its own chunks.
 
-    ``chunks`` is the number of files in a chunk, a tuple of such numbers, or a size such as
-    "256 MiB"; or Dask's dict or tuple by axis, if it leaves the images whole. Only the first file
-    is read now, for its header; it needs no GPU.
+    Only the first file is read now, for its header, and that needs no GPU. Another file that is
+    damaged or unlike the first is named in the error when its chunk is computed.
+
+    Parameters
+    ----------
+    sources : iterable
+        Paths, which every worker must see, or bytes-like objects.
+    chunks : int, tuple, dict or str, default "auto"
+        The number of files in a chunk, a tuple of such numbers, or a size such as "256 MiB"; or
+        Dask's dict or tuple by axis, if it leaves the images whole.
+    regions : sequence, optional
+        For each source, ``(y0, x0, y1, x1)`` in the reduced picture, or None for all of it.
+    reduce : int, default 0
+        Halves the size this many times.
+    dtype : dtype_like, optional
+        A cast with no rescaling. The default is the smallest that holds the samples.
+    layout : {"HWC", "CHW"}, default "HWC"
+        Whether the channels are the last axis of a picture or its first.
+    device : str, default "gpu"
+        "gpu" for each worker's own, "cuda:N", or "cpu", which gives NumPy chunks.
+
+    Returns
+    -------
+    dask.array.Array
+        One picture at each index of its first axis.
+
+    Raises
+    ------
+    numbagpu.htj2k.DecodeError
+        If the first file's header is damaged.
+    TypeError
+        If a source cannot be sent to a worker, as an open file cannot.
+    ValueError
+        If there are no sources, or `chunks` would split an image.
+
+    Examples
+    --------
+    >>> import numbagpu.integrations.dask as ngd
+    >>> from imagecodecs import htj2k_encode
+    >>> files = [htj2k_encode(np.full((8, 8), k, "uint8")) for k in range(4)]
+    >>> ngd.to_host(ngd.decode_stack(files, chunks=2)[:, 0, 0]).compute().tolist()
+    [0, 1, 2, 3]
     """
     options = make_options(reduce, dtype, layout, "raise")
     if device != "cpu":

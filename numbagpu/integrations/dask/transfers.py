@@ -12,9 +12,10 @@ from dask.base import tokenize
 
 from numbagpu.arrays.transfer import download, upload
 from numbagpu.core.layout import as_dtype
-from numbagpu.integrations.dask.chunks import refusing_zero
 from numbagpu.ops import elementwise
 from numbagpu.runtime.dispatch.foreign import is_on_device
+
+__all__ = ["device_meta", "to_device", "to_host"]
 
 
 class DeviceChunk(np.ndarray[Any, Any]):
@@ -28,7 +29,27 @@ class DeviceChunk(np.ndarray[Any, Any]):
 
 
 def device_meta(dtype: Any, ndim: int = 1) -> Any:
-    """The ``meta=`` for a ``map_blocks`` of your own that returns device arrays."""
+    """The ``meta=`` for a ``map_blocks`` of your own that returns device arrays. It needs no GPU.
+
+    Parameters
+    ----------
+    dtype : dtype_like
+        That of the chunks.
+    ndim : int, default 1
+        Their number of axes.
+
+    Returns
+    -------
+    numpy.ndarray
+        An empty array, whose type tells numbagpu that the chunks are on the device.
+
+    Examples
+    --------
+    >>> import numbagpu.integrations.dask as ngd
+    >>> x = ngd.to_device(np.ones(4), chunks=2)
+    >>> ngd.to_host(x.map_blocks(ng.scale, 3.0, meta=ngd.device_meta(x.dtype))).compute()
+    array([3., 3., 3., 3.])
+    """
     return np.zeros((0,) * ndim, dtype).view(DeviceChunk)
 
 
@@ -41,24 +62,74 @@ def has_device_chunks(x: Any) -> bool:
 
 
 def to_device(x: Any, chunks: Any = None) -> Any:
-    """A Dask array with ``x``'s values, each chunk on the device of the worker that makes it.
+    """A lazy Dask array, each chunk of which is on the device of the worker that makes it.
 
-    ``x`` is a Dask array, whose device chunks stay as they are, or an array on this host or its
-    device. ``chunks`` is as in Dask; by default a Dask array keeps its own, and others get "auto".
+    Parameters
+    ----------
+    x : dask.array.Array, array_like or CUDA array
+        A Dask array's device chunks stay as they are. A CUDA array is copied at once, so that later
+        writes do not reach the chunks.
+    chunks : int, tuple, dict or str, optional
+        As in Dask. By default a Dask array keeps its own, and others get "auto".
+
+    Returns
+    -------
+    dask.array.Array
+        The values of `x`, in chunks of type `numbagpu.Array`.
+
+    Raises
+    ------
+    TypeError
+        If the dtype is not supported.
+    ValueError
+        If a chunk size is 0.
+
+    Examples
+    --------
+    >>> import numbagpu.integrations.dask as ngd
+    >>> ngd.to_device(np.ones((4, 8)), chunks=(2, -1)).chunks
+    ((2, 2), (8,))
     """
-    with refusing_zero(chunks):
+    sizes = "auto" if chunks is None else chunks
+    try:
         if isinstance(x, da.Array):
             x = x if chunks is None else x.rechunk(chunks)
         elif is_on_device(x):
-            return _split(x, "auto" if chunks is None else chunks)
+            return _split(x, sizes)
         else:
-            x = da.from_array(upload.as_host_array(x), "auto" if chunks is None else chunks)
+            x = da.from_array(upload.as_host_array(x), sizes)
+    except ZeroDivisionError:  # Dask divides each axis by its chunk size, unless the axis is empty.
+        raise ValueError(
+            f"chunks={chunks!r} has a size of 0; pass at least 1, or -1 for a whole axis"
+        ) from None
     dtype = as_dtype(x.dtype if x.dtype.isnative else x.dtype.newbyteorder("="))
     return x.map_blocks(_to_device, dtype=dtype, meta=device_meta(dtype, x.ndim))
 
 
 def to_host(x: Any) -> Any:
-    """A Dask array of NumPy chunks. Its result needs no GPU where it is gathered."""
+    """A lazy Dask array of NumPy chunks, which needs no GPU where it is gathered.
+
+    Parameters
+    ----------
+    x : dask.array.Array
+        Its device chunks are downloaded by the workers that hold them.
+
+    Returns
+    -------
+    dask.array.Array
+        The same values and chunks.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not a Dask array.
+
+    Examples
+    --------
+    >>> import numbagpu.integrations.dask as ngd
+    >>> ngd.to_host(ngd.to_device(np.arange(4), chunks=2)).compute()
+    array([0, 1, 2, 3])
+    """
     if not isinstance(x, da.Array):
         raise TypeError(f"expected a Dask array, not {type(x).__name__}; see numbagpu.to_host")
     return x.map_blocks(_to_host, dtype=x.dtype, meta=meta_for("cpu", x.dtype, x.ndim))

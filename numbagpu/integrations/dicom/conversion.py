@@ -17,7 +17,6 @@ from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
 from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.core.layout import DType
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.integrations.dicom.rules import RULE
 from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.indexing import block_index, divide, divisor, thread_index
 from numbagpu.jit.portable import items_at, portable, record_reader
@@ -25,6 +24,12 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
+# A sample is cut to the bits of ``mask``, extended from the bit ``sign`` unless that is 0, clamped,
+# converted from YBR_FULL, and rescaled.
+RULE = np.dtype(
+    [(name, "i8") for name in ("mask", "sign", "low", "high", "is_ybr")]
+    + [("slope", "f8"), ("intercept", "f8")]
+)
 _THREADS, _PER_THREAD = 256, 8
 _BLOCK_PIXELS = _THREADS * _PER_THREAD
 _rule_at = record_reader(RULE)

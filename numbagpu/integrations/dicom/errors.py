@@ -9,6 +9,8 @@ from pydicom.errors import BytesLengthException, InvalidDicomError
 
 from numbagpu.core.errors import Error
 
+__all__ = ["DicomError", "NotAnImageError"]
+
 # What our parser and pydicom's raise for bytes that make no sense.
 PARSING_ERRORS = (
     BytesLengthException,
@@ -32,13 +34,31 @@ def shortened(items: list[str]) -> str:
 
 
 class DicomError(Error, ValueError):
-    """A file cannot be read, or does not belong with the others. The message names it."""
+    """A file cannot be read, or does not belong with the others. This `ValueError` names it.
+
+    Examples
+    --------
+    >>> from numbagpu.integrations import dicom
+    >>> dicom.read_frames(bytes(128) + b"DICM")
+    Traceback (most recent call last):
+    numbagpu.integrations.dicom.DicomError: source 0 is truncated or damaged ...
+    """
 
     __module__ = "numbagpu.integrations.dicom"
 
 
 class NotAnImageError(DicomError):
-    """The file is not DICOM, or has no pixels. In a folder, it is passed over."""
+    """The file is not DICOM, or has no pixels. In a folder, such a file is passed over.
+
+    Examples
+    --------
+    >>> from numbagpu.integrations import dicom
+    >>> try:
+    ...     dicom.read_frames(b"a note")
+    ... except dicom.NotAnImageError as error:
+    ...     print(error)
+    source 0 is not a DICOM file, having no 'DICM' at byte 128; leave it out
+    """
 
     __module__ = "numbagpu.integrations.dicom"
 

@@ -11,14 +11,25 @@ from typing import Any
 from pydicom import Dataset, uid
 
 from numbagpu.htj2k.pipeline.loading import is_path
-from numbagpu.integrations.dicom.elements import PIXEL_DATA, Elements
-from numbagpu.integrations.dicom.errors import PARSING_ERRORS, DicomError, OtherSyntaxError
-from numbagpu.integrations.dicom.headers import read_header, surviving_series
-from numbagpu.integrations.dicom.kinds import missing_pixels, uid_name
-from numbagpu.integrations.dicom.opening import START, read_bytes
-from numbagpu.integrations.dicom.parsing import parse_data_set, parse_meta
+from numbagpu.htj2k.sources import read_source
+from numbagpu.integrations.dicom.errors import (
+    PARSING_ERRORS,
+    DicomError,
+    NotDicomError,
+    OtherSyntaxError,
+    RemnantError,
+)
+from numbagpu.integrations.dicom.headers import (
+    missing_pixels,
+    read_header,
+    surviving_series,
+    uid_name,
+)
+from numbagpu.integrations.dicom.parsing import PIXEL_DATA, Elements, parse_data_set, parse_meta
 
 SYNTAXES = (uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K)
+_PREAMBLE, _PREFIX = 128, b"DICM"
+_START = _PREAMBLE + len(_PREFIX)
 
 
 class Selection:
@@ -63,9 +74,9 @@ def reporting_damage(name: str) -> Iterator[None]:
 
 def read_elements(source: Any, name: str, selection: Selection) -> Elements | None:
     """Those of an HTJ2K image, or None if it is not of the series asked for."""
-    data = read_bytes(source, name)
+    data = _read_bytes(source, name)
     with reporting_damage(name):
-        meta, start = parse_meta(data, START)
+        meta, start = parse_meta(data, _START)
         if not (syntax := meta.text("TransferSyntaxUID")):
             raise ValueError("TransferSyntaxUID is missing")
         try:
@@ -102,3 +113,50 @@ def _image_elements(data: bytes, start: int, meta: Elements, name: str) -> Eleme
     if is_htj2k or not header.has_pixels:
         raise missing_pixels(name, meta.text("MediaStorageSOPClassUID"), header, is_htj2k)
     return header.elements
+
+
+def _read_bytes(source: Any, name: str) -> bytes:
+    if isinstance(source, Dataset):
+        raise TypeError(
+            "a source is a path, a bytes-like object or a binary file, not a pydicom Dataset; "
+            "pass its filename, or use its pixel_array with the plug-in"
+        )
+    return _read_path(source, name) if is_path(source) else _read_object(source, name)
+
+
+def _read_path(path: Any, name: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        start = file.read(_START)  # A stray file may be huge.
+        _check_start(start, name)
+        if not file.seekable():
+            return start + file.readall()
+        file.seek(0)
+        return file.readall()
+
+
+def _read_object(source: Any, name: str) -> bytes:
+    position = _position(source)
+    data = bytes(read_source(source))
+    if position and data[_PREAMBLE:_START] != _PREFIX:
+        place = "where no DICOM file starts" if data else "which is its end"
+        raise DicomError(f"{name} was read from byte {position}, {place}; call its seek(0) first")
+    _check_start(data[:_START], name)
+    return data
+
+
+def _position(source: Any) -> int:
+    try:
+        return int(source.tell()) if hasattr(source, "tell") else 0
+    except OSError:  # A pipe has none.
+        return 0
+
+
+def _check_start(start: bytes, name: str) -> None:
+    if start[_PREAMBLE:] == _PREFIX:
+        return
+    if (bytes(_PREAMBLE) + _PREFIX).startswith(start):
+        raise RemnantError(f"{name} is truncated to {len(start)} bytes; copy or export it again")
+    # A preamble may hold anything, but unlike a short note it is padded with zeros.
+    is_remnant = not any(start) or (len(start) < _START and 0 in start)
+    kind = RemnantError if is_remnant else NotDicomError
+    raise kind(f"{name} is not a DICOM file, having no 'DICM' at byte 128; leave it out")

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import os
+import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from numbagpu.integrations.dicom.errors import (
@@ -16,9 +18,11 @@ from numbagpu.integrations.dicom.errors import (
 )
 from numbagpu.integrations.dicom.files import Selection
 from numbagpu.integrations.dicom.frames import Frame, frames_of
-from numbagpu.integrations.dicom.names import SliceNames, is_hidden
 
 _CANNOT_OPEN = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ELOOP)
+_NUMBER = re.compile(r"[0-9a-f]*[0-9][0-9a-f]*")
+_HEX_DIGIT = re.compile(r"[0-9a-f]")
+_EXTENSION = re.compile(r"(\.[a-z]+)?\Z")
 
 
 class Contents(NamedTuple):
@@ -59,16 +63,14 @@ def read_folder(folder: Any, selection: Selection) -> Contents:
 
 def _may_be_a_slice(entry: os.DirEntry[str]) -> bool:
     """A broken link may stand for one."""
-    if entry.is_symlink() and not os.path.exists(entry):
-        return True
-    return entry.is_file()
+    return (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file()
 
 
 def _doubts(unknown: dict[str, Exception], slices: list[str]) -> list[str]:
     """A slice lost from either end leaves no gap in the positions. Only its file gives it away."""
     if not unknown:
         return []
-    names, doubts = SliceNames(slices), []
+    names, doubts = _SliceNames(slices), []
     for path, error in unknown.items():
         is_doubtful = _is_doubtful(path, error, names)
         is_lost = names.match(path) or (is_doubtful and not slices)
@@ -85,8 +87,8 @@ def _doubts(unknown: dict[str, Exception], slices: list[str]) -> list[str]:
     return doubts
 
 
-def _is_doubtful(path: str, error: Exception, names: SliceNames) -> bool:
-    if is_hidden(path):
+def _is_doubtful(path: str, error: Exception, names: _SliceNames) -> bool:
+    if _name(path).startswith("."):  # Such as macOS's and editors' companions.
         return False
     if not isinstance(error, NotDicomError) or path.lower().endswith(".dcm"):
         return True
@@ -99,3 +101,33 @@ def _problem(error: Exception) -> str:
     if isinstance(error, PerhapsAnImageError):
         return "has no pixels and may be truncated"
     return "is truncated or is not DICOM"
+
+
+class _SliceNames:
+    """Says how much a file's name is like those of a folder's slices."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        names = list(map(_name, paths))
+        self._patterns = {pattern for name in names for pattern in _patterns(name)}
+        self._extensions = set(map(_extension, names))
+
+    def match(self, path: str) -> bool:
+        """Whether it is named like a slice but for its numbers."""
+        return not self._patterns.isdisjoint(_patterns(_name(path)))
+
+    def allow_extension(self, path: str) -> bool:
+        """Where the slices' extensions vary, they rule nothing out."""
+        return len(self._extensions) > 1 or _extension(_name(path)) in self._extensions
+
+
+def _name(path: str) -> str:
+    return os.path.basename(path).lower()
+
+
+def _patterns(name: str) -> tuple[str, str]:
+    """A hexadecimal number may be all letters, and then only its width tells it from a word."""
+    return _NUMBER.sub("#", name), _HEX_DIGIT.sub("?", name)
+
+
+def _extension(name: str) -> str:
+    return str(_EXTENSION.findall(name)[0])

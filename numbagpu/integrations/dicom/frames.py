@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.integrations.dicom.elements import Elements
 from numbagpu.integrations.dicom.files import Selection, listed, read_elements, reporting_damage
 from numbagpu.integrations.dicom.fragments import codestreams
+from numbagpu.integrations.dicom.parsing import Elements
+
+__all__ = ["Frame", "PixelFormat", "read_frames"]
 
 FULL_YBR = ("YBR_FULL", "YBR_FULL_422")
 
@@ -23,7 +25,24 @@ _FUNCTIONAL_GROUPS = (
 
 
 class PixelFormat(NamedTuple):
-    """As the DICOM header has it, which is not always as the codestream does."""
+    """A frame's pixels as the DICOM header has them, which is not always as the codestream does.
+
+    Attributes
+    ----------
+    rows, columns, samples_per_pixel, bits_allocated, bits_stored : int
+        The data elements of those names.
+    signed : bool
+        Whether PixelRepresentation is 1.
+    photometric : str
+        PhotometricInterpretation, such as "MONOCHROME2".
+
+    Examples
+    --------
+    >>> from numbagpu.integrations import dicom
+    >>> stated = dicom.PixelFormat(32, 48, 3, 8, 8, False, "YBR_RCT")
+    >>> stated.shape, stated.dtype.name, stated.decoded_photometric
+    ((32, 48, 3), 'uint8', 'RGB')
+    """
 
     rows: int
     columns: int
@@ -35,29 +54,62 @@ class PixelFormat(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """That of a decoded frame: rows, columns, and then samples if there are several."""
         plane = (self.rows, self.columns)
         return plane if self.samples_per_pixel == 1 else (*plane, self.samples_per_pixel)
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """That of a frame which is decoded without rescaling."""
         return integer_dtype(self.bits_allocated, self.signed)
 
     @property
     def decoded_photometric(self) -> str:
+        """That of a decoded frame, so "RGB" for all that is converted to it."""
         is_converted = self.samples_per_pixel == 3 and self.photometric in _BECOME_RGB
         return "RGB" if is_converted else self.photometric
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class Frame:
-    """Plain data, which pickles. Lengths are in millimetres, and None where the file has none."""
+    """One picture that is still encoded, with what is needed to decode and to place it.
+
+    It is plain data, which pickles. Lengths are in millimetres.
+
+    Attributes
+    ----------
+    name : str
+        For messages: the path, and in a multi-frame file the frame's number from 1.
+    codestream : bytes
+        The frame's fragments, joined.
+    format : PixelFormat
+        The size and depth that the header states.
+    slope, intercept : float
+        RescaleSlope and RescaleIntercept; NaN if the file's is not a number.
+    has_modality_lut : bool
+        Whether a table takes their place, in which case the frame cannot be rescaled.
+    series_uid : str
+        SeriesInstanceUID, or "".
+    position, orientation, pixel_spacing : tuple of float or None
+        ImagePositionPatient, ImageOrientationPatient and PixelSpacing, where the file has them.
+    spacing_between_slices, thickness : float or None
+        SpacingBetweenSlices and SliceThickness, where the file has them.
+
+    Examples
+    --------
+    >>> from imagecodecs import htj2k_encode
+    >>> from numbagpu.integrations import dicom
+    >>> stated = dicom.PixelFormat(8, 8, 1, 16, 16, False, "MONOCHROME2")
+    >>> data = htj2k_encode(np.full((8, 8), 1000, "uint16"))
+    >>> frame = dicom.Frame("water", data, stated, intercept=-1000)
+    >>> dicom.submit([frame]).finish().shape
+    (1, 8, 8)
+    """
 
     name: str
-    """For messages: the path, and in a multi-frame file the frame's number from 1."""
     codestream: bytes = dataclasses.field(repr=False)
     format: PixelFormat
     slope: float = 1.0
-    """Like the intercept, NaN if the file's is not a number."""
     intercept: float = 0.0
     has_modality_lut: bool = False
     series_uid: str = ""
@@ -68,15 +120,49 @@ class Frame:
     thickness: float | None = None
 
 
+# New pickles name the package. Old ones name this module, which must go on having both classes.
+Frame.__module__ = PixelFormat.__module__ = "numbagpu.integrations.dicom"
+
+
 def integer_dtype(bits: int, signed: bool) -> np.dtype[Any]:
     size = 1 if bits <= 8 else 2 if bits <= 16 else 4 if bits <= 32 else 8
     return np.dtype(f"{'i' if signed else 'u'}{size}")
 
 
 def read_frames(sources: Any, *, series_uid: str | None = None) -> list[Frame]:
-    """The frames of a path, bytes-like object or binary file, or of a list of them, in order.
+    """Reads the frames of DICOM files, and leaves them encoded. It never uses the GPU.
 
-    It never uses the GPU. With ``series_uid``, files of any other series are left out.
+    Parameters
+    ----------
+    sources : path, bytes-like object, binary file, or a list of them
+        Files in the HTJ2K transfer syntaxes. An open file is read from its current position.
+    series_uid : str, optional
+        Takes the files with this SeriesInstanceUID, and passes over those with another.
+
+    Returns
+    -------
+    list of Frame
+        In the order of the files, and of the frames within each. `submit` decodes them.
+
+    Raises
+    ------
+    NotAnImageError
+        If a file is not DICOM, or has no pixels.
+    DicomError
+        If a file is damaged, or in another transfer syntax.
+    OSError
+        If a path cannot be read.
+
+    Examples
+    --------
+    >>> import imagecodecs, pydicom.examples
+    >>> from numbagpu.integrations import dicom
+    >>> ct = pydicom.examples.ct  # A slice that comes with pydicom, to be saved as HTJ2K
+    >>> ct.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(ct.pixel_array)])
+    >>> ct.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    >>> ct.save_as("ct.dcm")
+    >>> [(frame.name, frame.format.shape) for frame in dicom.read_frames("ct.dcm")]
+    [('ct.dcm', (128, 128))]
     """
     selection = Selection(series_uid)
     return [frame for named in listed(sources) for frame in frames_of(*named, selection)]
@@ -90,11 +176,9 @@ def frames_of(source: Any, name: str, selection: Selection) -> list[Frame]:
         count = int(elements.number("NumberOfFrames") or 1)
         coded = codestreams(elements.raw("PixelData") or [], count)
         names = [name] if count == 1 else [f"{name}, frame {k + 1}" for k in range(count)]
-        views = _views(elements, count)
-        return [
-            _frame(*each, pixel_format)
-            for each in zip(names, coded, views, _positions(elements, views), strict=True)
-        ]
+        views = _elements_by_frame(elements, count)
+        frames = zip(names, coded, views, _positions(elements, views), strict=True)
+        return [_frame(*each, pixel_format) for each in frames]
 
 
 def _format(elements: Elements) -> PixelFormat:
@@ -107,7 +191,7 @@ def _format(elements: Elements) -> PixelFormat:
     return PixelFormat(rows, columns, samples, allocated, stored, signed, photometric)
 
 
-def _views(elements: Elements, count: int) -> list[Elements]:
+def _elements_by_frame(elements: Elements, count: int) -> list[Elements]:
     """For each frame, the file's elements overlaid with the shared groups' and then its own."""
     for shared in elements.sequence("SharedFunctionalGroupsSequence"):
         elements = _overlaid(elements, shared)
@@ -157,7 +241,7 @@ def _frame(
         series_uid=view.text("SeriesInstanceUID"),
         position=position,
         orientation=view.numbers("ImageOrientationPatient", 6),
-        pixel_spacing=view.hints("PixelSpacing", 2),
-        spacing_between_slices=view.hint("SpacingBetweenSlices"),
-        thickness=view.hint("SliceThickness"),
+        pixel_spacing=view.lenient_numbers("PixelSpacing", 2),
+        spacing_between_slices=view.lenient_number("SpacingBetweenSlices"),
+        thickness=view.lenient_number("SliceThickness"),
     )

@@ -1,4 +1,7 @@
-"""Reads, through pydicom, the headers of files that will not be decoded, in any syntax."""
+"""Reads, through pydicom, the headers of files that will not be decoded, in any syntax.
+
+They say which series a file is of, and whether one without pixels has lost them or never had any.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,24 @@ import io
 import zlib
 from typing import Any, NamedTuple
 
-from pydicom import uid
+from pydicom import config, uid
 from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_partial
 
-from numbagpu.integrations.dicom.elements import PIXEL_DATA, SERIES_UID, WANTED, Elements
-from numbagpu.integrations.dicom.errors import PARSING_ERRORS
+from numbagpu.integrations.dicom.errors import PARSING_ERRORS, NotAnImageError, PerhapsAnImageError
+from numbagpu.integrations.dicom.parsing import PIXEL_DATA, SERIES_UID, WANTED, Elements
 
 _FLOAT_PIXEL_DATA = 0x7FE0_0008  # The first of the three kinds.
+_ROWS = 0x0028_0010
+# Parts of the names of the standard's classes that always have pixels.
+_IMAGES = (
+    "Image Storage",
+    "Enhanced US Volume",
+    "Parametric Map",
+    "Ophthalmic Thickness Map",
+    "Corneal Topography Map",
+    "B-scan Volume Analysis",
+)
 
 
 class Header(NamedTuple):
@@ -64,3 +77,23 @@ def surviving_series(data_set: bytes, syntax: str) -> str:
 
 def _is_whole(element: Any) -> bool:
     return isinstance(element, RawDataElement) and len(element.value or b"") == element.length
+
+
+def uid_name(value: str) -> str:
+    return str(uid.UID(value, config.IGNORE).name)
+
+
+def missing_pixels(name: str, sop_class: str, header: Header, is_htj2k: bool) -> Exception:
+    """The error for a file without pixels. It is an ``EOFError`` if they have been lost."""
+    kind, has_rows = uid_name(sop_class), any(header.elements.raw("Rows") or b"")
+    is_image = sop_class == uid.SegmentationStorage or any(part in kind for part in _IMAGES)
+    # A dose may be only histograms, and a class that pydicom cannot name may be anything.
+    is_undecided = sop_class == uid.RTDoseStorage or kind == sop_class or "AIT Storage" in kind
+    seems_cut = is_undecided and (has_rows or header.last_tag <= _ROWS)
+    if is_image or (is_htj2k and (has_rows or seems_cut)):
+        return EOFError("it ends before its pixels")
+    if seems_cut or (is_undecided and is_htj2k):
+        return PerhapsAnImageError(
+            f"{name} ({kind}) has no pixels, and may be truncated; restore it or leave it out"
+        )
+    return NotAnImageError(f"{name} ({kind}) has no pixels; leave it out")

@@ -1,4 +1,4 @@
-"""Walks a little-endian data set, as every HTJ2K syntax has, by PS3.5 section 7.
+"""Picks the elements that decoding needs from a little-endian data set (PS3.5 section 7).
 
 pydicom's parser builds a dataset for each item that it passes, and copies the pixels twice, which
 takes far longer than decoding them on the device. Bytes that make no sense raise ``ValueError``,
@@ -7,12 +7,49 @@ and too few raise ``EOFError`` or ``struct.error``.
 
 from __future__ import annotations
 
+import functools
 import struct
+from math import isfinite, nan
+from typing import Any
 
+from pydicom.datadict import tag_for_keyword
 from pydicom.valuerep import EXPLICIT_VR_LENGTH_16, EXPLICIT_VR_LENGTH_32
 
-from numbagpu.integrations.dicom.elements import PIXEL_DATA, SEQUENCES, WANTED, Elements
-
+_TAGS: dict[str, int] = {
+    keyword: tag_for_keyword(keyword)
+    for keyword in (
+        "MediaStorageSOPClassUID",
+        "TransferSyntaxUID",
+        "SeriesInstanceUID",
+        "SliceThickness",
+        "SpacingBetweenSlices",
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "PlanePositionSequence",
+        "PlaneOrientationSequence",
+        "SamplesPerPixel",
+        "PhotometricInterpretation",
+        "NumberOfFrames",
+        "Rows",
+        "Columns",
+        "PixelSpacing",
+        "BitsAllocated",
+        "BitsStored",
+        "PixelRepresentation",
+        "RescaleIntercept",
+        "RescaleSlope",
+        "ModalityLUTSequence",
+        "PixelMeasuresSequence",
+        "PixelValueTransformationSequence",
+        "GridFrameOffsetVector",
+        "SharedFunctionalGroupsSequence",
+        "PerFrameFunctionalGroupsSequence",
+        "PixelData",
+    )
+}
+WANTED = frozenset(_TAGS.values())
+SEQUENCES = frozenset(tag for keyword, tag in _TAGS.items() if keyword.endswith("Sequence"))
+PIXEL_DATA, SERIES_UID = _TAGS["PixelData"], _TAGS["SeriesInstanceUID"]
 _ITEM, _ITEM_END, _SEQUENCE_END = 0xFFFE_E000, 0xFFFE_E00D, 0xFFFE_E0DD
 _UNDEFINED = 0xFFFF_FFFF
 _LAST_OF_META = 0x0002_FFFF
@@ -22,6 +59,64 @@ _VRS = _SHORT_VRS | _LONG_VRS
 _explicit_header = struct.Struct("<HH2sH").unpack_from
 _implicit_header = struct.Struct("<HHI").unpack_from
 _long_length = struct.Struct("<8xI").unpack_from
+
+
+class Elements(dict[int, Any]):
+    """By tag. Values stay bytes until they are asked for, and an empty one counts as absent."""
+
+    def raw(self, keyword: str) -> Any:
+        return self.get(_TAGS[keyword]) or None
+
+    def text(self, keyword: str) -> str:
+        return str(bytes.strip(self.raw(keyword) or b"", b" \0"), "latin-1")
+
+    def short(self, keyword: str) -> int:
+        if (value := self.raw(keyword)) is None:
+            raise ValueError(f"{keyword} is missing")
+        return int.from_bytes(value[:2], "little")
+
+    def numbers(self, keyword: str, count: int) -> tuple[float, ...] | None:
+        """The values of a decimal or integer string."""
+        if not (text := self.text(keyword)):
+            return None
+        values = _parse_numbers(text)
+        if len(values) != count:
+            wanted = "a number" if count == 1 else f"{count} numbers"
+            raise ValueError(f"{keyword} should be {wanted}, but is '{text[:100]}'")
+        return values
+
+    def number(self, keyword: str) -> float | None:
+        values = self.numbers(keyword, 1)
+        return None if values is None else values[0]
+
+    def number_or_nan(self, keyword: str, default: float) -> float:
+        """For one that matters only if it is used."""
+        if not (text := self.text(keyword)):
+            return default
+        values = _parse_numbers(text)
+        return values[0] if len(values) == 1 else nan
+
+    def lenient_numbers(self, keyword: str, count: int) -> tuple[float, ...] | None:
+        """Numbers that are not worth refusing a file for."""
+        values = _parse_numbers(self.text(keyword))
+        return values if len(values) == count else None
+
+    def lenient_number(self, keyword: str) -> float | None:
+        """A number that is seldom needed, and so is not worth refusing a file for."""
+        return next(iter(_parse_numbers(self.text(keyword))), None)
+
+    def sequence(self, keyword: str) -> list[Elements]:
+        return self.raw(keyword) or []
+
+
+@functools.lru_cache(64)  # Most values are the same in every slice.
+def _parse_numbers(text: str) -> tuple[float, ...]:
+    """Nothing, unless all are finite numbers."""
+    try:
+        values = tuple(map(float, text.split("\\")))
+    except ValueError:
+        return ()
+    return values if all(map(isfinite, values)) else ()
 
 
 def parse_meta(data: bytes, at: int) -> tuple[Elements, int]:

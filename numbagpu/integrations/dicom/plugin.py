@@ -17,6 +17,8 @@ from numbagpu.integrations.dicom.decoding import submit
 from numbagpu.integrations.dicom.files import SYNTAXES
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat
 
+__all__ = ["register"]
+
 LABEL = "numbagpu"
 DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("numbagpu",))  # pydicom looks for this name.
 
@@ -28,8 +30,25 @@ _lock = forks.lock()
 def register(device: str | None = None, *, exclusive: bool = False) -> None:
     """Adds the plug-in to pydicom's HTJ2K decoders, as importing did. Calling it again is safe.
 
-    ``device`` sets where it decodes from now on; at first that is "gpu". pydicom tries older
-    plug-ins first, unless ``exclusive`` removes them from these three syntaxes.
+    Parameters
+    ----------
+    device : str, optional
+        Where it decodes from now on: "gpu", as at first, "cuda:N" or "cpu". By default that stays.
+    exclusive : bool, default False
+        Removes the other plug-ins from the three syntaxes, since pydicom tries older ones first.
+
+    Raises
+    ------
+    ValueError
+        If `device` is none of those.
+
+    Examples
+    --------
+    >>> import pydicom
+    >>> from numbagpu.integrations import dicom
+    >>> dicom.register()
+    >>> "numbagpu" in pydicom.pixels.get_decoder(pydicom.uid.HTJ2K).available_plugins
+    True
     """
     global _device
     if device not in (None, "cpu"):

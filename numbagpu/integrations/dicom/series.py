@@ -19,21 +19,47 @@ from numbagpu.integrations.dicom.frames import Frame, frames_of
 from numbagpu.integrations.dicom.geometry import arrange
 from numbagpu.runtime.dispatch.stream_choice import synchronize
 
+__all__ = ["Series", "read_series"]
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Series:
+    """A volume and its geometry, as `read_series` returns them.
+
+    Attributes
+    ----------
+    pixels : Array or numpy.ndarray
+        (slices, rows, columns), and then samples if there are several.
+    spacing : tuple of float
+        Millimetres along those three axes. NaN where that is unknown or uneven.
+    orientation : tuple of float or None
+        ImageOrientationPatient: the direction along a row, then that down a column.
+    positions : numpy.ndarray or None
+        Each slice's ImagePositionPatient, as (slices, 3).
+    photometric : str
+        That of `pixels`, so "RGB" for all that is converted to it.
+    names : tuple of str
+        Where each slice came from.
+
+    Examples
+    --------
+    >>> import imagecodecs, pydicom.examples
+    >>> from numbagpu.integrations import dicom
+    >>> ct = pydicom.examples.ct  # A slice that comes with pydicom, to be saved as HTJ2K
+    >>> ct.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(ct.pixel_array)])
+    >>> ct.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    >>> ct.save_as("ct.dcm")
+    >>> series = dicom.read_series("ct.dcm")
+    >>> series.spacing, series.photometric
+    ((5.0, 0.661468, 0.661468), 'MONOCHROME2')
+    """
+
     pixels: Any
-    """(slices, rows, columns), and then samples if there are several."""
     spacing: tuple[float, float, float]
-    """Millimetres along those three axes. NaN where that is unknown or uneven."""
     orientation: tuple[float, ...] | None
-    """ImageOrientationPatient: the direction along a row, then that down a column."""
     positions: np.ndarray[Any, Any] | None
-    """Each slice's ImagePositionPatient, as (slices, 3)."""
     photometric: str
-    """Of ``pixels``, so "RGB" for all that is converted to it."""
     names: tuple[str, ...] = dataclasses.field(repr=False)
-    """Where each slice came from."""
 
 
 def read_series(
@@ -46,9 +72,50 @@ def read_series(
 ) -> Series:
     """Sorts a series' slices along their normal, and decodes them in one batch into one array.
 
-    It takes a folder, one file, or a list of paths, bytes-like objects or binary files. Only in a
-    folder are stray files passed over. ``rescale`` applies each slice's slope and intercept, giving
-    float32. ``series_uid`` picks one of several series. The pixels are complete on return.
+    The pixels are complete and checked on return. Nothing is resampled.
+
+    Parameters
+    ----------
+    paths_or_folder : path, bytes-like object, binary file, or a list of them
+        Files in the HTJ2K transfer syntaxes, or their folder. Only in a folder are stray files
+        passed over, and its subfolders are not searched.
+    rescale : bool, default False
+        Applies each frame's own slope and intercept in float64, and gives float32.
+    device : str, default "gpu"
+        "gpu", "cuda:N", or "cpu", which gives a NumPy array.
+    stream : stream, optional
+        Where the GPU's work is queued.
+    series_uid : str, optional
+        Takes the files with this SeriesInstanceUID, and passes over those with another.
+
+    Returns
+    -------
+    Series
+        The volume, with its spacing, orientation and positions.
+
+    Raises
+    ------
+    DicomError
+        If a file is damaged or in another transfer syntax, or the slices do not make one volume.
+    numbagpu.htj2k.DecodeError
+        If a codestream is damaged.
+
+    Warns
+    -----
+    UserWarning
+        If the slices are unevenly spaced or sheared, or a file that was passed over may be one.
+
+    Examples
+    --------
+    >>> import imagecodecs, pydicom.examples
+    >>> from numbagpu.integrations import dicom
+    >>> ct = pydicom.examples.ct  # A slice that comes with pydicom, to be saved as HTJ2K
+    >>> ct.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(ct.pixel_array)])
+    >>> ct.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
+    >>> ct.save_as("ct.dcm")
+    >>> pixels = dicom.read_series(["ct.dcm"], rescale=True).pixels
+    >>> pixels.shape, pixels.item(0)  # In Hounsfield units
+    ((1, 128, 128), -849.0)
     """
     files, doubts = _read_files(paths_or_folder, series_uid)
     stack = arrange(files)

@@ -46,7 +46,7 @@ def _release(ordinal: int, pool: Any) -> None:
     _released.append(pool)
 
 
-class _Watcher(TorchDispatchMode):  # type: ignore[misc]
+class _CaptureMode(TorchDispatchMode):  # type: ignore[misc]
     """Sees each operation of this thread, so that the graph keeps and orders its tensors."""
 
     def __init__(self, capture: Any, framework: Framework) -> None:
@@ -117,5 +117,5 @@ def joining(capture: Any, framework: Framework) -> Iterator[None]:
     # Compiled code would hide its tensors, and the compiler would give up on it for good.
     is_compiling = "torch._dynamo" in sys.modules
     eager = torch.compiler.set_stance("force_eager") if is_compiling else contextlib.nullcontext()
-    with eager, torch.cuda.stream(stream), _Watcher(capture, framework):
+    with eager, torch.cuda.stream(stream), _CaptureMode(capture, framework):
         yield

@@ -56,8 +56,8 @@ class _PyTorch(Framework):
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         shape, strides, dtype = layout.view[:3]
         steps = tuple(stride // dtype.itemsize for stride in strides)
-        device = tensors.device_named(layout.device.ordinal)
         kind, ordinal = tensors.torch_dtype(dtype), layout.device.ordinal
+        device = tensors.device_named(ordinal)
         usual = functools.partial(torch.empty_strided, shape, steps, dtype=kind, device=device)
         guards = torch._C._dynamo.guards
         empty_strided, current_ordinal = guards._empty_strided_cuda, torch._C._cuda_getDevice

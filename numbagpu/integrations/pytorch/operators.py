@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from numbagpu.integrations.pytorch import tensors
+from numbagpu.integrations.pytorch.adjoints import Apply
 from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
-
-Apply = Callable[..., Any]
 
 
 class _Unsaved(NamedTuple):

@@ -10,8 +10,13 @@ from pydicom.filebase import DicomBytesIO
 from pydicom.filewriter import write_dataset
 
 from numbagpu.integrations import dicom
-from numbagpu.integrations.dicom.elements import PIXEL_DATA, SEQUENCES, WANTED
-from numbagpu.integrations.dicom.parsing import parse_data_set, parse_meta
+from numbagpu.integrations.dicom.parsing import (
+    PIXEL_DATA,
+    SEQUENCES,
+    WANTED,
+    parse_data_set,
+    parse_meta,
+)
 from tests.integrations.dicom.files import as_bytes, image, item, volume
 
 FILES = Path(pydicom.__file__).parent / "data" / "test_files"

@@ -89,7 +89,7 @@ def forbid(path, monkeypatch):
         return open(file, *arguments, **options)
 
     path.touch()
-    monkeypatch.setattr("numbagpu.integrations.dicom.opening.open", guarded, raising=False)
+    monkeypatch.setattr("numbagpu.integrations.dicom.files.open", guarded, raising=False)
 
 
 LOSSES = {

@@ -33,40 +33,42 @@ def lease_stream(device: Device) -> Any:
     return stream
 
 
-class Recording:
-    workspace_bytes = 0
-    frame: Any = None  # What ``graphed`` keeps with it.
+class Executable:
+    """The driver's executable graph, with the memory that each launch is ordered against."""
 
-    def __init__(self, capture: OwnCapture, executable: int) -> None:
-        self.executable = executable
+    workspace_bytes = 0
+    call: Any = None  # What ``graphed`` keeps with it.
+
+    def __init__(self, capture: OwnCapture, handle: int) -> None:
+        self.handle = handle
         self._held: list[object] = [capture.kept, capture.reads, capture.writes]
-        self._reads = [allocation for allocation in capture.reads if _is_ours(allocation)]
-        self._writes = [allocation for allocation in capture.writes if _is_ours(allocation)]
-        # Other libraries' arrays are ordered through their streams, so one of each is enough.
-        self._homes = {home: ForeignAllocation(None, 0, home) for home in capture.homes}
-        self._writes += self._homes.values()
+        self._reads = list(filter(_is_ours, capture.reads))
+        self._writes = list(filter(_is_ours, capture.writes))
         self._unwritten = [allocation for allocation in self._writes if allocation.is_unwritten]
+        self._homes: set[Stream] = set()
+        self._order_with(capture.homes)
         self._checked = _distinct(capture.reads | capture.writes)
         self._changed = _distinct(capture.writes)
         self._start = driver.by_address("cuGraphLaunch")
 
+    def _order_with(self, homes: set[Stream]) -> None:
+        """Other libraries' arrays are ordered through their streams, so one of each is enough."""
+        self._writes += [ForeignAllocation(None, 0, home) for home in homes - self._homes]
+        self._homes |= homes
+
     def keep(self, thing: object, allocation: Allocation | None) -> None:
         self._held += thing, allocation
-        if allocation is not None and _is_ours(allocation):
+        if isinstance(allocation, ForeignAllocation):
+            self._order_with({allocation.home, getattr(allocation, "current", allocation.home)})
+        elif allocation is not None:
             self._reads = [other for other in self._reads if other is not allocation]
             self._writes = list({*self._writes, allocation})
-        elif isinstance(allocation, ForeignAllocation):
-            for home in {allocation.home, getattr(allocation, "current", allocation.home)} - {
-                *self._homes
-            }:
-                self._homes[home] = ForeignAllocation(None, 0, home)
-                self._writes.append(self._homes[home])
 
     def launch(self, stream: Stream) -> None:
         for allocation in self._checked:
             allocation.check_values()
         with Ordered(stream, self._reads, self._writes):
-            if status := self._start(self.executable, stream.handle):
+            if status := self._start(self.handle, stream.handle):
                 raise driver.error("cuGraphLaunch", status)
         while self._unwritten:
             self._unwritten.pop().is_unwritten = False
@@ -74,9 +76,9 @@ class Recording:
             allocation.after_write()
 
     def destroy(self) -> None:
-        if self.executable:
-            graphs.destroy(self.executable)
-        self.executable, self.frame, self._unwritten = 0, None, []
+        if self.handle:
+            graphs.destroy(self.handle)
+        self.handle, self.call, self._unwritten = 0, None, []
         self._held, self._reads, self._writes, self._checked, self._changed = [], [], [], [], []
 
 
@@ -86,7 +88,8 @@ def _is_ours(allocation: Allocation) -> bool:
 
 def _distinct(allocations: set[Allocation]) -> list[Allocation]:
     """One for each tensor's or CuPy array's memory."""
-    return list({b.address: b for b in allocations if isinstance(b, FrameworkAllocation)}.values())
+    theirs = {each.address: each for each in allocations if isinstance(each, FrameworkAllocation)}
+    return list(theirs.values())
 
 
 def instantiate(capture: OwnCapture, previous: plans.Plan | None) -> tuple[plans.Plan, bool]:
@@ -95,17 +98,15 @@ def instantiate(capture: OwnCapture, previous: plans.Plan | None) -> tuple[plans
     assert graph is not None
     with device.activated():
         try:
-            executable = previous.native.executable if previous else 0
-            in_place = bool(executable) and graphs.update(executable, graph)
+            handle = previous.native.handle if previous else 0
+            in_place = bool(handle) and graphs.update(handle, graph)
             if previous and in_place:
-                previous.native.executable = 0
+                previous.native.handle = 0
             else:
-                executable = graphs.instantiate(graph)
+                handle = graphs.instantiate(graph)
         finally:
             capture.drop_graph()
-    return plans.Plan(
-        device, Recording(capture, executable), _GRAPH_BYTES + capture.nbytes
-    ), in_place
+    return plans.Plan(device, Executable(capture, handle), _GRAPH_BYTES + capture.nbytes), in_place
 
 
 def replay(plan: plans.Plan, stream: Stream) -> None:
