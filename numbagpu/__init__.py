@@ -33,9 +33,9 @@ if TYPE_CHECKING:
     from numbagpu.profiling import enable_nvtx
     from numbagpu.runtime.dispatch.stream_choice import stream, synchronize
     from numbagpu.runtime.info import device_info, is_available
+    from numbagpu.tensor.contraction import Contraction
     from numbagpu.tensor.dot_general import dot_general
     from numbagpu.tensor.einsum import einsum
-    from numbagpu.tensor.held import Contraction
     from numbagpu.tensor.products import matmul, tensordot, transpose
 
 __version__ = "0.1.0"
@@ -105,7 +105,7 @@ _HOMES = {
     "runtime.dispatch.stream_choice": ("stream", "synchronize"),
     "tensor.dot_general": ("dot_general",),
     "tensor.einsum": ("einsum",),
-    "tensor.held": ("Contraction",),
+    "tensor.contraction": ("Contraction",),
     "tensor.products": ("matmul", "tensordot", "transpose"),
 }
 

@@ -1,1 +1,1 @@
-"""Tensor contractions on cuTENSOR, cuBLAS and kernels of our own."""
+"""Tensor contractions: parsing, the order of the steps, and the program of a whole call."""

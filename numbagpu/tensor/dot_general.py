@@ -1,4 +1,4 @@
-"""``dot_general``."""
+"""``dot_general``: JAX's contraction of two arrays, as one call of cuTENSOR."""
 
 from __future__ import annotations
 
@@ -9,22 +9,24 @@ import numpy as np
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, View, as_ints
-from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
+from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor import factors, staging
-from numbagpu.tensor.backends import by_cutensor
+from numbagpu.tensor.backends import cutensor, scaling, staging
+from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
 from numbagpu.tensor.dtypes import check_addend, compute_type
-from numbagpu.tensor.pairs import Labelled, Pair
 from numbagpu.tensor.subscripts import Sublists
+
+__all__ = ["dot_general"]
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 
 # lhs contracting, rhs contracting, lhs batch, rhs batch.
 _Dimensions = tuple[Ints, Ints, Ints, Ints]
 
-# By identity, since 2.0 would equal 2. An entry holds its object, so the id stays taken.
+# Parsing would add a tenth to a small call. The key is the object's id, since 2.0 would equal 2,
+# and an entry keeps its object so that the id stays taken.
 _known_dimensions: dict[int, tuple[_Dimensions, Any]] = {}
 _MOST_KNOWN = 256
 
@@ -42,25 +44,49 @@ def dot_general(
     out: Out | None = None,
     stream: Any = None,
 ) -> Out:
-    """``out = alpha * op(lhs) . op(rhs) + beta * out``, where ``op`` conjugates if asked.
+    """Compute ``alpha * (lhs . rhs) + beta * out`` over axes that are named as in JAX.
 
-    ``dimension_numbers`` is ``((lhs_contract, rhs_contract), (lhs_batch, rhs_batch))``. The new
-    axes are the batch axes, the rest of ``lhs``, then the rest of ``rhs``, as in JAX. With
-    ``beta`` zero, ``out`` is not read. Single precision is exact float32 arithmetic unless
-    ``precision`` is "tf32" or "3xtf32".
+    Parameters
+    ----------
+    lhs, rhs : CUDA array
+        Of one dtype: float32, float64, complex64 or complex128. Any strides will do.
+    dimension_numbers : tuple
+        ``((lhs_contract, rhs_contract), (lhs_batch, rhs_batch))``, four sequences of axes. Paired
+        axes have equal extents: unit axes do not broadcast.
+    alpha, beta : number, default 1 and 0
+        With ``beta`` zero ``out`` is not read; any other value needs ``out``.
+    conj_lhs, conj_rhs : bool, default False
+        Whether to conjugate that operand.
+    precision : {None, "highest", "3xtf32", "tf32"}, optional
+        The last two let float32 and complex64 use tensor cores; "tf32" keeps a 10-bit mantissa.
+    out : CUDA array, optional
+        Of the result's shape and the operands' dtype. It may overlap them.
+    stream : stream, optional
+        Where the work is queued, by default on the first operand's stream.
+
+    Returns
+    -------
+    array
+        ``out``, or a new array in C order. Its axes are the batch axes, the rest of ``lhs``, and
+        then the rest of ``rhs``.
+
+    Raises
+    ------
+    ValueError
+        If the axes do not pair up, ``out`` is missing or misshapen, or ``precision`` is wrong.
+    TypeError
+        If the dtypes differ or are not among those four, or a complex scalar meets real operands.
+
+    Examples
+    --------
+    >>> a = ng.to_device(np.array([[1, 2], [3, 4]], "float32"))
+    >>> ng.to_host(ng.dot_general(a, a, (([1], [1]), ([0], [0])))).tolist()
+    [5.0, 25.0]
     """
     dimensions = _remembered(dimension_numbers)
-    if type(alpha) not in COMMON_TYPES or type(beta) not in COMMON_TYPES:
-        alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
-    options = (
-        dimensions,
-        bool(conj_lhs),
-        bool(conj_rhs),
-        precision,
-        type(alpha),
-        type(beta),
-        beta != 0,
-    )
+    alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
+    conj_lhs, conj_rhs, reads_out = bool(conj_lhs), bool(conj_rhs), beta != 0
+    options = (dimensions, conj_lhs, conj_rhs, precision, type(alpha), type(beta), reads_out)
     return run(plan_dot_general, options, (lhs, rhs), out, stream, (alpha, beta))
 
 
@@ -103,13 +129,15 @@ def plan_dot_general(builder: Builder, options: tuple[Any, ...]) -> None:
     out = builder.result(tuple((lhs.shape + rhs.shape)[label] for label in labels), lhs.dtype)
     operands = Labelled(lhs, tuple(range(rank)), conj_lhs), Labelled(rhs, rhs_labels, conj_rhs)
     if not (lhs.size and rhs.size):
-        factors.add_empty_sum(builder, out, out.dtype, reads_out)
+        scaling.add_empty_sum(builder, out, out.dtype, reads_out)
         return
-    builder.encode = factors.encoder(out.dtype)
+    builder.encode = scaling.encoder(out.dtype)
     with staging.writable(builder, Labelled(out, labels), out.dtype, reads_out) as target:
-        pair = Pair(*_without_batch_broadcasts(*operands, set(labels)), target, compute, reads_out)
+        # A broadcast batch axis needs no copy: left out, it is a free axis of the other operand.
+        left, right = without_broadcasts(operands, labels)
+        pair = Pair(left, right, target, compute, reads_out)
         with staging.for_vendors(builder, pair) as described:
-            by_cutensor.add(builder, described)
+            cutensor.add(builder, described)
 
 
 def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:
@@ -123,14 +151,6 @@ def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:
     lhs_free = [axis for axis in range(rank) if axis not in partners.values()]
     labels = (*lhs_batch, *lhs_free, *(label for label in rhs_labels if label >= rank))
     return Sublists((tuple(range(rank)), rhs_labels), labels)
-
-
-def _without_batch_broadcasts(
-    lhs: Labelled, rhs: Labelled, kept: set[int]
-) -> tuple[Labelled, Labelled]:
-    """A broadcast batch axis needs no copy: left out, it is a free axis of the other operand."""
-    lhs = lhs.without(lhs.broadcast_labels() & kept & set(rhs.labels))
-    return lhs, rhs.without(rhs.broadcast_labels() & kept & set(lhs.labels))
 
 
 def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[type, type]) -> None:

@@ -21,7 +21,7 @@ def is_inexact(dtype: DType) -> bool:
 
 
 def accumulator(dtype: DType) -> DType:
-    """What sums and the two scalars are held in. Signed and unsigned integers wrap alike."""
+    """The dtype of sums, and of alpha and beta. Signed and unsigned integers wrap alike."""
     if dtype.kind in "iu":
         return np.dtype(f"u{max(dtype.itemsize, 4)}")
     return _SINGLE if dtype in (_HALF, BFLOAT16) else dtype

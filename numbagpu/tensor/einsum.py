@@ -1,4 +1,4 @@
-"""``einsum``."""
+"""``einsum``: its arguments as a program's key, and the expressions that are only views."""
 
 from __future__ import annotations
 
@@ -19,10 +19,12 @@ from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
 from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.dispatch.stream_choice import choose_stream
 from numbagpu.tensor import dtypes, paths, planner
-from numbagpu.tensor.planner import plan
+from numbagpu.tensor.backends.pairs import Labelled
 from numbagpu.tensor.subscripts import resolve, split_interleaved
 
-NUMBERS = COMMON_TYPES | {np.dtype(code).type for code in (*"?bhilqBHILQe", dtypes.BFLOAT16)}
+__all__ = ["einsum"]
+
+_NUMBERS = COMMON_TYPES | {np.dtype(code).type for code in (*"?bhilqBHILQe", dtypes.BFLOAT16)}
 
 
 def einsum(
@@ -41,28 +43,69 @@ def einsum(
     casting: str = "safe",
     stream: Any = None,
 ) -> Out:
-    """``out = alpha * numpy.einsum(subscripts, *operands) + beta * out``, on the device.
+    """Compute ``alpha * numpy.einsum(subscripts, *operands) + beta * out`` on the device.
 
-    ``conj`` numbers the operands to conjugate. ``optimize`` is a bool, the name of one of
-    opt_einsum's searches, or a path; ``memory_limit`` bounds each intermediate, in items. A new
-    result is in C order, but a permutation or diagonal of one operand is a view, as in NumPy.
-    ``autotune`` times the ways to do each step when it is first met, and waits for that.
+    Parameters
+    ----------
+    subscripts : str or CUDA array
+        As in NumPy. In the sublist form it is the first operand, and the rest follows it.
+    *operands : CUDA arrays or numbers
+        Of any dtypes and strides. They promote together with ``out``, as in NumPy.
+    out : CUDA array, optional
+        Of the result's shape. It may overlap the operands.
+    dtype : dtype, optional
+        The dtype to compute in, in place of the promoted one.
+    optimize : bool, str, path or optimizer, default True
+        How opt_einsum orders the steps. False goes from left to right.
+    memory_limit : int or "max_input", optional
+        The most items in one intermediate. If no order keeps to it, the work is done in slices.
+    alpha, beta : number, default 1 and 0
+        They do not promote. With ``beta`` zero ``out`` is not read; any other value needs ``out``.
+    conj : int or sequence of int, optional
+        The numbers of the operands to conjugate.
+    precision : {None, "highest", "3xtf32", "tf32"}, optional
+        The last two let float32 and complex64 use tensor cores; "tf32" keeps a 10-bit mantissa.
+    autotune : bool, default False
+        Whether to time the ways to do each step when it is first met. That waits for the device.
+    order : {"C", "F", "A", "K"}, optional
+        The layout of a new result, by default C order.
+    casting : str, default "safe"
+        NumPy's rule for the casts to ``dtype`` and to ``out``.
+    stream : stream, optional
+        Where the work is queued, by default on the first operand's stream.
+
+    Returns
+    -------
+    array
+        ``out``, or a new array. A permutation or diagonal of one operand is a view, as in NumPy,
+        unless ``out``, ``dtype``, ``alpha``, ``conj``, ``precision`` or an order but "K" is given.
+
+    Raises
+    ------
+    ValueError
+        If the subscripts are malformed or do not match the shapes, or an option is out of range.
+    TypeError
+        If an array is on the host, or a cast breaks the rule.
+    OutOfMemoryError
+        If the result or an intermediate cannot fit on the device.
+
+    Examples
+    --------
+    >>> a = ng.to_device(np.array([[1, 2], [3, 4]], "float32"))
+    >>> ng.to_host(ng.einsum("ij,kj->ik", a, a, alpha=2)).tolist()
+    [[10.0, 22.0], [22.0, 50.0]]
     """
     arrays: Sequence[Any] = operands
     if type(subscripts) is not str:
         subscripts, arrays = separated(subscripts, operands)
-    if type(alpha) not in COMMON_TYPES or type(beta) not in COMMON_TYPES:
-        alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
+    alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     if dtype is not None:
         dtype = _name_of(dtype)
     if optimize is not True or memory_limit is not None:
         optimize, memory_limit = paths.hashable(optimize, memory_limit)
     if type(conj) is not tuple or conj:
         conj = operand_numbers(conj)
-    for x in arrays:
-        if type(x) in NUMBERS:
-            arrays = with_numbers_on_device(arrays, out, stream)
-            break
+    arrays = with_numbers_on_device(arrays, out, stream)
     key = (
         subscripts, dtype, optimize, memory_limit, conj, precision, autotune, order, casting,
         type(alpha), type(beta), alpha != 1, beta != 0,
@@ -71,7 +114,7 @@ def einsum(
         view = _view(subscripts, arrays[0], casting, stream)
         if view is not None:
             return view  # type: ignore[no-any-return]
-    return run(plan, key, arrays, out, stream, (alpha, beta))
+    return run(planner.plan, key, arrays, out, stream, (alpha, beta))
 
 
 @traced_as_constant
@@ -99,7 +142,7 @@ def _view(subscripts: Any, x: Any, casting: str, stream: Any) -> Any:
 
 @traced_as_constant
 def _destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
-    """Apart from the cache, which torch.compile would trace through."""
+    """Wraps the cached function, since torch.compile would trace through a cache."""
     return _find_destinations(subscripts, rank, casting)
 
 
@@ -118,7 +161,7 @@ def _rearranged(subscripts: Any, view: View, casting: str) -> View | None:
     if _destinations(subscripts, len(view.shape), casting) is None:
         return None
     expression = resolve(subscripts, [view.shape])
-    return planner.arranged(planner.labelled(view, expression.inputs[0]), expression.output)
+    return Labelled.diagonal(view, expression.inputs[0]).arranged(expression.output)
 
 
 def operand_numbers(conj: Any) -> Ints:
@@ -136,16 +179,21 @@ def separated(first: Any, rest: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
     return split_interleaved((first, *rest))
 
 
-def with_numbers_on_device(operands: Sequence[Any], out: Any, stream: Any) -> list[Any]:
+def with_numbers_on_device(operands: Sequence[Any], out: Any, stream: Any) -> Sequence[Any]:
     """Makes each host number a 0-d array, of the first array's library and on the call's stream."""
-    arrays = [x for x in (*operands, out) if x is not None and type(x) not in NUMBERS]
+    for x in operands:  # Quicker than any(), for the usual call, which has none.
+        if type(x) in _NUMBERS:
+            break
+    else:
+        return operands
+    arrays = [x for x in (*operands, out) if x is not None and type(x) not in _NUMBERS]
     first = arrays[0] if arrays else None
     if (framework := framework_of(first)) is not None:
-        return [framework.number(x, first) if type(x) in NUMBERS else x for x in operands]
+        return [framework.number(x, first) if type(x) in _NUMBERS else x for x in operands]
     chosen = choose_stream(stream, None if first is None else adopt_input(first)._stream)
     return [
         fill(empty((), np.asarray(x).dtype, stream=chosen), x, stream=chosen)
-        if type(x) in NUMBERS
+        if type(x) in _NUMBERS
         else x
         for x in operands
     ]

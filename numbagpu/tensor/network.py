@@ -12,11 +12,11 @@ from numbagpu.core.layout import DType, Ints
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.runtime.memory.plans import Plan
-from numbagpu.tensor import factors, paths, staging
-from numbagpu.tensor.backends import by_cutensor, by_kernel, routes, tuning
+from numbagpu.tensor import paths
+from numbagpu.tensor.backends import cutensor, kernels, routes, scaling, staging, tuning
+from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
 from numbagpu.tensor.backends.routes import Route
 from numbagpu.tensor.dtypes import is_inexact
-from numbagpu.tensor.pairs import Labelled, Pair
 
 
 def check_fits(device: Device, what: str, shape: Ints, dtype: DType) -> None:
@@ -49,16 +49,17 @@ class Network:
     ) -> None:
         """The views are aligned and in the network's dtype, and none overlaps ``out``."""
         builder, out = self._builder, out.squeezed()
-        pending = _without_broadcasts([x.squeezed() for x in operands])
+        labels = {label for x in operands for label in x.labels}
+        pending = without_broadcasts([x.squeezed() for x in operands], labels)
         if len(pending) == 1:
             self.routes = [routes.KERNEL]
-            by_kernel.add(builder, pending, out, reads_out)
+            kernels.add(builder, pending, out, reads_out)
             return
         self.routes = []
         steps = paths.steps([x.labels for x in pending], out.labels, path)
         for (left, right), step in zip(path, steps, strict=True):
             rhs, lhs = pending.pop(right), pending.pop(left)
-            with factors.unscaled(builder, self._dtype):
+            with scaling.unscaled(builder, self._dtype):
                 lhs = self._summed_to(lhs, step.kept.union(rhs.labels))
                 rhs = self._summed_to(rhs, step.kept.union(lhs.labels))
                 if pending:
@@ -77,7 +78,7 @@ class Network:
         if needed.issuperset(x.labels):
             return x
         total = self._intermediate([x], needed)
-        by_kernel.add(self._builder, [x], total, False)
+        kernels.add(self._builder, [x], total, False)
         return total
 
     def _add_pair(self, pair: Pair) -> None:
@@ -93,19 +94,10 @@ class Network:
         """Our kernel takes what cuTENSOR turns out to have no plan for."""
         device = self._builder.device
         route = tuning.fastest(device, pair) if self._autotune else routes.untuned(pair)
-        if route.engine != routes.CUTENSOR.engine:
+        if route.backend != routes.CUTENSOR.backend:
             return route
         for each in dict.fromkeys((route, routes.CUTENSOR)):
-            if plan := by_cutensor.try_plan(device, pair, each.algorithm, each.rank):
+            if plan := cutensor.try_plan(device, pair, each.algorithm, each.rank):
                 self.plans.add(plan)
                 return each
         return routes.KERNEL
-
-
-def _without_broadcasts(operands: list[Labelled]) -> list[Labelled]:
-    """An operand that is constant along an axis can leave that axis to another that has it."""
-    for number, x in enumerate(operands):
-        if constant := x.broadcast_labels():
-            others = operands[:number] + operands[number + 1 :]
-            operands[number] = x.without(constant & {a for other in others for a in other.labels})
-    return operands

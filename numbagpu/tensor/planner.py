@@ -11,10 +11,11 @@ from numbagpu.ops.elementwise import cast_warning
 from numbagpu.ops.steps import add_scaled_copy
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.runtime.memory import plans
-from numbagpu.tensor import dtypes, factors, paths, staging
+from numbagpu.runtime.memory.plans import Plan
+from numbagpu.tensor import dtypes, paths
+from numbagpu.tensor.backends import scaling, staging
+from numbagpu.tensor.backends.pairs import Labelled
 from numbagpu.tensor.network import Network, check_fits, natural_order
-from numbagpu.tensor.pairs import Labelled
 from numbagpu.tensor.subscripts import Expression, resolve
 
 
@@ -37,13 +38,17 @@ class Options(NamedTuple):
 
 
 class Report(NamedTuple):
-    """``held`` keeps the plans of a network so large that each call would flush the cache."""
+    """What a program keeps: the route of each step, and perhaps their plans.
+
+    Only a network so large that each call would flush the plan cache keeps its ``plans`` alive.
+    """
 
     routes: tuple[str, ...] = ()
-    held: frozenset[plans.Plan] = frozenset()
+    plans: frozenset[Plan] = frozenset()
 
 
 def plan(builder: Builder, key: tuple[Any, ...]) -> None:
+    """``key`` has the fields of ``Options``."""
     options, inputs = Options(*key), builder.inputs
     expression = resolve(options.subscripts, [x.shape for x in inputs])
     dtype = dtypes.work_dtype(inputs, builder.out, options.dtype, options.casting)
@@ -64,18 +69,18 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
     if 0 in expression.extents.values():
         if options.reads_out and result.dtype != dtype:
             with staging.writable(builder, whole, dtype, True) as out:
-                factors.add_empty_sum(builder, out.view, dtype, True)
+                scaling.add_empty_sum(builder, out.view, dtype, True)
         else:
-            factors.add_empty_sum(builder, result, dtype, options.reads_out)
+            scaling.add_empty_sum(builder, result, dtype, options.reads_out)
         return
     check_fits(builder.device, "the result", result.shape, result.dtype)
     if only_rearranges(expression) and not (options.scales or options.reads_out):
         x = operands[0] if result.dtype == dtype else staging.readable(builder, operands[0], dtype)
-        add_scaled_copy(builder, arranged(x, expression.output), dtype, result, 1, x.conjugate)
+        add_scaled_copy(builder, x.arranged(expression.output), dtype, result, 1, x.conjugate)
         builder.report = Report(("copy",))
         return
 
-    builder.encode = factors.encoder(dtype)
+    builder.encode = scaling.encoder(dtype)
     operands = [staging.readable(builder, x, dtype) for x in operands]
     slices = list(paths.slices(expression, path, limit))
     if dtypes.is_inexact(dtype) and not set(slices[0]).issubset(expression.output):
@@ -85,31 +90,17 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
     with staging.writable(builder, whole, dtype, options.reads_out) as out:
         for ranges in slices:
             adds = any(start and label not in out.labels for label, (start, _) in ranges.items())
-            with factors.accumulating(builder, dtype) if adds else contextlib.nullcontext():
+            with scaling.accumulating(builder, dtype) if adds else contextlib.nullcontext():
                 parts = [_sliced(x, ranges) for x in operands]
                 network.add(parts, path, _sliced(out, ranges), adds or options.reads_out)
     is_large = len(network.plans) > plan_cache.DEFAULT_ENTRIES // 2
-    builder.report = Report(
-        tuple(map(str, network.routes)), frozenset(network.plans if is_large else ())
-    )
+    plans = frozenset(network.plans if is_large else ())
+    builder.report = Report(tuple(map(str, network.routes)), plans)
 
 
 def only_rearranges(expression: Expression) -> bool:
     """Whether it is a permutation or a diagonal of one operand."""
     return len(expression.inputs) == 1 and len(expression.output) == len(expression.extents)
-
-
-def labelled(view: View, labels: Ints, conjugate: bool = False) -> Labelled:
-    """Takes the diagonal of the axes that share a label."""
-    extents, strides = dict(zip(labels, view.shape, strict=True)), dict.fromkeys(labels, 0)
-    for label, stride in zip(labels, view.strides, strict=True):
-        strides[label] += stride
-    diagonal = view._replace(shape=tuple(extents.values()), strides=tuple(strides.values()))
-    return Labelled(diagonal, tuple(extents), conjugate)
-
-
-def arranged(x: Labelled, labels: Ints) -> View:
-    return x.view.permute([x.labels.index(label) for label in labels])
 
 
 def _operands(
@@ -121,7 +112,7 @@ def _operands(
             raise ValueError(f"conj names operand {number}, but there are only {count}")
     conjugated = {number % count for number in conj} if dtype.kind == "c" else set()
     return [
-        labelled(view, labels, number in conjugated and view.dtype.kind == "c")
+        Labelled.diagonal(view, labels, number in conjugated and view.dtype.kind == "c")
         for number, (view, labels) in enumerate(zip(inputs, expression.inputs, strict=True))
     ]
 

@@ -17,6 +17,8 @@ from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 
+__all__ = ["matmul", "tensordot", "transpose"]
+
 _ROW, _INNER, _COLUMN = range(3)
 
 
@@ -30,20 +32,54 @@ def tensordot(
     autotune: bool = False,
     stream: Any = None,
 ) -> Out:
-    """Sums over the last ``axes`` axes of ``a`` and the first of ``b``, or two lists of axes."""
+    """Sum the products of two arrays over pairs of axes, as ``numpy.tensordot`` does.
+
+    Parameters
+    ----------
+    a, b : CUDA array
+        Of any dtypes and strides. They promote as in NumPy.
+    axes : int or pair of sequences of int, default 2
+        So many last axes of ``a`` and first axes of ``b``, or else the axes of each.
+    out : CUDA array, optional
+        Of the result's shape. It may overlap the operands. The cast to it is "same_kind".
+    precision : {None, "highest", "3xtf32", "tf32"}, optional
+        The last two let float32 and complex64 use tensor cores; "tf32" keeps a 10-bit mantissa.
+    autotune : bool, default False
+        Whether to time the ways to do each step when it is first met. That waits for the device.
+    stream : stream, optional
+        Where the work is queued, by default on the first operand's stream.
+
+    Returns
+    -------
+    array
+        ``out``, or a new array in C order, with the other axes of ``a`` and then those of ``b``.
+
+    Raises
+    ------
+    ValueError
+        If an axis is repeated or out of range, paired extents differ, or ``out``'s shape is wrong.
+    TypeError
+        If an array is on the host, or the result cannot be cast to ``out``.
+
+    Examples
+    --------
+    >>> a = ng.to_device(np.array([[1, 2], [3, 4]], "float32"))
+    >>> ng.to_host(ng.tensordot(a, a, ([0], [0]))).tolist()
+    [[10.0, 14.0], [14.0, 20.0]]
+    """
     return run(plan_tensordot, (_paired(axes), precision, autotune), (a, b), out, stream, (1, 0))
 
 
 @traced_as_constant
 def _paired(axes: Any) -> tuple[Ints, Ints]:
     try:
-        sides = tuple(axes)
+        both = tuple(axes)
     except TypeError:
         count = operator.index(axes)
         return tuple(range(-count, 0)), tuple(range(count))
-    if len(sides) != 2:
+    if len(both) != 2:
         raise ValueError(f"axes must be a number, or the axes of a and those of b, not {axes!r}")
-    return as_ints(sides[0]), as_ints(sides[1])
+    return as_ints(both[0]), as_ints(both[1])
 
 
 def plan_tensordot(builder: Builder, parameters: tuple[Any, ...]) -> None:
@@ -77,7 +113,40 @@ def matmul(
     autotune: bool = False,
     stream: Any = None,
 ) -> Out:
-    """``a @ b``: matrices in the last two axes, or vectors, with the other axes broadcast."""
+    """Multiply matrices, or stacks of them, as ``numpy.matmul`` does.
+
+    Parameters
+    ----------
+    a, b : CUDA array
+        Of shapes (..., m, k) and (..., k, n), whose leading axes broadcast. Either may be a vector
+        of shape (k,). Any strides will do, and the dtypes promote as in NumPy.
+    out : CUDA array, optional
+        Of the result's shape. It may overlap the operands. The cast to it is "same_kind".
+    precision : {None, "highest", "3xtf32", "tf32"}, optional
+        The last two let float32 and complex64 use tensor cores; "tf32" keeps a 10-bit mantissa.
+    autotune : bool, default False
+        Whether to time the ways to do each step when it is first met. That waits for the device.
+    stream : stream, optional
+        Where the work is queued, by default on the first operand's stream.
+
+    Returns
+    -------
+    array
+        ``out``, or a new array in C order, of shape (..., m, n). A vector drops its m or n.
+
+    Raises
+    ------
+    ValueError
+        If an operand has no axes, or the shapes do not match.
+    TypeError
+        If an array is on the host, or the result cannot be cast to ``out``.
+
+    Examples
+    --------
+    >>> a = ng.to_device(np.array([[1, 2], [3, 4]], "float32"))
+    >>> ng.to_host(ng.matmul(a, a[0])).tolist()
+    [5.0, 11.0]
+    """
     return run(plan_matmul, (precision, autotune), (a, b), out, stream, (1, 0))
 
 
@@ -111,7 +180,30 @@ def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune
 
 
 def transpose(a: Any, axes: Any = None) -> Any:
-    """A view of any CUDA array with its axes permuted, or by default reversed."""
+    """View an array with its axes permuted. Nothing is copied or queued.
+
+    Parameters
+    ----------
+    a : CUDA array
+        Of any library.
+    axes : sequence of int, optional
+        Axis ``k`` of the view is axis ``axes[k]`` of ``a``. By default they are reversed.
+
+    Returns
+    -------
+    array
+        A view that shares ``a``'s memory: CuPy's or PyTorch's if ``a`` is, and else an ``Array``.
+
+    Raises
+    ------
+    ValueError
+        If ``axes`` is not a permutation of the array's axes.
+
+    Examples
+    --------
+    >>> ng.transpose(ng.empty((2, 3, 4), "float32"), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     if (framework := framework_of(a)) is not None:
         axes = None if axes is None else as_ints(axes)
         return framework.rearranged(a, _destinations(axes, a.ndim))

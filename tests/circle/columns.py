@@ -58,3 +58,7 @@ orders = st.sampled_from(ORDERS)
 word_dtypes = st.sampled_from(WORD_DTYPES)
 contents = st.one_of(seeds.map(residues), seeds.map(extremes), seeds.map(bits))
 qm31_values = st.tuples(*[st.sampled_from([0, 1, P - 1, P]) | st.integers(0, P)] * 4)
+
+
+def some_indices(count):
+    return [0, count - 1, *np.random.default_rng(count).integers(count, size=20).tolist()]

@@ -29,9 +29,9 @@ from numbagpu.integrations.pytorch import adjoints
 from numbagpu.ops.bit_reversal import plan_bit_reverse
 from numbagpu.ops.elementwise import plan_copy, plan_scale
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
-from numbagpu.tensor import held as held_contraction
 from numbagpu.tensor import planner as einsum_planner
 from numbagpu.tensor import products
+from numbagpu.tensor.contraction import plan_contraction
 from numbagpu.tensor.dot_general import dot_general_sublists, plan_dot_general
 from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.subscripts import Expression, Sublists, resolve
@@ -306,7 +306,7 @@ def describe(planner: Any, parameters: Any, scalars: Any) -> tuple[str, tuple[An
     """The operation that a call of the runtime is, and its options. torch.compile traces this."""
     if planner is held_transform.plan_held:
         planner, parameters = plan_transform, parameters[0]
-    elif planner is held_contraction.plan_held:
+    elif planner is plan_contraction:
         planner, parameters = einsum_planner.plan, parameters[0]
 
     if planner is plan_transform:

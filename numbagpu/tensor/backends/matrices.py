@@ -1,4 +1,4 @@
-"""Sees a contraction as matrix products, either as its tensors lie or once some are permuted."""
+"""A pair as matrix products: as its tensors lie, or with some permuted, a slab at a time."""
 
 from __future__ import annotations
 
@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 from numbagpu.bindings.cublas import LARGEST, Gemm, Matrix
 from numbagpu.core.layout import Axis, Ints, dense_strides
-from numbagpu.tensor.pairs import OUT, Labelled, Pair, volume
+from numbagpu.tensor.backends.pairs import LHS, OUT, RHS, Labelled, Pair, volume
 
 _MOST_CALLS = 16
 _UNIT = Axis(1, (0, 0, 0))
+SLAB_BYTES = 120 << 20  # With cuBLAS's workspace, scratch is then 128 MiB.
+_MOST_SLABS = 64
+_GRAIN = 8  # Slabs of so many items keep the alignment that cuBLAS's best kernels need.
+_NARROWEST_CUT = 1024  # A product with fewer rows or columns than this fills too few blocks.
 
 
 class Products(NamedTuple):
-    """One ``gemm`` for each step of ``loops``. ``sides`` are A, B and C among a pair's tensors."""
+    """One ``gemm`` for each step of ``loops``. ``places`` are those of A, B and C in the pair."""
 
     gemm: Gemm
-    sides: Ints
+    places: Ints
     loops: list[Axis]
 
 
@@ -40,7 +44,7 @@ def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) ->
         if volume(loops) > _MOST_CALLS or max(x.extent for x in (row, column, k, batch)) > LARGEST:
             continue
         # A row-major result is the column-major product of the operands the other way round.
-        for m, n, first, second in (row, column, 0, 1), (column, row, 1, 0):
+        for m, n, first, second in (row, column, LHS, RHS), (column, row, RHS, LHS):
             a = _operand(pair.tensors[first], first, m, k, batch)
             b = _operand(pair.tensors[second], second, k, n, batch)
             if a and b and (leading := _leading(OUT, m, n)):
@@ -50,19 +54,19 @@ def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) ->
                 yield Products(gemm, (first, second, OUT), loops)
 
 
-def _operand(x: Labelled, side: int, rows: Axis, columns: Axis, batch: Axis) -> Matrix | None:
-    """cuBLAS conjugates only what it also transposes."""
-    if not x.conjugate and (leading := _leading(side, rows, columns)):
-        return Matrix("N", leading, batch.strides[side])
-    if leading := _leading(side, columns, rows):
-        return Matrix("C" if x.conjugate else "T", leading, batch.strides[side])
+def _operand(x: Labelled, place: int, rows: Axis, columns: Axis, batch: Axis) -> Matrix | None:
+    """A conjugate must be transposed too, since cuBLAS has no other way."""
+    if not x.conjugate and (leading := _leading(place, rows, columns)):
+        return Matrix("N", leading, batch.strides[place])
+    if leading := _leading(place, columns, rows):
+        return Matrix("C" if x.conjugate else "T", leading, batch.strides[place])
     return None
 
 
-def _leading(side: int, fast: Axis, slow: Axis) -> int | None:
+def _leading(place: int, fast: Axis, slow: Axis) -> int | None:
     """The leading dimension, if these two axes make a column-major matrix."""
-    leading = slow.strides[side] if slow.extent > 1 else fast.extent
-    is_dense = fast.extent == 1 or fast.strides[side] == 1
+    leading = slow.strides[place] if slow.extent > 1 else fast.extent
+    is_dense = fast.extent == 1 or fast.strides[place] == 1
     return leading if is_dense and fast.extent <= leading <= LARGEST else None
 
 
@@ -72,8 +76,8 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
     The axes of each role keep the order that they have in a tensor that stays, else the largest.
     """
     tensors = pair.tensors
-    leaders = sorted(range(3), key=lambda side: (side in copied, -tensors[side].view.size))
-    ranked = list(dict.fromkeys(a for side in leaders for a in tensors[side].in_memory_order()))
+    leaders = sorted(range(3), key=lambda place: (place in copied, -tensors[place].view.size))
+    ranked = list(dict.fromkeys(a for place in leaders for a in tensors[place].in_memory_order()))
     roles = {label: tuple(label in x.labels for x in tensors) for label in ranked}
 
     def laid_out(x: Labelled) -> Labelled:
@@ -86,5 +90,48 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
         strides = dense_strides(x.view.shape, x.view.dtype.itemsize, axes)
         return Labelled(x.view._replace(strides=strides, offset=0, phase=0), x.labels)
 
-    lhs, rhs, out = (laid_out(x) if side in copied else x for side, x in enumerate(tensors))
+    lhs, rhs, out = (laid_out(x) if place in copied else x for place, x in enumerate(tensors))
     return pair._replace(lhs=lhs, rhs=rhs, out=out)
+
+
+def slabs_of(pair: Pair, copied: Ints) -> list[Pair]:
+    """Cuts the pair so that its copies take bounded scratch.
+
+    It is cut along a result's axis that the largest copy has, if one keeps the product large.
+    """
+    if not copied:
+        return [pair]
+    largest = max((pair.tensors[place] for place in copied), key=lambda x: x.view.size)
+    count = min(-(-largest.view.size * pair.dtype.itemsize // SLAB_BYTES), _MOST_SLABS)
+    if count > 1:
+        whole = as_products(permuted(pair, copied))
+        assert whole is not None
+        for label in largest.in_memory_order():
+            if label in pair.out.labels:
+                slabs = _along(pair, label, count)
+                if all(_is_as_good(permuted(x, copied), whole) for x in slabs):
+                    return slabs
+    return [pair]
+
+
+def _along(pair: Pair, label: int, count: int) -> list[Pair]:
+    extent = pair.out.extents()[label]
+    step = -(-extent // count)
+    if step >= _GRAIN * _GRAIN:
+        step += -step % _GRAIN
+
+    def slab(start: int) -> Pair:
+        stop = min(start + step, extent)
+        lhs, rhs, out = (x.narrowed(label, start, stop).squeezed() for x in pair.tensors)
+        return pair._replace(lhs=lhs, rhs=rhs, out=out)
+
+    return [slab(start) for start in range(0, extent, step)]
+
+
+def _is_as_good(slab: Pair, whole: Products) -> bool:
+    """Cutting an inner axis of a tensor that is not copied splits its matrices into many."""
+    part = as_products(slab)
+    if part is None or len(part.loops) > len(whole.loops) or part.gemm.count > whole.gemm.count:
+        return False
+    sizes = (sorted((x.gemm.m, x.gemm.n)) for x in (part, whole))
+    return all(new >= min(old, _NARROWEST_CUT) for new, old in zip(*sizes, strict=True))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from numbagpu.core.layout import Ints
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.backends import by_cublas, by_cutensor, by_kernel, matrices
-from numbagpu.tensor.pairs import OUT, Pair, volume
+from numbagpu.tensor.backends import cublas, cutensor, kernels, matrices
+from numbagpu.tensor.backends.pairs import OUT, Pair, volume
 
 # Products are counted in multiplications. The limits come from timing every route on an H200.
 SMALL_PRODUCT = 1 << 19  # Our kernel ends sooner than the host can queue a library's.
@@ -25,18 +25,18 @@ _MOST_PERMUTED = 4
 class Route(NamedTuple):
     """``algorithm`` and ``rank`` are cuTENSOR's. ``copied`` is what to permute for cuBLAS."""
 
-    engine: str
+    backend: str
     algorithm: str = "DEFAULT"
     rank: int = 0
     copied: Ints = ()
 
     def __str__(self) -> str:
         if self.copied:
-            names = (("lhs", "rhs", "out")[side] for side in self.copied)
-            return f"{self.engine}, permuting {' and '.join(names)}"
+            names = (("lhs", "rhs", "out")[k] for k in self.copied)
+            return f"{self.backend}, permuting {' and '.join(names)}"
         if self.algorithm != "DEFAULT":
-            return f"{self.engine}, {self.algorithm} kernel {self.rank}"
-        return self.engine
+            return f"{self.backend}, {self.algorithm} kernel {self.rank}"
+        return self.backend
 
 
 KERNEL, CUBLAS, CUTENSOR = Route("kernel"), Route("cuBLAS"), Route("cuTENSOR")
@@ -63,10 +63,10 @@ def untuned(pair: Pair) -> Route:
         gemm = products.gemm
         if min(gemm.m, gemm.n, gemm.k) >= _NARROWEST_MATRIX:
             return CUBLAS
-    return next((route for route in _permuting(pair) if _repays(pair, route.copied)), CUTENSOR)
+    return next((x for x in _permuting(pair) if _is_worth_permuting(pair, x.copied)), CUTENSOR)
 
 
-def _repays(pair: Pair, copied: Ints) -> bool:
+def _is_worth_permuting(pair: Pair, copied: Ints) -> bool:
     """Whether the copies are small beside the product. cuTENSOR would often make larger ones."""
     products = matrices.as_products(matrices.permuted(pair, copied))
     *operands, out = (x.view.size for x in pair.tensors)
@@ -92,7 +92,7 @@ def _permuting(pair: Pair) -> list[Route]:
     """For each different product that copies can lead to, the route that copies least."""
     subsets = (copied for n in range(4) for copied in itertools.combinations(range(3), n))
     cheapest: dict[Ints, Ints] = {}
-    for copied in sorted(subsets, key=lambda sides: sum(pair.tensors[k].view.size for k in sides)):
+    for copied in sorted(subsets, key=lambda ks: sum(pair.tensors[k].view.size for k in ks)):
         if products := matrices.as_products(matrices.permuted(pair, copied)):
             gemm = products.gemm
             cheapest.setdefault((*sorted((gemm.m, gemm.n)), gemm.count), copied)
@@ -100,9 +100,9 @@ def _permuting(pair: Pair) -> list[Route]:
 
 
 def add(builder: Builder, pair: Pair, route: Route) -> None:
-    if route.engine == CUTENSOR.engine:
-        by_cutensor.add(builder, pair, route.algorithm, route.rank)
-    elif route.engine == CUBLAS.engine:
-        by_cublas.add(builder, pair, route.copied)
+    if route.backend == CUTENSOR.backend:
+        cutensor.add(builder, pair, route.algorithm, route.rank)
+    elif route.backend == CUBLAS.backend:
+        cublas.add(builder, pair, route.copied)
     else:
-        by_kernel.add(builder, (pair.lhs, pair.rhs), pair.out, pair.reads_out)
+        kernels.add(builder, (pair.lhs, pair.rhs), pair.out, pair.reads_out)

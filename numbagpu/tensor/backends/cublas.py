@@ -14,9 +14,9 @@ from numbagpu.runtime.dispatch.plan_cache import refuse_blocking_capture
 from numbagpu.runtime.dispatch.programs import Action, Builder, Place
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
-from numbagpu.tensor.backends import matrices, slabs
-from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
-from numbagpu.tensor.pairs import OUT, Labelled, Pair
+from numbagpu.tensor.backends import matrices
+from numbagpu.tensor.backends.pairs import OUT, Labelled, Pair
+from numbagpu.tensor.backends.scaling import BETA_OFFSET, NBYTES
 
 # NVIDIA recommends 4 MiB, and 32 MiB for Hopper, whose half-precision kernels are what use it.
 _WORKSPACE_BYTES = 4 << 20
@@ -28,16 +28,16 @@ def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
     nbytes = _HALF_WORKSPACE_BYTES if pair.dtype.itemsize == 2 else _WORKSPACE_BYTES
     builder.plan(_reserve, nbytes)
     copies: dict[tuple[int, Labelled, View], View] = {}  # Slabs share an operand that is not cut.
-    for slab in slabs.cut(pair, copied):
+    for slab in matrices.slabs_of(pair, copied):
         wanted, views = matrices.permuted(slab, copied), [x.view for x in slab.tensors]
-        for side in copied:
-            key = side, slab.tensors[side], wanted.tensors[side].view
+        for k in copied:
+            key = k, slab.tensors[k], wanted.tensors[k].view
             if key not in copies:
-                copies[key] = _add_permuted(builder, *key[1:], side != OUT or pair.reads_out)
-            views[side] = copies[key]
+                copies[key] = _add_permuted(builder, *key[1:], k != OUT or pair.reads_out)
+            views[k] = copies[key]
         products = matrices.as_products(wanted)
         assert products is not None
-        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.sides]))
+        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.places]))
         add_copy(builder, views[OUT], slab.out.view)
 
 
@@ -79,8 +79,8 @@ class _Execution(NamedTuple):
         loops, itemsize = self.products.loops, self.views[0].dtype.itemsize
         return [
             [
-                offset + itemsize * sum(i * x.strides[side] for i, x in zip(at, loops, strict=True))
-                for side, (_, offset) in zip(self.products.sides, places, strict=True)
+                offset + itemsize * sum(i * x.strides[k] for i, x in zip(at, loops, strict=True))
+                for k, (_, offset) in zip(self.products.places, places, strict=True)
             ]
             for at in itertools.product(*(range(loop.extent) for loop in loops))
         ]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce
+from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce, diagonal_shape
 
-OUT = 2  # The result's place among a pair's tensors, after lhs and rhs.
+LHS, RHS, OUT = range(3)  # Their places in ``Pair.tensors``, and among a loop's strides.
 
 
 class Labelled(NamedTuple):
@@ -17,6 +17,16 @@ class Labelled(NamedTuple):
     view: View
     labels: Ints
     conjugate: bool = False
+
+    @classmethod
+    def diagonal(cls, view: View, labels: Ints, conjugate: bool = False) -> Labelled:
+        """Makes one axis of those that share a label."""
+        distinct = tuple(dict.fromkeys(labels))
+        shape, strides = diagonal_shape(view.shape, view.strides, [*map(distinct.index, labels)])
+        return cls(view._replace(shape=shape, strides=strides), distinct, conjugate)
+
+    def arranged(self, labels: Ints) -> View:
+        return self.view.permute([self.labels.index(label) for label in labels])
 
     def extents(self) -> dict[int, int]:
         return dict(zip(self.labels, self.view.shape, strict=True))
@@ -28,14 +38,10 @@ class Labelled(NamedTuple):
         """The labels from slowest to fastest."""
         return tuple(self.labels[axis] for axis in self.view.order())
 
-    def broadcast_labels(self) -> set[int]:
-        return {label for label, stride in self.strides().items() if not stride}
-
     def without(self, dropped: Collection[int]) -> Labelled:
         """The items at index 0 of these axes."""
-        kept = [axis for axis, label in enumerate(self.labels) if label not in dropped]
-        labels = tuple(self.labels[axis] for axis in kept)
-        return self._replace(view=self.view.permute(kept), labels=labels)
+        labels = tuple(label for label in self.labels if label not in dropped)
+        return self._replace(view=self.arranged(labels), labels=labels)
 
     def narrowed(self, label: int, start: int, stop: int) -> Labelled:
         """A part of this label's axis. A tensor without it, or with one item along it, is whole."""
@@ -103,6 +109,16 @@ class Pair(NamedTuple):
             else:
                 (groups.rows if in_lhs else groups.columns).append(mode)
         return groups
+
+
+def without_broadcasts(operands: Sequence[Labelled], among: Collection[int]) -> list[Labelled]:
+    """An operand that is constant along one of these axes leaves it to another that has it."""
+    found = list(operands)
+    for k, x in enumerate(found):
+        if constant := {a for a, stride in x.strides().items() if not stride and a in among}:
+            others = found[:k] + found[k + 1 :]
+            found[k] = x.without(constant & {a for other in others for a in other.labels})
+    return found
 
 
 def volume(axes: Iterable[Axis]) -> int:

@@ -25,18 +25,18 @@ _WORD = (1 << 64) - 1
 
 def encoder(dtype: DType) -> Callable[[Any], bytes]:
     """Takes ``(alpha, beta)``, for a contraction in ``dtype``."""
-    held = accumulator(dtype)
-    if held.kind in "bu":
-        word = bool if held.kind == "b" else int
+    work = accumulator(dtype)
+    if work.kind in "bu":
+        word = bool if work.kind == "b" else int
         return lambda pair: struct.pack("=Q8xQ8x", *(word(value) & _WORD for value in pair))
-    pack, is_complex = struct.Struct("=" + 2 * _FORMATS[held.name]).pack, held.kind == "c"
+    pack, is_complex = struct.Struct("=" + 2 * _FORMATS[work.name]).pack, work.kind == "c"
 
     def encode(pair: Any) -> bytes:
         a, b = pair
         try:
             return pack(a.real, a.imag, b.real, b.imag) if is_complex else pack(a, b)
         except (OverflowError, struct.error):  # NumPy gives infinity, with its warning.
-            return b"".join(np.array(x, held).tobytes().ljust(BETA_OFFSET, b"\0") for x in pair)
+            return b"".join(np.array(x, work).tobytes().ljust(BETA_OFFSET, b"\0") for x in pair)
 
     return encode
 
@@ -52,25 +52,27 @@ def add_empty_sum(builder: Builder, target: View, dtype: DType, reads_out: bool)
 
 
 def unscaled(builder: Builder, dtype: DType) -> contextlib.AbstractContextManager[None]:
-    """The steps added in the block take alpha 1 and beta 0, whatever the call's are."""
+    """Steps added under this ``with`` take alpha 1 and beta 0, whatever the call's are."""
     return _overriding(builder, 0, encoder(dtype)((1, 0)))
 
 
 def accumulating(builder: Builder, dtype: DType) -> contextlib.AbstractContextManager[None]:
-    """The steps added in the block take the call's alpha, and beta 1."""
+    """Steps added under this ``with`` take the call's alpha, and beta 1."""
     return _overriding(builder, BETA_OFFSET, encoder(dtype)((1, 1))[BETA_OFFSET:])
 
 
 @contextlib.contextmanager
-def _overriding(builder: Builder, kept: int, rest: bytes) -> Iterator[None]:
+def _overriding(builder: Builder, start: int, rest: bytes) -> Iterator[None]:
     first = len(builder.steps)
     yield
-    builder.steps[first:] = [_Overridden(step, kept, rest) for step in builder.steps[first:]]
+    builder.steps[first:] = [_Overridden(step, start, rest) for step in builder.steps[first:]]
 
 
 class _Overridden(NamedTuple):
+    """A step that takes ``rest`` in place of the call's scalars from byte ``start`` on."""
+
     step: Step
-    kept: int
+    start: int
     rest: bytes
 
     @property
@@ -78,11 +80,11 @@ class _Overridden(NamedTuple):
         return self.step.views
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
-        queue, kept, rest = self.step.bind(device, places), self.kept, self.rest
+        queue, start, rest = self.step.bind(device, places), self.start, self.rest
 
         def action(
             thread: ThreadState, stream: Stream, addresses: list[int], scalars: bytes, plans: Any
         ) -> None:
-            queue(thread, stream, addresses, scalars[:kept] + rest, plans)
+            queue(thread, stream, addresses, scalars[:start] + rest, plans)
 
         return action

@@ -14,8 +14,8 @@ from numbagpu.runtime.dispatch.programs import Action, Builder, Place
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
-from numbagpu.tensor.factors import BETA_OFFSET, NBYTES
-from numbagpu.tensor.pairs import Labelled, Pair
+from numbagpu.tensor.backends.pairs import Labelled, Pair
+from numbagpu.tensor.backends.scaling import BETA_OFFSET, NBYTES
 
 _PLAN_BYTES = 64 << 10  # An estimate. The plan lives on the host.
 _EXPANSION = 16
@@ -42,11 +42,13 @@ def try_plan(device: Device, pair: Pair, algorithm: str, rank: int) -> plans.Pla
 
 def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
     modes = pair.modes()
-    if not all(any(mode.strides[side] for mode in modes) for side in range(3)):
+    if not all(any(mode.strides[place] for mode in modes) for place in range(3)):
         modes.append(Axis(1, (1, 1, 1)))  # Rank 0 is not a documented operand.
 
-    def described(side: int, x: Labelled) -> cutensor.Tensor:
-        own = sorted((mode.strides[side], k) for k, mode in enumerate(modes) if mode.strides[side])
+    def described(place: int, x: Labelled) -> cutensor.Tensor:
+        own = sorted(
+            (mode.strides[place], k) for k, mode in enumerate(modes) if mode.strides[place]
+        )
         return cutensor.Tensor(
             modes=tuple(k for _, k in own),
             extents=tuple(modes[k].extent for _, k in own),
@@ -55,7 +57,7 @@ def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
             conjugate=x.conjugate and pair.dtype.kind == "c",
         )
 
-    lhs, rhs, out = (described(side, x) for side, x in enumerate(pair.tensors))
+    lhs, rhs, out = (described(place, x) for place, x in enumerate(pair.tensors))
     # For such a result, a workspace saves a quarter of the time at best, and may be as large.
     expands = pair.out.view.size >= _EXPANSION * (pair.lhs.view.size + pair.rhs.view.size)
     is_lean = expands and algorithm == "DEFAULT"
@@ -83,9 +85,9 @@ class _Execution(NamedTuple):
             stream: Stream,
             addresses: list[int],
             scalars: bytes,
-            held: Sequence[plans.Plan],
+            fetched: Sequence[plans.Plan],
         ) -> None:
-            plan = held[index]
+            plan = fetched[index]
             thread.buffer[:NBYTES] = scalars
             with plan.lock:
                 if plan.stream is not stream:

@@ -1,4 +1,4 @@
-"""Stand-ins for the operands and results that a route cannot use as they lie."""
+"""Temporary copies of the operands and results that a route cannot use as they lie."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from numbagpu.core.layout import DType, View
 from numbagpu.ops.steps import add_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
-from numbagpu.tensor.pairs import Labelled, Pair
+from numbagpu.tensor.backends.pairs import Labelled, Pair
 
 
 def readable(builder: Builder, x: Labelled, dtype: DType) -> Labelled:

@@ -26,7 +26,7 @@ from tests.helpers import (
     widen,
 )
 from tests.strategies import layouts
-from tests.tensor.einsum.checking import BFLOAT16, assert_einsum, check, operands_for
+from tests.tensor.checking import BFLOAT16, assert_einsum, check, operands_for
 
 
 @st.composite
@@ -64,7 +64,7 @@ DTYPES = ["float32", "complex128", "int16", "bool", "float16", "complex64", "uin
 
 @pytest.mark.parametrize("dtype", only_these_in_ci(DTYPES, DTYPES[:3]))
 @given(expressions(), st.data())
-def test_any_expression_over_any_views(either_engine, dtype, expression, data):
+def test_any_expression_over_any_views(either_backend, dtype, expression, data):
     subscripts, shapes = expression
     operands = [
         mirror(data.draw(layouts(shape, dtype, broadcast=True)), noise(seed))
@@ -90,7 +90,7 @@ def test_any_expression_over_any_views(either_engine, dtype, expression, data):
 
 
 @given(expressions(), st.sampled_from([0, -1.5]), st.data())
-def test_out_may_overlap_the_operands(either_engine, expression, beta, data):
+def test_out_may_overlap_the_operands(either_backend, expression, beta, data):
     subscripts, shapes = expression
     shapes = [*shapes, np.einsum(subscripts, *(np.zeros(shape) for shape in shapes)).shape]
     views = [data.draw(layouts(shape, "float32", misaligned=False)) for shape in shapes]
@@ -188,7 +188,7 @@ def test_more_labels_than_letters_in_one_pair(module):
     assert_within(module.to_host(result), (widen(a) @ widen(b))[:, None], 1e-5)
 
 
-def test_a_memory_limit_that_no_order_meets_is_kept_by_slicing(either_engine):
+def test_a_memory_limit_that_no_order_meets_is_kept_by_slicing(either_backend):
     subscripts = "ab,ac,ad,bc,bd,cd->a"
     operands = operands_for(subscripts, dict.fromkeys("abcd", 11))
     check(subscripts, operands, mirror(Layout((11,), "f4")), memory_limit=200, alpha=2, beta=3)
@@ -219,7 +219,7 @@ class TestHalfPrecision:
         result = ng.einsum("i,i,i", x, ones, ones, memory_limit=1)
         assert (result.dtype, result.item()) == (dtype, 2064)
 
-    def test_bfloat16_as_out_and_beside_other_dtypes(self, either_engine):
+    def test_bfloat16_as_out_and_beside_other_dtypes(self, either_backend):
         operands = operands_for("ij,jk", {"i": 5, "j": 6, "k": 7}, BFLOAT16)
         check("ij,jk", operands, mirror(Layout((5, 7), BFLOAT16)), alpha=0.5, beta=2)
         half = ng.zeros((6, 7), "float16")
@@ -273,30 +273,6 @@ class TestHalfPrecision:
         result = jnp.from_dlpack(ng.einsum("ik,jk", x, x))
         assert result.dtype == jnp.bfloat16
         assert (result == 4).all()
-
-
-@pytest.mark.parametrize("module", [ng, ref], ids=["device", "reference"])
-@pytest.mark.parametrize(
-    ("name", "shapes", "arguments"),
-    [
-        ("matmul", [(4,), (4,)], ()),
-        ("matmul", [(4,), (2, 4, 5)], ()),
-        ("matmul", [(2, 3, 4), (4,)], ()),
-        ("matmul", [(2, 1, 3, 4), (5, 4, 6)], ()),
-        ("matmul", [(3, 0), (0, 2)], ()),
-        ("tensordot", [(2, 3, 4), (3, 4, 5)], ()),
-        ("tensordot", [(2, 3), (4,)], (0,)),
-        ("tensordot", [(2, 3, 4), (4, 5, 2)], ([[-1, 0], [0, 2]],)),
-        ("tensordot", [(2, 3), (3, 2)], ((1, 0),)),
-        ("transpose", [(2, 3, 4)], ((1, -1, 0),)),
-    ],
-    ids=str,
-)
-def test_relatives(module, name, shapes, arguments):
-    hosts = [random_array(shape, "float32", seed) for seed, shape in enumerate(shapes)]
-    result = getattr(module, name)(*map(module.to_device, hosts), *arguments)
-    expected = getattr(np, name)(*map(widen, hosts), *arguments)
-    assert_within(module.to_host(result), np.asarray(expected), 1e-5)
 
 
 @pytest.mark.parametrize("backend", ["numbagpu", "auto"])

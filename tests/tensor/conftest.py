@@ -14,6 +14,6 @@ def libraries_take_small_work(monkeypatch):
 
 
 @pytest.fixture(params=["kernel", "libraries"])
-def either_engine(request):
+def either_backend(request):
     if request.param == "libraries":
         request.getfixturevalue("libraries_take_small_work")

@@ -1,4 +1,4 @@
-"""Every route gives the same answer; tuning; and what happens when a vendor refuses."""
+"""Every route gives the same answer, and what happens when a vendor refuses."""
 
 import math
 
@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import numbagpu as ng
-from numbagpu.tensor.backends import by_cublas, routes, slabs, trials, tuning
-from tests.helpers import Layout, assert_identical, mirror, on_gpu
-from tests.tensor.einsum.checking import assert_einsum, check, choosing, operands_for
+from numbagpu.tensor.backends import cublas, matrices, routes
+from tests.helpers import Layout, mirror, on_gpu
+from tests.tensor.checking import assert_einsum, check, choosing, operands_for
 
 EXTENTS = {"a": 3, "b": 4, "h": 2, "i": 17, "j": 18, "k": 8, "l": 5}
 PRODUCTS = [
@@ -72,11 +72,11 @@ def test_copies_for_cublas_go_in_slabs(subscripts, dtype, monkeypatch):
     operands, pairs, cuts = operands_for(subscripts, extents, dtype), [], 0
     with choosing(monkeypatch, lambda pair: pairs.append(pair) or routes.KERNEL):
         layout = Layout(check(subscripts, operands).shape, dtype)
-    monkeypatch.setattr(slabs, "_NARROWEST_CUT", 1)
+    monkeypatch.setattr(matrices, "_NARROWEST_CUT", 1)
     for route in (route for route in routes.candidates(pairs[0]) if route.copied):
         scratch = []
         for nbytes in (1 << 30, 1000):
-            monkeypatch.setattr(slabs, "SLAB_BYTES", nbytes)
+            monkeypatch.setattr(matrices, "SLAB_BYTES", nbytes)
             with choosing(monkeypatch, lambda _, route=route: route):
                 check(subscripts, operands, mirror(layout, math.nan))
                 check(subscripts, operands, mirror(layout), alpha=-2, beta=0.5)
@@ -91,7 +91,7 @@ def test_uneven_slabs_of_a_conjugate_in_place_in_a_graph(copied, monkeypatch):
     """Seven items are cut into 3, 3 and 1, and the last slab loses that axis."""
     subscripts, options = "akb,jk->ajb", {"alpha": 1j, "beta": 2, "conj": (0,)}
     x, y = operands_for(subscripts, {"a": 7, "b": 8, "j": 6, "k": 6}, "complex64")
-    monkeypatch.setattr(slabs, "cut", lambda pair, _: slabs._along(pair, ord("a"), 3))
+    monkeypatch.setattr(matrices, "slabs_of", lambda pair, _: matrices._along(pair, ord("a"), 3))
     with choosing(monkeypatch, lambda _: routes.CUBLAS._replace(copied=copied)):
         with ng.Graph() as graph:
             ng.einsum(subscripts, x.device, y.device, out=x.device, **options)
@@ -141,12 +141,12 @@ def test_many_modes_that_cannot_be_merged(rank):
     check(subscripts, operands_for(subscripts, dict.fromkeys(letters + "YZ", 2), "complex64"))
 
 
-def test_a_capture_with_every_engine_and_the_first_use_of_cublas():
+def test_a_capture_with_every_backend_and_the_first_use_of_cublas():
     subscripts = "ik,kj,jl,lm->i"
     operands = operands_for(subscripts, {"i": 256, "j": 256, "k": 256, "l": 5, "m": 3})
     devices = [x.device for x in operands]
     ng.cache.clear()
-    devices[0]._layout.device.resources.pop(by_cublas.cublas, None)
+    devices[0]._layout.device.resources.pop(cublas.cublas, None)
     with ng.Graph() as graph:
         result = ng.einsum(subscripts, *devices, optimize=False)
     for _ in range(2):
@@ -169,92 +169,3 @@ def test_operands_and_plans_outlive_queued_work(new_stream, stall):
         contraction.close()
         ng.fill(ng.empty((256, 256), "float32"), math.nan)
     assert_einsum(ng.to_host(result), subscripts, [x.host for x in operands])
-
-
-class TestTuning:
-    SUBSCRIPTS = "lki,kjl->ji"
-
-    @pytest.fixture(autouse=True)
-    def _nothing_remembered(self, monkeypatch):
-        self.disk = disk = {}
-        fake = {"load": disk.get, "store": disk.__setitem__, "fingerprint": str}
-        monkeypatch.setattr(tuning, "disk_cache", type("Disk", (), fake))
-        self.operands = operands_for(self.SUBSCRIPTS, EXTENTS)
-        self.forget()
-        yield
-        self.forget()
-
-    def forget(self):
-        tuning._winners.clear()
-        ng.cache.clear()
-
-    def route(self, autotune=True):
-        devices = (x.device for x in self.operands)
-        return ng.Contraction(self.SUBSCRIPTS, *devices, autotune=autotune).routes[0]
-
-    def favour(self, monkeypatch, name):
-        """Returns the list of the routes that get run."""
-        runs, real = [], trials.Trial.seconds
-
-        def seconds(trial, count):
-            runs.append(str(trial.route))
-            real(trial, 1)
-            return 0.001 if name in str(trial.route) else 0.1
-
-        monkeypatch.setattr(trials.Trial, "seconds", seconds)
-        monkeypatch.setattr(tuning, "BUDGET_SECONDS", math.inf)
-        return runs
-
-    def test_out_is_not_disturbed(self):
-        out = mirror(Layout((18, 17), "float32"))
-        check(self.SUBSCRIPTS, self.operands, out, beta=2, autotune=True)
-        assert len(self.disk) == 1
-
-    @pytest.mark.emulated
-    @pytest.mark.parametrize("winner", ["GETT kernel 2", "permuting", "TTGT"])
-    def test_the_winner_is_used_and_remembered(self, winner, monkeypatch):
-        runs = self.favour(monkeypatch, winner)
-        assert winner in self.route()
-        assert runs.count("cuTENSOR, DEFAULT_PATIENT kernel 0") == 1  # Clearly slow.
-        check(self.SUBSCRIPTS, self.operands, autotune=True)
-        self.forget()
-        runs.clear()
-        assert winner in self.route()
-        assert self.route(autotune=False) == "cuTENSOR"
-        assert not runs
-
-    def test_a_new_library_or_a_damaged_entry_means_tuning_again(self, emulator, monkeypatch):
-        runs = self.favour(monkeypatch, "TTGT")
-        self.route()
-        for spoil in (
-            lambda: self.disk.update(dict.fromkeys(self.disk, b"no such route")),
-            lambda: monkeypatch.setattr(emulator.cublas, "version", (14, 0, 0)),
-        ):
-            self.forget()
-            runs.clear()
-            spoil()
-            assert "TTGT" in self.route()
-            assert runs
-
-    def test_the_search_stops_when_its_time_is_up(self, monkeypatch):
-        runs = self.favour(monkeypatch, "TTGT")
-        monkeypatch.setattr(tuning, "BUDGET_SECONDS", 0)
-        self.route()
-        assert len(set(runs)) == 2
-
-    def test_without_memory_the_untuned_route_serves(self, monkeypatch):
-        monkeypatch.setattr(trials, "empty", lambda *_, **__: ng.empty(1 << 50, "uint8"))
-        assert self.route() == "cuTENSOR"
-        assert not self.disk
-
-    def test_within_a_capture(self):
-        with ng.Graph() as graph:
-            result = ng.einsum(self.SUBSCRIPTS, *(x.device for x in self.operands), autotune=True)
-        graph.launch()
-        assert_einsum(ng.to_host(result), self.SUBSCRIPTS, [x.host for x in self.operands])
-
-    def test_untuned_results_repeat_after_tuning(self):
-        before = ng.to_host(check(self.SUBSCRIPTS, self.operands))
-        self.route()
-        ng.cache.clear()
-        assert_identical(ng.to_host(check(self.SUBSCRIPTS, self.operands)), before)

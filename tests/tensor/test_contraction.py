@@ -1,6 +1,9 @@
 """``Contraction``, planning once, and errors."""
 
+import copy
 import os
+import pickle
+import pickletools
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +16,7 @@ import numbagpu as ng
 import numbagpu.reference as ref
 from numbagpu.tensor import planner
 from tests.helpers import Layout, mirror
-from tests.tensor.einsum.checking import assert_einsum, operands_for
+from tests.tensor.checking import BFLOAT16, assert_einsum, operands_for
 
 CHAIN, EXTENTS = "ij,jk,kl->il", {"i": 30, "j": 20, "k": 25, "l": 2}
 
@@ -33,6 +36,29 @@ def test_a_contraction_runs_on_new_operands(module):
             c(*arrays[:2], module.zeros((25, 2), "float64"))
     with pytest.raises(ValueError, match="closed"):
         c(*arrays)
+
+
+PICKLED = {
+    "letters": ("float32", lambda x: ng.Contraction("ij,kj->ik", x, x, alpha=np.float32(2))),
+    "sublists": ("float32", lambda x: ng.Contraction(x, [0, ...], x, [1, ...], [0, 1], alpha=2)),
+    "bfloat16": (BFLOAT16, lambda x: ng.Contraction("ij,kj", x, x, alpha=2, optimize="greedy")),
+}
+
+
+@pytest.mark.parametrize("case", PICKLED)
+def test_a_pickle_names_only_public_paths(case):
+    dtype, make = PICKLED[case]
+    x = ng.to_device(np.array([[1, 2], [3, 4]], dtype))
+    contraction = make(x)
+    # Protocol 3 is the last whose opcodes spell each name out. Later ones name the same things.
+    opcodes = pickletools.genops(pickle.dumps(contraction, 3))
+    names = {name for opcode, name, _ in opcodes if opcode.name == "GLOBAL"}
+    others = {name for name in names if not name.startswith(("builtins ", "numpy ", "numpy."))}
+    assert others == {"numbagpu Contraction"}
+    for twin in pickle.loads(pickle.dumps(contraction)), copy.deepcopy(contraction):
+        assert repr(twin) == repr(contraction)
+        assert isinstance(twin.dtype, np.dtype)
+        assert ng.to_host(twin(x, x)).tolist() == [[10, 22], [22, 50]]
 
 
 @pytest.mark.parametrize("optimize", [True, "optimal", [(0, 1), (0, 1)]], ids=str)
@@ -56,7 +82,7 @@ print([paths.find(expression, name, None) for name in (True, "greedy", "random-g
 @pytest.mark.unsanitized
 def test_every_process_finds_the_same_path():
     def printed(hash_seed):
-        command, root = [sys.executable, "-c", PATHS_OF_A_LATTICE], Path(__file__).parents[3]
+        command, root = [sys.executable, "-c", PATHS_OF_A_LATTICE], Path(__file__).parents[2]
         environment = os.environ | {"PYTHONHASHSEED": hash_seed}
         return subprocess.check_output(command, cwd=root, env=environment)
 
