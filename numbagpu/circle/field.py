@@ -221,7 +221,7 @@ def _shift_in(a: int, bits: int, low: int) -> Any:
 
 @device_function
 def m31_inverse(a: int) -> Any:
-    """Find the reciprocal of an M31 value, in 37 multiplications.
+    """Find the reciprocal of an M31 value, in 38 multiplications.
 
     Parameters
     ----------

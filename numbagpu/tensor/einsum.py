@@ -78,7 +78,8 @@ def einsum(
     -------
     array
         ``out``, or a new array. A permutation or diagonal of one operand is a view, as in NumPy,
-        unless ``out``, ``dtype``, ``alpha``, ``conj``, ``precision`` or an order but "K" is given.
+        unless ``out``, ``dtype``, ``alpha``, ``conj`` or ``precision`` is set, or an
+        ``order`` other than "K".
 
     Raises
     ------
@@ -86,6 +87,8 @@ def einsum(
         If the subscripts are malformed or do not match the shapes, or an option is out of range.
     TypeError
         If an array is on the host, or a cast breaks the rule.
+    KeyError
+        If ``optimize`` names no search of opt_einsum's.
     OutOfMemoryError
         If the result or an intermediate cannot fit on the device.
 

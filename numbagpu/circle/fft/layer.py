@@ -40,7 +40,7 @@ def fft_layer(
     layer : int
         From 0 to log2(N) - 1. Layer l pairs each word a with the word d that lies 2^l after it.
     twiddles : CUDA array
-        The ``N >> layer + 1`` factors w, from the function ``twiddles`` with the same ``inverse``.
+        The N / 2^(layer + 1) factors w, from the function ``twiddles`` with the same ``inverse``.
     inverse : bool, default False
         Whether (a, d) becomes (a + d, (a - d) w), rather than (a + w d, a - w d).
     stream : stream, optional

@@ -37,7 +37,7 @@ def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
             views[k] = copies[key]
         products = matrices.as_products(wanted)
         assert products is not None
-        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.places]))
+        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.tensors]))
         add_copy(builder, views[OUT], slab.out.view)
 
 
@@ -80,7 +80,7 @@ class _Execution(NamedTuple):
         return [
             [
                 offset + itemsize * sum(i * x.strides[k] for i, x in zip(at, loops, strict=True))
-                for k, (_, offset) in zip(self.products.places, places, strict=True)
+                for k, (_, offset) in zip(self.products.tensors, places, strict=True)
             ]
             for at in itertools.product(*(range(loop.extent) for loop in loops))
         ]

@@ -42,12 +42,12 @@ def try_plan(device: Device, pair: Pair, algorithm: str, rank: int) -> plans.Pla
 
 def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
     modes = pair.modes()
-    if not all(any(mode.strides[place] for mode in modes) for place in range(3)):
+    if not all(any(mode.strides[tensor] for mode in modes) for tensor in range(3)):
         modes.append(Axis(1, (1, 1, 1)))  # Rank 0 is not a documented operand.
 
-    def described(place: int, x: Labelled) -> cutensor.Tensor:
+    def described(tensor: int, x: Labelled) -> cutensor.Tensor:
         own = sorted(
-            (mode.strides[place], k) for k, mode in enumerate(modes) if mode.strides[place]
+            (mode.strides[tensor], k) for k, mode in enumerate(modes) if mode.strides[tensor]
         )
         return cutensor.Tensor(
             modes=tuple(k for _, k in own),
@@ -57,7 +57,7 @@ def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
             conjugate=x.conjugate and pair.dtype.kind == "c",
         )
 
-    lhs, rhs, out = (described(place, x) for place, x in enumerate(pair.tensors))
+    lhs, rhs, out = (described(tensor, x) for tensor, x in enumerate(pair.tensors))
     # For such a result, a workspace saves a quarter of the time at best, and may be as large.
     expands = pair.out.view.size >= _EXPANSION * (pair.lhs.view.size + pair.rhs.view.size)
     is_lean = expands and algorithm == "DEFAULT"

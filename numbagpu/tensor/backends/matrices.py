@@ -19,10 +19,10 @@ _NARROWEST_CUT = 1024  # A product with fewer rows or columns than this fills to
 
 
 class Products(NamedTuple):
-    """One ``gemm`` for each step of ``loops``. ``places`` are those of A, B and C in the pair."""
+    """One ``gemm`` for each step of ``loops``. ``tensors`` are which of a pair's are A, B and C."""
 
     gemm: Gemm
-    places: Ints
+    tensors: Ints
     loops: list[Axis]
 
 
@@ -54,19 +54,19 @@ def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) ->
                 yield Products(gemm, (first, second, OUT), loops)
 
 
-def _operand(x: Labelled, place: int, rows: Axis, columns: Axis, batch: Axis) -> Matrix | None:
+def _operand(x: Labelled, tensor: int, rows: Axis, columns: Axis, batch: Axis) -> Matrix | None:
     """A conjugate must be transposed too, since cuBLAS has no other way."""
-    if not x.conjugate and (leading := _leading(place, rows, columns)):
-        return Matrix("N", leading, batch.strides[place])
-    if leading := _leading(place, columns, rows):
-        return Matrix("C" if x.conjugate else "T", leading, batch.strides[place])
+    if not x.conjugate and (leading := _leading(tensor, rows, columns)):
+        return Matrix("N", leading, batch.strides[tensor])
+    if leading := _leading(tensor, columns, rows):
+        return Matrix("C" if x.conjugate else "T", leading, batch.strides[tensor])
     return None
 
 
-def _leading(place: int, fast: Axis, slow: Axis) -> int | None:
+def _leading(tensor: int, fast: Axis, slow: Axis) -> int | None:
     """The leading dimension, if these two axes make a column-major matrix."""
-    leading = slow.strides[place] if slow.extent > 1 else fast.extent
-    is_dense = fast.extent == 1 or fast.strides[place] == 1
+    leading = slow.strides[tensor] if slow.extent > 1 else fast.extent
+    is_dense = fast.extent == 1 or fast.strides[tensor] == 1
     return leading if is_dense and fast.extent <= leading <= LARGEST else None
 
 
@@ -76,8 +76,8 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
     The axes of each role keep the order that they have in a tensor that stays, else the largest.
     """
     tensors = pair.tensors
-    leaders = sorted(range(3), key=lambda place: (place in copied, -tensors[place].view.size))
-    ranked = list(dict.fromkeys(a for place in leaders for a in tensors[place].in_memory_order()))
+    leaders = sorted(range(3), key=lambda k: (k in copied, -tensors[k].view.size))
+    ranked = list(dict.fromkeys(a for k in leaders for a in tensors[k].in_memory_order()))
     roles = {label: tuple(label in x.labels for x in tensors) for label in ranked}
 
     def laid_out(x: Labelled) -> Labelled:
@@ -90,7 +90,7 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
         strides = dense_strides(x.view.shape, x.view.dtype.itemsize, axes)
         return Labelled(x.view._replace(strides=strides, offset=0, phase=0), x.labels)
 
-    lhs, rhs, out = (laid_out(x) if place in copied else x for place, x in enumerate(tensors))
+    lhs, rhs, out = (laid_out(x) if k in copied else x for k, x in enumerate(tensors))
     return pair._replace(lhs=lhs, rhs=rhs, out=out)
 
 
@@ -101,7 +101,7 @@ def slabs_of(pair: Pair, copied: Ints) -> list[Pair]:
     """
     if not copied:
         return [pair]
-    largest = max((pair.tensors[place] for place in copied), key=lambda x: x.view.size)
+    largest = max((pair.tensors[k] for k in copied), key=lambda x: x.view.size)
     count = min(-(-largest.view.size * pair.dtype.itemsize // SLAB_BYTES), _MOST_SLABS)
     if count > 1:
         whole = as_products(permuted(pair, copied))

@@ -92,7 +92,7 @@ def _permuting(pair: Pair) -> list[Route]:
     """For each different product that copies can lead to, the route that copies least."""
     subsets = (copied for n in range(4) for copied in itertools.combinations(range(3), n))
     cheapest: dict[Ints, Ints] = {}
-    for copied in sorted(subsets, key=lambda ks: sum(pair.tensors[k].view.size for k in ks)):
+    for copied in sorted(subsets, key=lambda each: sum(pair.tensors[k].view.size for k in each)):
         if products := matrices.as_products(matrices.permuted(pair, copied)):
             gemm = products.gemm
             cheapest.setdefault((*sorted((gemm.m, gemm.n)), gemm.count), copied)
