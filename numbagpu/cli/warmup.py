@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import multiprocessing
-import signal
+import functools
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 from typing import NamedTuple
 
 import numbagpu
 from numbagpu.cli import info, workloads
 from numbagpu.cli.errors import CommandError, describe
 from numbagpu.cli.workloads import Task
-from numbagpu.core.cores import usable_cores
-from numbagpu.jit import disk_cache, notices
+from numbagpu.jit import disk_cache, helpers, notices
 
 MOST_JOBS_BY_DEFAULT = 8  # Each holds a CUDA context, of about half a gigabyte.
 
@@ -49,14 +46,14 @@ def run(
     families = families or (list(workloads.FAMILIES) if "gpu" in devices else ["htj2k"])
     tasks = workloads.tasks(families, workloads.Choices(double, lengths, devices))
     _check_cache()
-    jobs = min(jobs or min(usable_cores(), MOST_JOBS_BY_DEFAULT), len(tasks))
+    jobs = min(jobs or min(helpers.process_count(), MOST_JOBS_BY_DEFAULT), len(tasks))
     print(f"Compiling for {title}, in {jobs} process{'es' * (jobs > 1)}.", flush=True)
     if lengths and "circle" in families:
         _note_skipped_columns(lengths)
 
     start = time.monotonic()
     outcomes: dict[str, list[tuple[Task, Outcome]]] = {task.family: [] for task in tasks}
-    finished = _in_processes(tasks, jobs) if jobs > 1 else ((t, _attempt(t)) for t in tasks)
+    finished = _finished(tasks, jobs)
     with _progress(len(tasks)) as advance, contextlib.closing(finished):
         for task, outcome in finished:
             outcomes[task.family].append((task, outcome))
@@ -106,24 +103,14 @@ def _attempt(task: Task) -> Outcome:
     return Outcome(notices.compilations() - before, problem)
 
 
-def _in_processes(tasks: Sequence[Task], jobs: int) -> Finished:
-    """Compiling holds the GIL, and a forked child could not use the GPU."""
-    pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _die_on_interrupt)
-    try:
-        futures = {pool.submit(_attempt, task): task for task in tasks}
-        for future in as_completed(futures):
-            try:
-                outcome = future.result()
-            except BrokenExecutor:
-                outcome = Outcome(0, "a process died, perhaps short of memory; try fewer --jobs")
-            yield futures[future], outcome
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _die_on_interrupt() -> None:
-    """Ctrl-C reaches the workers too, and they would go on to their next task."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+def _finished(tasks: Sequence[Task], jobs: int) -> Finished:
+    died = Outcome(0, "a process died, perhaps short of memory; try fewer --jobs")
+    attempts = [functools.partial(_attempt, task) for task in tasks]
+    with helpers.Helpers(attempts, jobs if jobs > 1 else 0) as team:
+        for index, outcome in team.results():
+            yield tasks[index], outcome or died
+        while (left := team.take()) is not None:
+            yield tasks[left], attempts[left]()
 
 
 @contextlib.contextmanager

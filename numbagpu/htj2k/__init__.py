@@ -1,6 +1,8 @@
 """High-Throughput JPEG 2000 decoding, on the GPU or on the host."""
 
-from numbagpu.htj2k.cleanup import CleanupStatistics, Dispatch, cleanup, finish_all
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from numbagpu.htj2k.decoding import decode, decode_batch, decode_components, decode_stack, submit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
 from numbagpu.htj2k.info import Info, info
@@ -8,6 +10,9 @@ from numbagpu.htj2k.jobs import JOB_DTYPE
 from numbagpu.htj2k.limits import Limits, limits, set_limits
 from numbagpu.htj2k.pipeline.batch import BatchStatistics, Decoding
 from numbagpu.htj2k.pipeline.threads import set_threads
+
+if TYPE_CHECKING:
+    from numbagpu.htj2k.cleanup_pass import CleanupStatistics, Dispatch, cleanup, finish_all
 
 __all__ = [
     "JOB_DTYPE",
@@ -31,3 +36,19 @@ __all__ = [
     "set_threads",
     "submit",
 ]
+
+
+def _load(name: str) -> Any:
+    """The cleanup pass loads on first use, so that decoding on the CPU imports no numba.cuda."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.cleanup_pass"), name)
+    return value
+
+
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
+    __getattr__ = _load
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -7,7 +7,6 @@ from typing import Any
 
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.pipeline.batch import Decoding, Engine, decode_one, start
-from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
 from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.htj2k.pipeline.placement import Separate, Single, Stacked
@@ -312,7 +311,12 @@ def submit(
 
 
 def _engine(device: str, out: Any, stream: Any) -> Engine:
-    return HostEngine(out) if device == "cpu" else DeviceEngine(ordinal_of(device), out, stream)
+    if device == "cpu":
+        return HostEngine(out)
+    # It imports numba.cuda, which takes longer than a whole warm start on the CPU.
+    from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
+
+    return DeviceEngine(ordinal_of(device), out, stream)
 
 
 def _start(

@@ -8,7 +8,7 @@ unsigned.
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -74,6 +74,12 @@ STORE = np.dtype(
     ],
     align=True,
 )
+
+# Annotations that give a host function its signature ahead of its first call.
+Block, Blocks = Annotated[Any, BLOCK], Annotated[Any, BLOCK, 1]
+Syntheses, Stores = Annotated[Any, SYNTHESIS, 1], Annotated[Any, STORE, 1]
+Words = Annotated[Any, np.int32, 1]
+Vector, Matrix = Annotated[Any, np.int64, 1], Annotated[Any, np.int64, 2]
 
 
 class Tables(NamedTuple):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from numbagpu.core import libraries
+from numbagpu.jit import disk_cache, notices
 
 # The most threads of a block, and optionally the fewest blocks that a multiprocessor must hold.
 Bounds = int | tuple[int, int]
@@ -44,6 +46,47 @@ def compile_kernel(
     ptx = compile_ptx(function, arguments, cc, bounds)
     (entry,) = re.findall(r"\.entry\s+([\w$]+)", ptx)
     return Binary(entry, assemble(ptx, cc))
+
+
+class KernelJob(NamedTuple):
+    """Compiling ``make(*specialization)``. Its entry is the kernel's name, a zero and its image.
+
+    Without ``arguments``, each of the function's parameters is a 64-bit word. ``compile`` is
+    ``compile_kernel``, or what the tests' emulator has put in its place, which a helper must use.
+    """
+
+    make: Callable[..., Callable[..., None]]
+    specialization: tuple[Any, ...]
+    arguments: tuple[Any, ...] | None
+    bounds: Bounds
+    cc: tuple[int, int]
+    driver_version: Any
+    compile: Callable[..., Binary]
+
+    @property
+    def title(self) -> str:
+        return f"kernels for {notices.family_of(self.make.__module__)}"
+
+    def key(self) -> str:
+        name = f"{self.make.__module__}.{self.make.__qualname__}"
+        sources = [disk_cache.fingerprint(module) for module in (self.make.__module__, __name__)]
+        versions = (self.cc, self.driver_version, toolchain())
+        return repr(
+            (name, self.specialization, self.bounds, str(self.arguments), sources, versions)
+        )
+
+    def build(self) -> bytes:
+        from numba import int64
+        from numba.cuda import dispatcher
+
+        from numbagpu.jit import helpers
+
+        if helpers.is_helper:  # Numba would make a CUDA context, just to ask for the architecture.
+            dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=self.cc)
+        function = self.make(*self.specialization)
+        arguments = self.arguments or (int64,) * function.__code__.co_argcount
+        binary = self.compile(function, arguments, self.cc, self.bounds)
+        return binary.entry.encode() + b"\0" + binary.image
 
 
 def toolchain() -> str:

@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
@@ -29,6 +29,9 @@ _ABI = EXTENSION_SUFFIXES[0]  # Unlike the version, it tells 3.14 from 3.14t.
 _USER = os.geteuid() if sys.platform != "win32" else 0
 # Readable by all, so that a cache which root warms in an image serves the image's users.
 _FOLDER_MODE, _ENTRY_MODE = 0o755, 0o644
+_POLL_SECONDS = 0.02
+
+_claims: set[tuple[int, Path]] = set()
 
 
 def directory() -> Path:
@@ -116,6 +119,56 @@ def load(key: str) -> bytes | None:
     return payload if data[:_DIGEST_BYTES] == _digest(key, payload) else None
 
 
+def contains(key: str) -> bool:
+    """Only ``load`` can tell whether the entry is sound."""
+    return os.path.exists(_path(key))
+
+
+@contextlib.contextmanager
+def claim(key: str, patience: float = 0) -> Iterator[bool]:
+    """Tells other processes that this one is making an entry. Gives False if one of them is.
+
+    It first waits up to ``patience`` seconds for that one. A claim ends with its process. It only
+    saves work, so where nothing can be locked, every claim succeeds.
+    """
+    path, deadline = _path(key).with_suffix(".lock"), time.monotonic() + patience
+    with contextlib.ExitStack() as held:
+        while not (is_ours := _lock(path, held)) and time.monotonic() < deadline:
+            if (os.getpid(), path) in _claims:  # That thread may be waiting for this one's locks.
+                break
+            time.sleep(_POLL_SECONDS)
+        yield is_ours
+
+
+def _lock(path: Path, held: contextlib.ExitStack) -> bool:
+    if sys.platform == "win32":
+        return True
+    import fcntl
+
+    with contextlib.ExitStack() as attempt:
+        try:
+            _make_folders()
+            file = attempt.enter_context(open(path, "ab", opener=_open_entry))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        attempt.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child may share the file.
+        attempt.callback(_release, path)
+        _claims.add((os.getpid(), path))
+        held.push(attempt.pop_all())
+    return True
+
+
+def _release(path: Path) -> None:
+    _claims.discard((os.getpid(), path))
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def _open_entry(path: str, flags: int) -> int:
+    return os.open(path, flags, _ENTRY_MODE)
+
+
 def _make_folders() -> None:
     for folder in directory(), entries_folder():
         folder.mkdir(_FOLDER_MODE, parents=True, exist_ok=True)
@@ -147,7 +200,7 @@ def store(key: str, payload: bytes) -> None:
         _make_folders()
         _remove_unused(path.parent)
         try:
-            with open(part, "xb", opener=functools.partial(os.open, mode=_ENTRY_MODE)) as file:
+            with open(part, "xb", opener=_open_entry) as file:
                 file.write(_digest(key, payload) + payload)
             os.replace(part, path)
         finally:

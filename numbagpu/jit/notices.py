@@ -38,7 +38,6 @@ class _Bursts:
 
     def begin(self, line: str) -> None:
         with self._lock:
-            self.count += 1
             self._active += 1
             if self._active > 1:
                 return
@@ -103,6 +102,14 @@ forks.in_child(_start_afresh)  # Another thread may have held the lock.
 @contextlib.contextmanager
 def compiling(what: str, *, is_kept: bool = True) -> Iterator[None]:
     """Goes around a compilation. ``is_kept`` promises that the result goes to the disk cache."""
+    _bursts.count += 1
+    with waiting(what, is_kept=is_kept):
+        yield
+
+
+@contextlib.contextmanager
+def waiting(what: str, *, is_kept: bool = True) -> Iterator[None]:
+    """As ``compiling``, for work that another process may do."""
     line = f"numbagpu: compiling {what}"
     if is_kept:
         line += f", to be kept in {disk_cache.directory()}; `numbagpu warmup` does this ahead"

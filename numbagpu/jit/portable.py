@@ -10,18 +10,27 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import intrinsic, register_jitable
+
+from numbagpu.jit import whole_program
 
 _GLOBAL = 1
 
 
 def portable(function: Callable[..., Any]) -> Any:
     """A function that is inlined into kernels and host functions alike."""
+    whole_program.register_callee(function, inline=True)
     return register_jitable(forceinline=True)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A function for host code alone to call. LLVM decides whether to inline it."""
+    whole_program.register_callee(function, inline=False)
+    return function
+
+
 def on_device(context: Any) -> bool:
-    """For an intrinsic's code generator: whether it is writing a kernel."""
+    """For an intrinsic: whether its typing context or its code generator's is a kernel's."""
     return "CUDA" in type(context).__name__
 
 
@@ -34,28 +43,24 @@ def _to_pointer(context: Any, builder: Any, address: Any, pointer_type: Any) -> 
 
 
 @intrinsic
-def _pointer(_: Any, address: Any, item: Any) -> Any:
-    result = types.CPointer(item.instance_type)
-
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _to_pointer(context, builder, args[0], context.get_value_type(result))
-
-    return result(types.int64, item), codegen
-
-
-def items_at(address: int, count: int, item: Any) -> Any:
+def items_at(typing_context: Any, address: Any, count: Any, item: Any) -> Any:
     """``count`` items of a Numba type at an aligned address, to index from zero.
 
     It is a bare pointer, except on the host under NUMBA_BOUNDSCHECK=1, where it is an array.
     """
-    raise TypeError("items_at is for compiled code")
+    pointer = types.CPointer(item.instance_type)
+    is_checked = numba.config.BOUNDSCHECK and not on_device(typing_context)
+    result = types.Array(item.instance_type, 1, "C") if is_checked else pointer
 
+    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        data = _to_pointer(context, builder, args[0], context.get_value_type(pointer))
+        if not is_checked:
+            return data
+        array, size = context.make_array(result)(context, builder), item.instance_type.bitwidth // 8
+        context.populate_array(array, data, [args[1]], [args[1].type(size)], size, None)
+        return array._getvalue()
 
-@overload(items_at, target="generic", jit_options={"forceinline": True})
-def _items_at(address, count, item):  # type: ignore[no-untyped-def]
-    if numba.config.BOUNDSCHECK:
-        return lambda address, count, item: numba.carray(_pointer(address, item), count)
-    return lambda address, count, item: _pointer(address, item)
+    return result(types.int64, types.int64, item), codegen
 
 
 def _record_pointer(context: Any, builder: Any, record: Any, table: Any, index: Any) -> Any:
@@ -87,24 +92,15 @@ def row_reader(dtype: np.dtype[Any]) -> Any:
 
 
 @intrinsic
-def bit_length(_: Any, value: Any) -> Any:
-    """Of an unsigned 32-bit word."""
+def prefetch_for_writing(_: Any, address: Any) -> Any:
+    """Brings a line into the host's caches. No address can fault."""
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.sub(args[0].type(32), builder.ctlz(args[0], ir.IntType(1)(0)))
+        pointer = builder.inttoptr(args[0], cgutils.voidptr_t)
+        arguments = [pointer, *map(cgutils.int32_t, (1, 3, 1))]  # To write; to keep; data.
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+        builder.call(function, arguments)
+        return context.get_dummy_value()
 
-    return types.uint32(types.uint32), codegen
-
-
-def _reinterpreter(source: Any, target: Any) -> Any:
-    def reinterpret(_: Any, value: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            return builder.bitcast(args[0], context.get_value_type(target))
-
-        return target(source), codegen
-
-    return intrinsic(reinterpret)
-
-
-as_float32 = _reinterpreter(types.int32, types.float32)
-as_int32 = _reinterpreter(types.float32, types.int32)
+    return types.void(types.int64), codegen

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from numbagpu.htj2k import DecodeError, UnsupportedError, decode, limits, set_limits
-from numbagpu.htj2k.codestream.mapping import Channel
+from numbagpu.htj2k.codestream.boxes import Channel
 from numbagpu.htj2k.info import Component, Info, info
 from numbagpu.htj2k.sources import read_source
 from tests.htj2k.streams import SAMPLES, Coding, Stream, box, container, example, segment

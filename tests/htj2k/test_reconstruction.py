@@ -8,13 +8,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import numbagpu as ng
+from numbagpu.htj2k.codestream.boxes import SYCC, Channel, Mapping
 from numbagpu.htj2k.codestream.headers import Headers
-from numbagpu.htj2k.codestream.mapping import Channel, Mapping
-from numbagpu.htj2k.codestream.records import COMPONENT, IMAGE
+from numbagpu.htj2k.codestream.state import COMPONENT, IMAGE
 from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
 from numbagpu.htj2k.transform import store_kernel, wavelet_kernel
-from numbagpu.htj2k.transform.outputs import DTYPES, SYCC, describe
-from numbagpu.htj2k.transform.work import Reconstruction
+from numbagpu.htj2k.transform.device_work import DeviceReconstruction
+from numbagpu.htj2k.transform.outputs import DTYPES, describe
 from numbagpu.runtime.dispatch.call import queueing
 
 both = pytest.mark.parametrize("device", ["cpu", "gpu"])
@@ -76,7 +76,7 @@ def run(device, headers, outputs, arena, syntheses=(), stores=(), memory=None, v
 
     def plan(base):
         count = len(headers.images)
-        return Reconstruction(headers, outputs, tables, 0, count, base + offsets, strides)
+        return DeviceReconstruction(headers, outputs, tables, 0, count, base + offsets, strides)
 
     if device == "cpu":
         work = plan(memory.ctypes.data)

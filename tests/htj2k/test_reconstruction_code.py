@@ -6,7 +6,7 @@ import re
 import pytest
 from numba import types
 
-from numbagpu.htj2k.transform.work import STORE, SYNTHESES, VIEW
+from numbagpu.htj2k.transform.device_work import STORE, SYNTHESES, VIEW
 from numbagpu.jit import compiler
 from tests.jit.test_machine_code import stack_bytes
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from numbagpu import htj2k
-from numbagpu.htj2k.transform import host_work
+from numbagpu.htj2k.transform import work
 from tests.htj2k.end_to_end import (
     assert_pixels,
     encode,
@@ -161,10 +161,10 @@ def test_tile_parts(device):
     "options", [{}, {"rgb": False}, {"tile": (24, 24)}, {"level": 0.01, "reversible": False}]
 )
 def test_strips_give_the_same_pixels(monkeypatch, options, region, count):
-    stream, run_strips, calls = encode(picture((777, 21, 3)), **options), host_work._run_strips, []
+    stream, run_strips, calls = encode(picture((777, 21, 3)), **options), work._run_strips, []
     expected = crop(htj2k.decode(stream, device="cpu"), region)
-    monkeypatch.setattr(host_work, "_SAMPLES_A_TASK", 1)
-    monkeypatch.setattr(host_work, "_run_strips", lambda *args: calls.append(run_strips(*args)))
+    monkeypatch.setattr(work, "_SAMPLES_A_TASK", 1)
+    monkeypatch.setattr(work, "_run_strips", lambda *args: calls.append(run_strips(*args)))
     with threads(count):
         assert_pixels(htj2k.decode(stream, region=region, device="cpu"), expected)
     assert bool(calls) == ("tile" not in options)

@@ -6,19 +6,21 @@ serial; the compiler vectorises the others, which do the arithmetic.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from numba import types
+from numba import int64, types
 
-from numbagpu.htj2k.blockcoder.host_quads import decode_quad_rows
 from numbagpu.htj2k.blockcoder.host_streams import (
     MOST_STREAM_BITS,
     STREAM_WORDS,
     bits_at,
     extend_magnitudes,
+    extend_vlc,
+    long_bits_at,
+    start_vlc,
 )
-from numbagpu.htj2k.blockcoder.lookup import TABLE, TABLE_WORDS
+from numbagpu.htj2k.blockcoder.lookup import LATER_START, TABLE, TABLE_WORDS
 from numbagpu.htj2k.blockcoder.magnitudes import (
     LINE_QUADS,
     as_integer,
@@ -32,7 +34,17 @@ from numbagpu.htj2k.blockcoder.magnitudes import (
     sample_length,
     take,
 )
-from numbagpu.htj2k.blockcoder.quads import is_bad_suffix, pair_count, quad_words, suffix_length
+from numbagpu.htj2k.blockcoder.quads import (
+    MOST_PAIR_BITS,
+    decode_pair,
+    has_two_zeros,
+    is_bad_suffix,
+    mel_start,
+    pair_count,
+    quad_words,
+    skip_two_zeros,
+    suffix_length,
+)
 from numbagpu.htj2k.blockcoder.refinement import decode_refinements, group_words, refinement_of
 from numbagpu.htj2k.blockcoder.status import (
     BAD_SUFFIX_LENGTH,
@@ -40,9 +52,10 @@ from numbagpu.htj2k.blockcoder.status import (
     OK,
     SHORT_SEGMENT,
 )
-from numbagpu.htj2k.blockcoder.words import i32, larger, shift_right, u32
-from numbagpu.jit.host import host_function
-from numbagpu.jit.portable import items_at, portable
+from numbagpu.htj2k.tables import Block, Blocks
+from numbagpu.jit.host import NotLinked, compiled_on_demand, host_function, separately_compiled
+from numbagpu.jit.intrinsics.words import i32, larger, shift_right, u32
+from numbagpu.jit.portable import items_at, portable, prefetch_for_writing
 
 # A row is nine runs with a word for each quad: the exponents; for each of its two columns, the
 # length of the upper sample and that of both; and the four samples. Fixed distances and equal
@@ -54,13 +67,67 @@ _LENGTHS, _SAMPLES, _ROW_WORDS = _PITCH, 5 * _PITCH, 9 * _PITCH
 _STREAM = 4 * _ROW_WORDS
 _QUADS = _STREAM + 4 * STREAM_WORDS
 _SCRATCH_WORDS = _QUADS // 4 + 2048
+_CACHE_LINE = 64
 
 
 def decode_blocks(blocks: Any, payload_address: int, arena_address: int, statuses: Any) -> None:
     """Decodes the rows of a BLOCK table, and gives each a status. It releases the GIL."""
     scratch = np.empty(_SCRATCH_WORDS, np.int32)
     addresses = (payload_address, arena_address, TABLE.ctypes.data, scratch.ctypes.data)
-    _decode_blocks(blocks, statuses, *map(int, addresses))
+    while True:
+        try:
+            return _decode_blocks(blocks, statuses, *map(int, addresses))
+        except NotLinked as missing:
+            missing.link()
+
+
+@portable
+def _quads_of(block: Any, scratch: int) -> tuple[Any, Any]:
+    """The block's pairs of quads, and its groups of refinement bits."""
+    start, words = scratch + _QUADS, quad_words(block.width, block.height)
+    groups = items_at(start + 4 * words, group_words(block.width, block.height), i32)
+    return items_at(start, words, i32), groups
+
+
+@separately_compiled
+def _decode_quads(block: Block, payload: int, lookup: int, scratch: int, target: int) -> None:
+    """MEL and VLC, as ``quads.decode_quads`` but with fewer branches to mispredict.
+
+    This loop leaves the memory idle, so it fetches the ``target`` that MagSgn would wait for.
+    """
+    length, width, pitch = block.cleanup_length, int64(block.width), 4 * block.pitch
+    data = items_at(payload + block.cleanup, length, types.uint8)
+    pairs, suffix = int64(pair_count(width)), suffix_length(data, length)
+    table, quads = items_at(lookup, TABLE_WORDS, i32), _quads_of(block, scratch)[0]
+    stream = items_at(scratch + _STREAM, STREAM_WORDS, u32)
+    above = items_at(scratch, pairs + 1, i32)  # The significance of each pair's lower samples.
+    for x in range(pairs + 1):
+        above[x] = 0
+    mel, writer, position = mel_start(length, suffix), start_vlc(data, length), 0
+    for y in range(block.height + 1 >> 1):
+        needed = max(8 * suffix, position + MOST_PAIR_BITS * pairs)
+        writer = extend_vlc(data, stream, writer, needed)
+        for offset in range(0, 4 * width + _CACHE_LINE - 4, _CACHE_LINE):
+            prefetch_for_writing(target + 2 * y * pitch + offset)
+            prefetch_for_writing(target + (2 * y + 1) * pitch + offset)
+        start, context, near = i32(LATER_START if y else 0), i32(0), i32(0)
+        bits = i32(bits_at(stream, position))
+        for x in range(pairs):
+            near, has_b = i32(near >> 4 & 1 | above[x] << 1 | above[x + 1] << 5), 4 * x + 2 < width
+            if not context | near and has_b and has_two_zeros(mel):
+                quads[y * pairs + x], mel = 0, skip_two_zeros(mel)
+                continue
+            ahead = long_bits_at(stream, position)  # So that the next pair waits for no load.
+            quads[y * pairs + x], used, above[x], context, mel = decode_pair(
+                data, length, table, start, context, near, has_b, bits, mel
+            )
+            bits, position = i32(ahead >> (used & 63)), position + used
+
+
+@compiled_on_demand
+def _decode_refinements(block: Block, payload: int, scratch: int) -> None:
+    segment = items_at(payload + block.refinement, block.refinement_length, types.uint8)
+    decode_refinements(block, segment, *_quads_of(block, scratch))
 
 
 @portable
@@ -123,8 +190,9 @@ def _finish_row(quads: Any, columns: int, row: Any, paired: bool) -> None:
         _put_quad(row, x, v)
 
 
-@portable
-def _refine_row(block: Any, groups: Any, y: int, row: Any) -> None:
+@compiled_on_demand
+def _refine_row(block: Block, y: int, scratch: int) -> None:
+    row, groups = items_at(scratch, _ROW_WORDS, i32), _quads_of(block, scratch)[1]
     coding = coding_of(block)
     for x in range(block.width + 1 >> 1):
         refinement = (
@@ -159,7 +227,7 @@ def _store_line(block: Any, lefts: Any, target: Any) -> None:
 
 
 @portable
-def _decode_magnitudes(block: Any, data: Any, groups: Any, target: int, scratch: int) -> int:
+def _decode_magnitudes(block: Any, data: Any, target: int, scratch: int) -> int:
     width, height = types.int64(block.width), types.int64(block.height)
     length = i32(block.cleanup_length - suffix_length(data, block.cleanup_length))
     columns, most = width + 1 >> 1, block.skipped_planes + 2
@@ -180,7 +248,7 @@ def _decode_magnitudes(block: Any, data: Any, groups: Any, target: int, scratch:
         position = i32(position + total)
         _finish_row(quads, columns, row, largest <= 16)
         if not is_plain(block):
-            _refine_row(block, groups, y, row)
+            _refine_row(block, y, scratch)
         for k in range(min(height - 2 * y, 2)):
             line = items_at(scratch + 4 * (_SAMPLES + k * _PITCH), 3 * _PITCH, i32)
             _store_line(block, line, items_at(target + 4 * (2 * y + k) * block.pitch, width, i32))
@@ -189,28 +257,25 @@ def _decode_magnitudes(block: Any, data: Any, groups: Any, target: int, scratch:
 
 @portable
 def _decode_block(block: Any, payload: int, target: int, table: int, scratch: int) -> int:
-    width, height = i32(block.width), i32(block.height)
     data = items_at(payload + block.cleanup, block.cleanup_length, types.uint8)
-    start, words = scratch + _QUADS, quad_words(width, height)
-    quads = items_at(start, words, i32)
-    groups = items_at(start + 4 * words, group_words(width, height), i32)
-    lookup = items_at(table, TABLE_WORDS, i32)
-    stream = items_at(scratch + _STREAM, STREAM_WORDS, u32)
-    above = items_at(scratch, pair_count(width) + 1, i32)
     if block.cleanup_length < 2:
         return SHORT_SEGMENT
     if is_bad_suffix(suffix_length(data, block.cleanup_length), block.cleanup_length):
         return BAD_SUFFIX_LENGTH
-    decode_quad_rows(block, data, lookup, quads, stream, above, target)
+    _decode_quads(block, payload, table, scratch, target)
     if block.passes > 1:
-        segment = items_at(payload + block.refinement, block.refinement_length, types.uint8)
-        decode_refinements(block, segment, quads, groups)
-    return _decode_magnitudes(block, data, groups, target, scratch)
+        _decode_refinements(block, payload, scratch)
+    return _decode_magnitudes(block, data, target, scratch)
 
 
 @host_function
 def _decode_blocks(
-    blocks: Any, statuses: Any, payload: int, arena: int, table: int, scratch: int
+    blocks: Blocks,
+    statuses: Annotated[Any, np.uint8, 1],
+    payload: int,
+    arena: int,
+    table: int,
+    scratch: int,
 ) -> None:
     for row in range(len(blocks)):
         block = blocks[row]

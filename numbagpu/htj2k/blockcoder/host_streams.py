@@ -12,8 +12,8 @@ from typing import Any
 from numba import int64
 
 from numbagpu.htj2k.blockcoder.magnitudes import stream_bytes, stream_word, unstuffed
-from numbagpu.htj2k.blockcoder.quads import bytes_down_from, vlc_bits, vlc_start
-from numbagpu.htj2k.blockcoder.words import i32, joined, u32
+from numbagpu.htj2k.blockcoder.quads import bytes_down_from, joined, vlc_bits, vlc_start
+from numbagpu.jit.intrinsics.words import i32, u32
 from numbagpu.jit.portable import portable
 
 # MagSgn is the longer, at up to 128 bits for each of a block's 1,024 quads.

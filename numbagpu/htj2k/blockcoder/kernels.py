@@ -28,11 +28,11 @@ from numbagpu.htj2k.blockcoder.magnitudes import (
 from numbagpu.htj2k.blockcoder.quads import decode_quads, pair_count, quad_words, suffix_length
 from numbagpu.htj2k.blockcoder.refinement import decode_refinements, refinement_of
 from numbagpu.htj2k.blockcoder.status import EXPONENT_TOO_LARGE, OK
-from numbagpu.htj2k.blockcoder.words import i32, larger, shift_left, shift_right, smaller, u32
 from numbagpu.htj2k.tables import BLOCK
 from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.intrinsics.warps import WARP, WHOLE_WARP, inclusive_sum
+from numbagpu.jit.intrinsics.words import i32, larger, shift_left, shift_right, smaller, u32
 from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.jit.portable import items_at, record_reader
 

@@ -10,12 +10,12 @@ from typing import Any
 
 from numba import types
 
-from numbagpu.htj2k.blockcoder.quads import pattern
-from numbagpu.htj2k.blockcoder.words import (
+from numbagpu.htj2k.blockcoder.quads import four_bytes, joined, pattern
+from numbagpu.jit.intrinsics.words import (
+    as_int32,
+    bit_length,
     count_ones,
-    four_bytes,
     i32,
-    joined,
     larger,
     low_bits,
     shift_left,
@@ -23,7 +23,7 @@ from numbagpu.htj2k.blockcoder.words import (
     smaller,
     u32,
 )
-from numbagpu.jit.portable import as_int32, bit_length, portable
+from numbagpu.jit.portable import portable
 
 RING_WORDS = 256  # Room for 32 quads of 128 bits, and the 128 bytes being added.
 LINE_QUADS = 512 + 2  # The widest block's row of exponents, with a zero at each end.

@@ -12,8 +12,7 @@ from numba import types
 
 from numbagpu.htj2k.blockcoder.lookup import FIRST_ROW_MODE, LATER_START, U_START
 from numbagpu.htj2k.blockcoder.status import BAD_SUFFIX_LENGTH, OK, SHORT_SEGMENT
-from numbagpu.htj2k.blockcoder.words import (
-    four_bytes,
+from numbagpu.jit.intrinsics.words import (
     i32,
     larger,
     low_bits,
@@ -28,6 +27,18 @@ MOST_PAIR_BITS = 30
 _LONGEST_SUFFIX = 4079
 _MEL_EXPONENTS = 0x5433222111000  # A digit for each state.
 _REGISTER_WIDTH = 64  # Up to this width, the row above is remembered in one integer.
+
+
+@portable
+def four_bytes(data: Any, a: int, b: int, c: int, d: int) -> Any:
+    """Left apart, since joining them would make the GPU wait for the loads at once."""
+    return i32(data[u32(a)]), i32(data[u32(b)]), i32(data[u32(c)]), i32(data[u32(d)])
+
+
+@portable
+def joined(raw: Any) -> int:
+    """Four bytes as a word, the first lowest."""
+    return i32(raw[0] | raw[1] << 8 | raw[2] << 16 | raw[3] << 24)
 
 
 @portable

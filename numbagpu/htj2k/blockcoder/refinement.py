@@ -14,7 +14,7 @@ from typing import Any
 from numba import types
 
 from numbagpu.htj2k.blockcoder.quads import pair_count, pattern
-from numbagpu.htj2k.blockcoder.words import i32, u32
+from numbagpu.jit.intrinsics.words import i32, u32
 from numbagpu.jit.portable import portable
 
 _COLUMNS = 0x01010101

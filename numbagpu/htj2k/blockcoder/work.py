@@ -12,6 +12,7 @@ from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
 from numbagpu.htj2k.blockcoder.magnitudes import is_plain
 from numbagpu.htj2k.blockcoder.quads import quad_words
 from numbagpu.htj2k.blockcoder.refinement import group_words
+from numbagpu.htj2k.tables import Blocks
 from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.warps import WARP
 from numbagpu.jit.portable import portable
@@ -19,13 +20,13 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
 from numbagpu.runtime.streams.stream import Stream
 
-# The serial kernels wait on their own results, and a warp is as slow as all its streams' branches
+# The serial kernels wait on their own results, and a warp is as slow as all its lanes' branches
 # together. So blocks share a warp only once each multiprocessor has this many warps.
 _WARPS_TO_FILL = 8
 
-_QUADS = Kernel(kernels.quads, (), THREADS)
-_REFINEMENTS = Kernel(kernels.refinements, (), THREADS)
-_MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (False, True)]
+QUADS = Kernel(kernels.quads, (), THREADS)
+REFINEMENTS = Kernel(kernels.refinements, (), THREADS)
+MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (False, True)]
 
 
 class BlockWork:
@@ -36,7 +37,7 @@ class BlockWork:
         words, self._refinements, refined = totals
         self._refined = bool(refined)
         self.scratch_bytes = 4 * words
-        self._streams = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
+        self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
 
     def queue(
         self,
@@ -51,12 +52,12 @@ class BlockWork:
         if not self._count:
             return 0
         blocks, lookup = upload_addresses
-        serial_blocks = -(-self._count // (self._streams * WARPS))
-        serial = (blocks, self._count, self._streams, payload_address)
-        launch(_QUADS, stream, serial_blocks, *serial, lookup, scratch_address, status_address)
+        serial_blocks = -(-self._count // (self._lanes * WARPS))
+        serial = (blocks, self._count, self._lanes, payload_address)
+        launch(QUADS, stream, serial_blocks, *serial, lookup, scratch_address, status_address)
         if self._refinements:
-            launch(_REFINEMENTS, stream, serial_blocks, *serial, scratch_address, status_address)
-        kernel = _MAGNITUDES[self._refined]
+            launch(REFINEMENTS, stream, serial_blocks, *serial, scratch_address, status_address)
+        kernel = MAGNITUDES[self._refined]
         addresses = (payload_address, scratch_address, arena_address, status_address)
         launch(kernel, stream, -(-self._count // WARPS), blocks, self._count, *addresses)
         return 3 if self._refinements else 2
@@ -74,7 +75,7 @@ def needs(block: Any) -> tuple[int, int, int]:
 
 
 @host_function
-def lay_out_scratch(blocks: Any) -> tuple[int, int, int]:
+def lay_out_scratch(blocks: Blocks) -> tuple[int, int, int]:
     """Fills in ``quads``, and returns the sum of the rows' ``needs``."""
     words = refinements = refined = 0
     for row in range(len(blocks)):

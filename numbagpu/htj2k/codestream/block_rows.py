@@ -7,34 +7,32 @@ from typing import Any
 from numba import int32, int64
 
 from numbagpu.htj2k.codestream.packets import open_precinct
-from numbagpu.htj2k.codestream.records import (
+from numbagpu.htj2k.codestream.state import (
+    BLOCKS,
     LAYER_SHIFT,
+    SPILL,
+    Damaged,
+    Unsupported,
     band_at,
+    buffer,
     coded_at,
+    copy_bytes,
     precinct_at,
+    reserve,
     resolution_at,
     share_at,
     style_at,
 )
-from numbagpu.htj2k.codestream.state import (
-    BLOCKS,
-    SPILL,
-    Damaged,
-    Unsupported,
-    buffer,
-    compiled,
-    copy_bytes,
-    reserve,
-)
 from numbagpu.htj2k.tables import BLOCK
-from numbagpu.jit.portable import as_float32, items_at, portable, row_reader
+from numbagpu.jit.intrinsics.words import as_float32
+from numbagpu.jit.portable import items_at, portable, row_reader, subroutine
 
 _block_at = row_reader(BLOCK)
 _BLOCK_BYTES = BLOCK.itemsize
 _MOST_SKIPPED_PLANES = 30
 
 
-@compiled
+@subroutine
 def write_blocks(state: Any) -> None:
     for index in range(state.precinct_count):
         precinct = precinct_at(state.precincts, state.precinct_count, index)
@@ -108,7 +106,7 @@ def _describe_segments(state: Any, row: Any, block: Any, planes: int, bodies: in
         row.refinement = state.payload_offset + _position(state, bodies, block.head)
 
 
-@compiled
+@subroutine
 def _spill(state: Any, block: Any, bodies: int) -> Any:
     """Joins the two pieces. Returns the complement of their offset, for ``join`` to resolve."""
     offset = buffer(state, SPILL).used

@@ -1,19 +1,29 @@
-"""Finds the codestream in a JP2 or JPH file, and notes what the other boxes say about it."""
+"""The boxes of a JP2 or JPH file: where its codestream is, its palette and its channel order."""
 
 from __future__ import annotations
 
-from typing import Any
+import ctypes
+import struct
+from typing import Any, NamedTuple
 
-from numbagpu.htj2k.codestream.state import Damaged, byte, compiled, number
+import numpy as np
+
+from numbagpu.htj2k.codestream.state import Damaged, byte, number
+from numbagpu.htj2k.codestream.workspace import over_limit
+from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.limits import limits
+from numbagpu.jit.portable import subroutine
 
 _SIGNATURE_BOX, _SIGNATURE = 0x0000000C_6A502020, 0x0D0A870A
 _JP2H, _JP2C, _COLR, _PCLR, _CMAP, _CDEF = (
     int.from_bytes(name, "big") for name in (b"jp2h", b"jp2c", b"colr", b"pclr", b"cmap", b"cdef")
 )
 ICC, SRGB, GREY, SYCC = -1, 16, 17, 18
+_COLOUR, _UNASSOCIATED = 0, 0xFFFF
+_MOST_ENTRIES = 1024
 
 
-@compiled
+@subroutine
 def find_codestream(state: Any, image: Any) -> None:
     """Narrows the state's bytes to the codestream, if they are a container."""
     if state.length < 12 or number(state, 0, 8) != _SIGNATURE_BOX:
@@ -35,7 +45,7 @@ def find_codestream(state: Any, image: Any) -> None:
     raise Damaged("the file is truncated or holds no codestream: it ends without a jp2c box")
 
 
-@compiled
+@subroutine
 def _read_box(state: Any, position: int, stop: int) -> tuple[int, int, int]:
     """Its type, and where its content starts and ends."""
     state.at = position
@@ -58,7 +68,7 @@ def _read_box(state: Any, position: int, stop: int) -> tuple[int, int, int]:
     return kind, content, position + min(size, stop - position)
 
 
-@compiled
+@subroutine
 def _note_box(state: Any, image: Any, kind: int, content: int, end: int) -> None:
     if kind == _COLR and image.colorspace == 0 and end - content >= 3:
         method = byte(state, content)
@@ -80,3 +90,93 @@ def _note_box(state: Any, image: Any, kind: int, content: int, end: int) -> None
             colour = number(state, entry + 2, 4)  # With any other type, this exceeds 16 bits.
             if 0 < colour < 0xFFFF and colour != number(state, entry, 2) + 1:
                 image.has_mapping = 1
+
+
+class Channel(NamedTuple):
+    """``column`` is that of the palette, which the component indexes, or -1 to use it as it is."""
+
+    component: int
+    column: int
+    depth: int
+    signed: bool
+
+
+class Mapping(NamedTuple):
+    """``palette`` is (entries, columns). ``channels`` are in the order of display."""
+
+    palette: np.ndarray[Any, Any] | None
+    channels: list[Channel]
+
+
+def read_mapping(image: Any, components: np.ndarray[Any, Any]) -> Mapping:
+    """``components`` are the image's own rows."""
+    formats = [(int(each["depth"]), bool(each["signed"])) for each in components]
+    palette, channels = None, [Channel(index, -1, *each) for index, each in enumerate(formats)]
+    if image["palette"]:
+        palette, columns = _read_palette(_content(image, "palette"), image["palette"])
+        channels = _map_components(image, formats, columns)
+        _check_size(image, len(channels))
+    return Mapping(palette, _in_display_order(image, channels))
+
+
+def _content(image: Any, box: str) -> bytes:
+    source = int(image["address"] - image["start"])
+    return ctypes.string_at(source + int(image[box]), int(image[f"{box}_end"] - image[box]))
+
+
+def _read_palette(box: bytes, at: int) -> tuple[np.ndarray[Any, Any], list[tuple[int, bool]]]:
+    entries, count = int.from_bytes(box[:2], "big"), int.from_bytes(box[2:3], "big")
+    columns = [((code & 127) + 1, code > 127) for code in box[3 : 3 + count]]
+    row_bytes = sum((depth + 7) // 8 for depth, _ in columns)
+    if not count or not 0 < entries <= _MOST_ENTRIES or len(box) < 3 + count + entries * row_bytes:
+        raise DecodeError(f"the pclr box does not hold the palette that it declares (byte {at})")
+    if max(columns)[0] > 32:
+        raise UnsupportedError(f"a palette of more than 32 bits is not supported (byte {at})")
+    rows = np.frombuffer(box, np.uint8, entries * row_bytes, 3 + count).reshape(entries, -1)
+    planes = iter(rows.T)
+    palette = np.zeros((entries, count), np.int64)
+    for values, (depth, signed) in zip(palette.T, columns, strict=True):
+        for _ in range((depth + 7) // 8):
+            values[:] = values << 8 | next(planes)
+        values &= (1 << depth) - 1
+        if signed:
+            values -= values >> (depth - 1) << depth
+    return palette, columns
+
+
+def _map_components(
+    image: Any, formats: list[tuple[int, bool]], columns: list[tuple[int, bool]]
+) -> list[Channel]:
+    box, at = _content(image, "component_map"), image["component_map"] or image["palette"]
+    if not box or len(box) % 4:
+        raise DecodeError(f"the palette's cmap box is missing or incomplete (byte {at})")
+    channels = []
+    for component, kind, column in struct.iter_unpack(">HBB", box):
+        if component >= len(formats) or kind > 1 or (kind and column >= len(columns)):
+            raise DecodeError(f"the cmap box names a missing component or column (byte {at})")
+        depth, signed = columns[column] if kind else formats[component]
+        channels.append(Channel(component, column if kind else -1, depth, signed))
+    return channels
+
+
+def _check_size(image: Any, channels: int) -> None:
+    """A palette multiplies the output, so the limits apply to its channels too."""
+    samples = int(image["x1"] - image["x0"]) * int(image["y1"] - image["y0"]) * channels
+    if channels > limits().components:
+        raise over_limit("components", channels)
+    if samples > limits().samples:
+        raise over_limit("samples", samples)
+
+
+def _in_display_order(image: Any, channels: list[Channel]) -> list[Channel]:
+    """Colours by their numbers, and then the rest, such as opacity."""
+    places = [_UNASSOCIATED] * len(channels)
+    for channel, kind, colour in struct.iter_unpack(">HHH", _content(image, "definitions")):
+        if channel >= len(channels):
+            raise DecodeError(
+                f"the cdef box names channel {channel} of {len(channels)} "
+                f"(byte {image['definitions']})"
+            )
+        if kind == _COLOUR and colour:
+            places[channel] = colour
+    return [channels[index] for index in sorted(range(len(channels)), key=places.__getitem__)]

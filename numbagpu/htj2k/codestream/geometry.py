@@ -5,34 +5,32 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu.htj2k.codestream.markers import settle_style
-from numbagpu.htj2k.codestream.records import (
+from numbagpu.htj2k.codestream.state import (
     BAND,
     PRECINCT,
     RESOLUTION,
-    band_at,
-    component_at,
-    precinct_at,
-    resolution_at,
-    style_at,
-)
-from numbagpu.htj2k.codestream.state import (
     SCRATCH,
     BadRequest,
     OverLimit,
+    band_at,
     byte,
-    compiled,
+    component_at,
     divide_up,
     number,
+    precinct_at,
     reserve,
+    resolution_at,
     shift_up,
+    style_at,
     zeroed,
 )
+from numbagpu.jit.portable import subroutine
 
 _BAND_BYTES, _PRECINCT_BYTES = BAND.itemsize, PRECINCT.itemsize
 _RESOLUTION_BYTES = RESOLUTION.itemsize
 
 
-@compiled
+@subroutine
 def lay_out_tile(state: Any) -> None:
     state.resolution_count = state.precinct_count = state.most_levels = 0
     state.layers = number(state, state.coding + 2, 2)
@@ -58,7 +56,7 @@ def lay_out_tile(state: Any) -> None:
     _list_precincts(state)
 
 
-@compiled
+@subroutine
 def _count_precincts(state: Any, count: int) -> None:
     state.precincts_seen += count
     if state.precincts_seen > state.max_precincts:
@@ -66,7 +64,7 @@ def _count_precincts(state: Any, count: int) -> None:
         raise OverLimit("precincts")
 
 
-@compiled
+@subroutine
 def _lay_out_component(state: Any, index: int) -> None:
     style = style_at(state.styles, state.component_count, index)
     component = component_at(state.components, state.component_count, index)
@@ -81,7 +79,7 @@ def _lay_out_component(state: Any, index: int) -> None:
         _cut_into_bands(state, each)
 
 
-@compiled
+@subroutine
 def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
     sizes = byte(state, style.coding + 5 + resolution.number) if style.has_precincts else 0xFF
     x, y = sizes & 15, sizes >> 4
@@ -101,7 +99,7 @@ def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
         _count_precincts(state, resolution.across * resolution.down - 1)  # One is counted already.
 
 
-@compiled
+@subroutine
 def _cut_into_bands(state: Any, resolution: Any) -> None:
     halved = min(resolution.number, 1)
     resolution.band_count = (1 + 2 * halved) if resolution.across else 0
@@ -122,7 +120,7 @@ def _cut_into_bands(state: Any, resolution: Any) -> None:
         raise OverLimit("blocks")
 
 
-@compiled
+@subroutine
 def _list_precincts(state: Any) -> None:
     state.precincts = zeroed(state, state.precinct_count * _PRECINCT_BYTES)
     for index in range(state.resolution_count):

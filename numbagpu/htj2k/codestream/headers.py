@@ -8,28 +8,30 @@ import numpy as np
 from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
-from numbagpu.htj2k.codestream.boxes import find_codestream
-from numbagpu.htj2k.codestream.mapping import Mapping, read_mapping
+from numbagpu.htj2k.codestream.boxes import Mapping, find_codestream, read_mapping
 from numbagpu.htj2k.codestream.markers import SIZ, SOC, read_main_header, settle_style
-from numbagpu.htj2k.codestream.records import COMPONENT, IMAGE, component_at, image_at, style_at
 from numbagpu.htj2k.codestream.state import (
+    COMPONENT,
     COMPONENTS,
+    IMAGE,
     Damaged,
     OverLimit,
     Unsupported,
     begin_image,
     buffer,
     byte,
-    compiled,
+    component_at,
     divide_up,
+    image_at,
     number,
     reserve,
     state_at,
+    style_at,
 )
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.jit.host import host_function
-from numbagpu.jit.portable import items_at
+from numbagpu.jit.portable import items_at, subroutine
 
 _FIRST_MARKERS = SOC << 16 | SIZ
 _FIRST_COMPONENT = 42  # The position of its three bytes in the codestream.
@@ -110,7 +112,7 @@ def _read_images(
         state.mapped_images += image.has_mapping
 
 
-@compiled
+@subroutine
 def _read_grid(state: Any, image: Any) -> None:
     if state.length < 4 or number(state, 0, 4) != _FIRST_MARKERS:
         raise Damaged(
@@ -146,7 +148,7 @@ def _read_grid(state: Any, image: Any) -> None:
         raise Damaged("the SIZ marker declares {value} tiles, more than can be numbered")
 
 
-@compiled
+@subroutine
 def _read_components(state: Any, image: Any) -> None:
     state.value = count = number(state, _FIRST_COMPONENT - 2, 2)
     if not 0 < count <= 16384 or number(state, 4, 2) != 38 + 3 * count:
@@ -175,7 +177,7 @@ def _read_components(state: Any, image: Any) -> None:
         raise OverLimit("samples")
 
 
-@compiled
+@subroutine
 def _summarise_styles(state: Any, image: Any) -> None:
     image.levels, image.reversible = 32, 1
     for index in range(state.component_count):

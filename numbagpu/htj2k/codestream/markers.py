@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagpu.htj2k.codestream.records import ORDER, STYLE, order_at, style_at
 from numbagpu.htj2k.codestream.state import (
+    ORDER,
     SCRATCH,
+    STYLE,
     Damaged,
+    State,
     Unsupported,
     byte,
-    compiled,
     count_steps,
     number,
+    order_at,
     reserve,
+    style_at,
     zeroed,
 )
+from numbagpu.jit.host import separately_compiled
+from numbagpu.jit.portable import subroutine
 
 SOC, SIZ, COD, COC, QCD, QCC, RGN, POC = (
     0xFF00 + low for low in (0x4F, 0x51, 0x52, 0x53, 0x5C, 0x5D, 0x5E, 0x5F)
@@ -30,7 +35,7 @@ _LARGEST_REGION_SHIFT = 37
 _ORDER_BYTES, _STYLE_BYTES = ORDER.itemsize, STYLE.itemsize
 
 
-@compiled
+@subroutine
 def segment_end(state: Any, position: int, stop: int) -> Any:
     """Where the marker segment at ``position`` ends: past ``stop`` if it is incomplete."""
     state.at = position
@@ -49,7 +54,7 @@ def segment_end(state: Any, position: int, stop: int) -> Any:
     return position + 2 + number(state, position + 2, 2)
 
 
-@compiled
+@subroutine
 def read_main_header(state: Any) -> Any:
     """Sets the state's styles, coding and orders, and returns the position of the first SOT."""
     state.styles = zeroed(state, state.component_count * _STYLE_BYTES)
@@ -63,8 +68,8 @@ def read_main_header(state: Any) -> Any:
     return end
 
 
-@compiled
-def read_segments(state: Any, position: int, stop: int, rank: int) -> Any:
+@separately_compiled
+def read_segments(state: State, position: int, stop: int, rank: int) -> int:
     """Applies the markers of one header, and returns where it ends."""
     while position + 2 <= stop:
         marker = number(state, position, 2)
@@ -90,7 +95,7 @@ def read_segments(state: Any, position: int, stop: int, rank: int) -> Any:
     return position
 
 
-@compiled
+@subroutine
 def _read_component(state: Any, position: int, end: int) -> tuple[int, int]:
     """A component's index, and the position after it."""
     size = 1 if state.component_count <= 256 else 2
@@ -102,7 +107,7 @@ def _read_component(state: Any, position: int, end: int) -> tuple[int, int]:
     return state.value, position + size
 
 
-@compiled
+@subroutine
 def _read_coding(state: Any, marker: int, position: int, end: int, rank: int) -> None:
     first, stop, coding = 0, state.component_count, position + 5
     if marker == COC:
@@ -127,7 +132,7 @@ def _read_coding(state: Any, marker: int, position: int, end: int, rank: int) ->
             style.coding, style.has_precincts, style.coding_rank = coding, flags & 1, rank
 
 
-@compiled
+@subroutine
 def _check_sizes(state: Any, coding: int, end: int, has_precincts: int) -> None:
     state.value = levels = byte(state, coding)
     if levels > 32:
@@ -142,7 +147,7 @@ def _check_sizes(state: Any, coding: int, end: int, has_precincts: int) -> None:
                 raise Damaged("only the lowest resolution may have precincts of size 1")
 
 
-@compiled
+@subroutine
 def _read_steps(state: Any, marker: int, position: int, end: int, rank: int) -> None:
     first, stop = 0, state.component_count
     if marker == QCC:
@@ -159,7 +164,7 @@ def _read_steps(state: Any, marker: int, position: int, end: int, rank: int) -> 
             style.steps, style.steps_end, style.steps_rank = position, end, rank
 
 
-@compiled
+@subroutine
 def _read_region(state: Any, position: int, end: int) -> None:
     index, position = _read_component(state, position, end)
     if position + 2 > end:
@@ -172,7 +177,7 @@ def _read_region(state: Any, position: int, end: int) -> None:
     style_at(state.styles, state.component_count, index).region_shift = state.value
 
 
-@compiled
+@subroutine
 def _read_orders(state: Any, start: int, end: int) -> None:
     """Appends to the state's orders. Nothing else takes scratch while headers are read."""
     size = 1 if state.component_count <= 256 else 2
@@ -194,7 +199,7 @@ def _read_orders(state: Any, start: int, end: int) -> None:
             raise Damaged("a POC marker has an unknown progression")
 
 
-@compiled
+@subroutine
 def settle_style(state: Any, style: Any) -> None:
     """Checks what can be judged only once every marker has had its say."""
     state.at = style.coding

@@ -5,27 +5,27 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu.htj2k.codestream.packets import read_packet
-from numbagpu.htj2k.codestream.records import (
+from numbagpu.htj2k.codestream.state import (
     ORDER,
+    SCRATCH,
+    Damaged,
+    State,
+    Tile,
+    byte,
     component_at,
+    count_steps,
+    integers,
     order_at,
     part_at,
     precinct_at,
+    reserve,
     resolution_at,
     style_at,
-)
-from numbagpu.htj2k.codestream.state import (
-    SCRATCH,
-    Damaged,
-    byte,
-    compiled,
-    count_steps,
-    integers,
-    reserve,
     zeroed,
 )
 from numbagpu.htj2k.codestream.tile_parts import is_whole
-from numbagpu.jit.portable import portable, row_reader
+from numbagpu.jit.host import separately_compiled
+from numbagpu.jit.portable import portable, row_reader, subroutine
 
 LRCP, RLCP, RPCL, PCRL, CPRL = range(5)
 
@@ -36,8 +36,8 @@ _entry_at = row_reader(_ENTRY)
 _ENTRY_BYTES, _ORDER_BYTES = _ENTRY.itemsize, ORDER.itemsize
 
 
-@compiled
-def read_packets(state: Any, tile: Any) -> None:
+@separately_compiled
+def read_packets(state: State, tile: Tile) -> None:
     part = part_at(state.parts, state.part_count, tile.first_part)
     state.part, state.position, state.part_end = tile.first_part, part.body, part.end
     state.has_eph = byte(state, state.coding) & 4
@@ -58,7 +58,7 @@ def read_packets(state: Any, tile: Any) -> None:
     state.component = state.resolution = state.layer = -1
 
 
-@compiled
+@subroutine
 def _list_entries(state: Any, order: Any, entries: int) -> int:
     """Lists the precincts by resolution, component and position, and returns how many."""
     count = 0
@@ -110,7 +110,7 @@ def _run_end(entries: int, count: int, start: int) -> int:
     return end
 
 
-@compiled
+@subroutine
 def _sort(state: Any, entries: int, count: int) -> int:
     """Merges ascending runs, of which there are few. Returns the address of the result.
 
@@ -137,7 +137,7 @@ def _sort(state: Any, entries: int, count: int) -> int:
     return entries
 
 
-@compiled
+@subroutine
 def _read_in_turn(state: Any, order: Any, entries: int, count: int) -> bool:
     """Returns whether to go on to the next order."""
     start = 0

@@ -17,26 +17,32 @@ from numbagpu.htj2k.codestream.markers import (
     read_segments,
     segment_end,
 )
-from numbagpu.htj2k.codestream.records import PART, STYLE, TILE, part_at, tile_at
 from numbagpu.htj2k.codestream.state import (
+    PART,
     SCRATCH,
+    STYLE,
+    TILE,
     Damaged,
+    State,
+    Tile,
     buffer,
     byte,
-    compiled,
     copy_bytes,
     count_steps,
     number,
+    part_at,
     reserve,
+    tile_at,
     zeroed,
 )
-from numbagpu.jit.portable import items_at
+from numbagpu.jit.host import compiled_on_demand
+from numbagpu.jit.portable import items_at, subroutine
 
 _SOT_BYTES = 12
 _PART_BYTES, _STYLE_BYTES, _TILE_BYTES = PART.itemsize, STYLE.itemsize, TILE.itemsize
 
 
-@compiled
+@subroutine
 def index_parts(state: Any, image: Any) -> None:
     """Stops quietly where the stream does: that is an error only if more of it is needed."""
     state.tile_count = image.tiles
@@ -53,10 +59,10 @@ def index_parts(state: Any, image: Any) -> None:
     state.has_end_marker = position + 2 <= state.length and number(state, position, 2) == EOC
     state.packed = 0
     if state.has_packed:
-        _share_out_packed(state, image)
+        share_out_packed(state, image.header_end)
 
 
-@compiled
+@subroutine
 def _add_part(state: Any, position: int) -> Any:
     """Returns where the part ends, or -1 if the stream ends in its header."""
     state.at, state.tile = position, number(state, position + 4, 2)
@@ -92,7 +98,7 @@ def _add_part(state: Any, position: int) -> Any:
     return end
 
 
-@compiled
+@subroutine
 def _find_end_marker(state: Any, start: int) -> Any:
     """The last EOC, as padding may follow it; past the end if there is none."""
     for position in range(state.length - 2, start - 1, -1):
@@ -106,7 +112,7 @@ def _find_end_marker(state: Any, start: int) -> Any:
     return state.length + 1
 
 
-@compiled
+@subroutine
 def _find_body(state: Any, position: int, end: int) -> Any:
     """The position after SOD; past ``end`` if there is none."""
     while position + 2 <= end:
@@ -118,7 +124,7 @@ def _find_body(state: Any, position: int, end: int) -> Any:
     return end + 1
 
 
-@compiled
+@subroutine
 def _join_packed(state: Any, start: int, stop: int, marker: int, target: int) -> Any:
     """Copies a header's PPM or PPT payloads in the order of their indices; returns the size."""
     count_steps(state, 256)
@@ -141,11 +147,11 @@ def _join_packed(state: Any, start: int, stop: int, marker: int, target: int) ->
     return total
 
 
-@compiled
-def _share_out_packed(state: Any, image: Any) -> None:
+@compiled_on_demand
+def share_out_packed(state: State, header_end: int) -> None:
     """Gives each part its stretch of the main header's PPM markers."""
-    state.packed = zeroed(state, image.header_end)
-    state.packed_length = _join_packed(state, 2, image.header_end, PPM, state.packed)
+    state.packed = zeroed(state, header_end)
+    state.packed_length = _join_packed(state, 2, header_end, PPM, state.packed)
     packed = items_at(state.packed, state.packed_length, uint8)
     position = 0
     for index in range(state.part_count):
@@ -160,7 +166,7 @@ def _share_out_packed(state: Any, image: Any) -> None:
             raise Damaged("the PPM markers end before the packet headers of a tile-part")
 
 
-@compiled
+@subroutine
 def read_tile_headers(state: Any, tile: Any) -> None:
     """Sets the state's styles, coding, orders and packed headers to those of the tile."""
     if not tile.part_count:
@@ -180,11 +186,11 @@ def read_tile_headers(state: Any, tile: Any) -> None:
         state.orders, state.order_count = state.main_orders, state.main_order_count
     state.is_packed = state.packed != 0 or state.has_packed != 0
     if state.is_packed:
-        _gather_packed(state, tile, packed_size)
+        gather_packed(state, tile, packed_size)
 
 
-@compiled
-def _gather_packed(state: Any, tile: Any, most: int) -> None:
+@compiled_on_demand
+def gather_packed(state: State, tile: Tile, most: int) -> None:
     if state.packed and state.has_packed:
         raise Damaged("the stream has both PPM and PPT markers")
     state.header, state.header_length, state.header_position = zeroed(state, most), 0, 0
@@ -200,7 +206,7 @@ def _gather_packed(state: Any, tile: Any, most: int) -> None:
         index = part.next
 
 
-@compiled
+@subroutine
 def is_whole(state: Any, tile: Any) -> Any:
     """Whether all the bytes that the encoder wrote for the tile are here."""
     last = part_at(state.parts, state.part_count, tile.last_part)

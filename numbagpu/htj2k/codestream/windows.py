@@ -4,29 +4,28 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbagpu.htj2k.codestream.records import (
-    band_at,
-    component_at,
-    precinct_at,
-    resolution_at,
-    style_at,
-    window_at,
-)
 from numbagpu.htj2k.codestream.state import (
     STORES,
     SYNTHESES,
     Damaged,
+    State,
     Unsupported,
+    band_at,
     byte,
-    compiled,
+    component_at,
     count_steps,
     divide_up,
     number,
+    precinct_at,
     reserve,
+    resolution_at,
     shift_up,
+    style_at,
+    window_at,
 )
 from numbagpu.htj2k.tables import STORE, SYNTHESIS
-from numbagpu.jit.portable import row_reader
+from numbagpu.jit.host import separately_compiled
+from numbagpu.jit.portable import row_reader, subroutine
 
 _store_at, _synthesis_at = row_reader(STORE), row_reader(SYNTHESIS)
 _STORE_BYTES, _SYNTHESIS_BYTES = STORE.itemsize, SYNTHESIS.itemsize
@@ -34,7 +33,7 @@ _UNQUANTISED, _DERIVED = 0, 1
 _MOST_PLANES = 31
 
 
-@compiled
+@subroutine
 def tile_is_wanted(state: Any) -> bool:
     count_steps(state, state.component_count)
     for index in range(state.component_count):
@@ -44,7 +43,7 @@ def tile_is_wanted(state: Any) -> bool:
     return False
 
 
-@compiled
+@subroutine
 def _wanted_in_tile(state: Any, index: int) -> tuple[int, int, int, int]:
     window = window_at(state.windows, state.component_count, index)
     component = component_at(state.components, state.component_count, index)
@@ -56,8 +55,8 @@ def _wanted_in_tile(state: Any, index: int) -> tuple[int, int, int, int]:
     )
 
 
-@compiled
-def place_planes(state: Any, first_component: int) -> None:
+@separately_compiled
+def place_planes(state: State, first_component: int) -> None:
     """Writes the tile's syntheses and stores, and marks the blocks and precincts they need."""
     state.packets_needed = 0
     index = 0
@@ -86,7 +85,7 @@ def place_planes(state: Any, first_component: int) -> None:
     state.component = state.resolution = -1
 
 
-@compiled
+@subroutine
 def _check_colour_transform(state: Any) -> None:
     state.at = state.coding
     if state.component_count < 3:
@@ -100,7 +99,7 @@ def _check_colour_transform(state: Any) -> None:
             raise Damaged("a colour transform joins components of different wavelets")
 
 
-@compiled
+@subroutine
 def _new_plane(state: Any, width: int, height: int) -> tuple[int, int]:
     """Its first word and its pitch. Rows of wide planes start on the device's 32-byte sectors."""
     if width > 1 << 30:
@@ -111,7 +110,7 @@ def _new_plane(state: Any, width: int, height: int) -> tuple[int, int]:
     return first, pitch
 
 
-@compiled
+@subroutine
 def _place_component(state: Any, index: int, x0: int, y0: int, x1: int, y1: int) -> tuple[int, int]:
     """Returns the word of the window's top left sample, and the pitch there."""
     state.component = index
@@ -144,7 +143,7 @@ def _place_component(state: Any, index: int, x0: int, y0: int, x1: int, y1: int)
     return source, source_pitch
 
 
-@compiled
+@subroutine
 def _place_low(state: Any, style: Any, r: int, x0: int, y0: int, x1: int, y1: int) -> Any:
     """The word of a window's top left sample in resolution ``r``, and the pitch there."""
     if r:
@@ -155,7 +154,7 @@ def _place_low(state: Any, style: Any, r: int, x0: int, y0: int, x1: int, y1: in
     return band.origin + y0 * band.pitch + x0, band.pitch
 
 
-@compiled
+@subroutine
 def _place_band(
     state: Any, style: Any, resolution: Any, kind: int, x0: int, y0: int, x1: int, y1: int
 ) -> Any:
@@ -173,7 +172,7 @@ def _place_band(
     return band
 
 
-@compiled
+@subroutine
 def _read_step(state: Any, style: Any, band: Any, r: int, kind: int) -> None:
     state.at, state.resolution = style.steps, r
     guard_bits, method = byte(state, style.steps) >> 5, byte(state, style.steps) & 31
@@ -193,7 +192,7 @@ def _read_step(state: Any, style: Any, band: Any, r: int, kind: int) -> None:
         band.step = (127 + depth + gain - exponent) << 23 | (entry & 0x7FF) << 12
 
 
-@compiled
+@subroutine
 def _mark_precincts(state: Any, resolution: Any) -> None:
     for index in range(resolution.band_count):
         band = band_at(resolution.bands, resolution.band_count, index)

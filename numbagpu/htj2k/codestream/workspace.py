@@ -20,6 +20,7 @@ from numbagpu.htj2k.codestream.state import (
 )
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
 from numbagpu.htj2k.limits import Limits, limits
+from numbagpu.jit.host import NotLinked
 
 _FIELDS = {name: index for index, name in enumerate(STATE.names or ())}
 _ADDRESS, _CAPACITY, _USED, _MARK = range(4)
@@ -88,7 +89,7 @@ class Workspace:
 
         Tables go by address, since Numba never releases a function's arrays if its callee raises.
         """
-        self.reset()
+        self._reset()
         errors: dict[int, Exception] = {}
         for first, stop in ranges:
             while first < stop:
@@ -98,14 +99,16 @@ class Workspace:
                 except NoRoom:
                     first = self["image"]
                     self._enlarge()
+                except NotLinked as missing:
+                    first = self["image"]
+                    missing.link()
                 except (Damaged, Unsupported, BadRequest, OverLimit) as fault:
                     errors[self["image"]] = self._explain(fault)
                     first = self["image"] + 1
                 self._undo_image()
         return errors
 
-    def reset(self) -> int:
-        """Returns the address of the state."""
+    def _reset(self) -> None:
         state = self._state
         state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
         self._used.fill(0)
@@ -116,7 +119,6 @@ class Workspace:
                 limit = min(getattr(current, name), _LARGEST_LIMIT)
                 state[_FIELDS[f"max_{name}"]] = limit // shares if name in _SHARED_LIMITS else limit
             self._limits = current, shares
-        return int(self._address)
 
     def _undo_image(self) -> None:
         self._state[_FIELDS["arena_words"]] = self["arena_mark"]

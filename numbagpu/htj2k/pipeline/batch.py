@@ -6,7 +6,7 @@ import collections
 import copy
 import dataclasses
 import os
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from numbagpu.core import forks
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.limits import Limits, limits
 from numbagpu.htj2k.options import Options
-from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
 from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
 from numbagpu.htj2k.pipeline.parts import Part
@@ -22,7 +21,10 @@ from numbagpu.htj2k.pipeline.placement import Placement
 
 __all__ = ["BatchStatistics", "Decoding"]
 
-Engine = HostEngine | DeviceEngine
+if TYPE_CHECKING:
+    from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
+
+Engine: TypeAlias = "HostEngine | DeviceEngine"
 
 # For a caller who will wait anyway, more would only take more pinned memory.
 _ENOUGH_PARTS_AHEAD = 2

@@ -10,6 +10,7 @@ from numbagpu.arrays.array import Array
 from numbagpu.bindings import driver
 from numbagpu.core.errors import NoDeviceError
 from numbagpu.htj2k.limits import Limits
+from numbagpu.htj2k.pipeline.compiling import prepare
 from numbagpu.htj2k.pipeline.device_part import DevicePart
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import Part, aligned, cut
@@ -39,6 +40,7 @@ class DeviceEngine:
         self.described = None if target is None else (target._address, target._layout.view)
         self._stream = _stream_for(ordinal, target, stream)
         self._stream.refuse_capture("HTJ2K decoding")
+        prepare(self._stream.device)
 
     def working(self) -> contextlib.AbstractContextManager[None]:
         return queueing(self._stream, writes=() if self._target is None else (self._target,))

@@ -29,7 +29,7 @@ from numbagpu.htj2k.pipeline.uploads import (
     room_for,
 )
 from numbagpu.htj2k.tables import BLOCK, Tables
-from numbagpu.htj2k.transform.work import Reconstruction
+from numbagpu.htj2k.transform.device_work import DeviceReconstruction
 from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.pinned import size_class
 from numbagpu.runtime.streams.events import Event
@@ -145,7 +145,9 @@ class DevicePart(Part):
         load, tables, stream = self.load, self.tables, self._stream
         payload, upload = self._uploads
         start, count = self._statuses_at, len(tables.blocks)
-        pixels = Reconstruction(load.headers, load.outputs, tables, self.first, self.stop, *places)
+        pixels = DeviceReconstruction(
+            load.headers, load.outputs, tables, self.first, self.stop, *places
+        )
         arena_bytes = aligned(4 * tables.arena_words + ARENA_MARGIN)
         # The two stages run one after the other, so they share their scratch.
         nbytes = size_class(arena_bytes + max(blocks.scratch_bytes, pixels.scratch_bytes))

@@ -11,6 +11,7 @@ import numpy as np
 from numbagpu.core.layout import View, as_dtype
 from numbagpu.htj2k.blockcoder.host import decode_blocks
 from numbagpu.htj2k.limits import Limits
+from numbagpu.htj2k.pipeline.compiling import prepare
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import ALIGNMENT, ARENA_MARGIN, Part, aligned, cut
 from numbagpu.htj2k.pipeline.placement import Form, Places, check_out
@@ -29,6 +30,7 @@ class HostEngine:
     def __init__(self, out: Any) -> None:
         self.described = None if out is None else _describe_out(out)
         self._memory = np.empty(0, np.uint8)
+        prepare(None)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:

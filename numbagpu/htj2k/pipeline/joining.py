@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
+from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Blocks, Stores, Syntheses, Tables
 from numbagpu.jit.host import host_function
 from numbagpu.runtime import threads
 
@@ -47,12 +47,12 @@ def join(
 
 @host_function
 def _place(
-    own_blocks: Any,
-    own_syntheses: Any,
-    own_stores: Any,
-    blocks: Any,
-    syntheses: Any,
-    stores: Any,
+    own_blocks: Blocks,
+    own_syntheses: Syntheses,
+    own_stores: Stores,
+    blocks: Blocks,
+    syntheses: Syntheses,
+    stores: Stores,
     first_block: int,
     first_synthesis: int,
     first_store: int,

@@ -16,6 +16,7 @@ from numbagpu.htj2k.limits import limits
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.sources import read_source
+from numbagpu.htj2k.tables import Matrix
 from numbagpu.htj2k.transform.outputs import describe
 from numbagpu.jit.host import host_function
 
@@ -72,7 +73,7 @@ class Load:
 
 
 @host_function
-def _largest(shapes: Any) -> float:
+def _largest(shapes: Matrix) -> float:
     """The most samples in one output, as a float, since the product may not fit an integer."""
     largest = 0.0
     for k in range(len(shapes)):

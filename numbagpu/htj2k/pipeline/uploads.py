@@ -10,6 +10,7 @@ import numpy as np
 from numbagpu.bindings import driver
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.pipeline.parts import aligned
+from numbagpu.htj2k.tables import Matrix
 from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
 from numbagpu.runtime.devices import Device, per_device
@@ -26,7 +27,7 @@ Table = np.ndarray[Any, Any]
 
 
 @host_function
-def lay_out(segments: Any) -> int:
+def lay_out(segments: Matrix) -> int:
     """Gives each codestream its offset in the payload, and returns the payload's size."""
     end = MARGIN
     for index in range(segments.shape[1]):
@@ -52,7 +53,14 @@ def pack(blocks: Any, segments: Any) -> int:
 
 @host_function
 def _gather_and_send(
-    segments: Any, host: int, device: int, low: int, high: int, piece: int, copy: int, stream: int
+    segments: Matrix,
+    host: int,
+    device: int,
+    low: int,
+    high: int,
+    piece: int,
+    copy: int,
+    stream: int,
 ) -> int:
     """Calls the driver itself, since threads that came back for the GIL would queue for it."""
     index = status = 0

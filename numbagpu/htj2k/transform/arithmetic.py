@@ -1,6 +1,8 @@
-"""The arithmetic of T.800's inverse transforms, for kernels and host drivers alike.
+"""The arithmetic of T.800's inverse transforms and of the casts to outputs, for any processor.
 
-Numba widens whatever it can, so every step is cast back to 32 bits.
+Numba widens whatever it can, so every step is cast back to 32 bits. Products are fused by hand:
+left to choose, the compiler would round a sample according to its place in a tile, and a region
+would differ from the same crop of the whole picture.
 """
 
 from __future__ import annotations
@@ -8,12 +10,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
-from numba import float32, int32
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import float32, float64, int16, int32, int64, uint8
 
-from numbagpu.jit.portable import as_float32, as_int32, on_device, portable
+from numbagpu.htj2k.transform.outputs import DTYPES
+from numbagpu.jit.intrinsics.words import as_float32, as_int32, fma, rint
+from numbagpu.jit.portable import items_at, portable
 
 _K = 1.230174104914001
 _LOW_GAIN, _HIGH_GAIN = np.float32(_K), np.float32(1 / _K)
@@ -22,27 +23,17 @@ _BETA, _ALPHA = np.float32(-0.052980118572961), np.float32(-1.586134342059924)
 _LEAST_REAL, _GREATEST_REAL = np.float32(-(2**31)), np.float32(2**31 - 128)
 _HALF_OVERFLOW = np.float32(65520)
 
+INT32, FLOAT16, FLOAT64 = (DTYPES.index(np.dtype(n)) for n in ("i4", "f2", "f8"))
 
-def _real_function(on_the_device: str, on_the_host: str) -> Any:
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        name = on_the_device if on_device(context) else on_the_host
-        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType()] * len(args))
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
-
-    return codegen
-
-
-@intrinsic
-def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """``a * b + c``. Left to fuse what it likes, the compiler would round a sample according to
-    its place in a tile, and a region would differ from the same crop of the whole picture.
-    """
-    return float32(float32, float32, float32), _real_function("llvm.fma.f32", "llvm.fmuladd.f32")
-
-
-@intrinsic
-def _rint(_: Any, value: Any) -> Any:
-    return float32(float32), _real_function("__nv_rintf", "llvm.rint.f32")
+# Where a channel's samples go, and the range that they are clamped to on the way.
+TARGET_FIELDS = [
+    ("address", "i8"),
+    ("line_stride", "i8"),
+    ("stride", "i8"),
+    ("shift", "i8"),  # Added after clamping.
+    ("high", "i4"),  # The greatest value before that.
+    ("code", "i4"),
+]
 
 
 @portable
@@ -64,13 +55,13 @@ def _lift_integers(step: int, centre: int, before: int, after: int) -> Any:
 
 @portable
 def _scale_reals(word: int, odd: int) -> Any:
-    return as_int32(_fma(as_float32(word), _HIGH_GAIN if odd else _LOW_GAIN, float32(0)))
+    return as_int32(fma(as_float32(word), _HIGH_GAIN if odd else _LOW_GAIN, float32(0)))
 
 
 @portable
 def _lift_reals(step: int, centre: int, before: int, after: int) -> Any:
     weight = _DELTA if step == 0 else _GAMMA if step == 1 else _BETA if step == 2 else _ALPHA
-    return as_int32(_fma(-weight, as_float32(before) + as_float32(after), as_float32(centre)))
+    return as_int32(fma(-weight, as_float32(before) + as_float32(after), as_float32(centre)))
 
 
 class Wavelet(NamedTuple):
@@ -112,15 +103,15 @@ def inverse_rct(y: int, cb: int, cr: int) -> Any:
 @portable
 def inverse_ict(y: float, cb: float, cr: float) -> Any:
     """Also takes sYCC to RGB."""
-    green = _fma(float32(-0.714136), cr, _fma(float32(-0.344136), cb, y))
-    return _fma(float32(1.402), cr, y), green, _fma(float32(1.772), cb, y)
+    green = fma(float32(-0.714136), cr, fma(float32(-0.344136), cb, y))
+    return fma(float32(1.402), cr, y), green, fma(float32(1.772), cb, y)
 
 
 @portable
 def nearest(value: Any) -> Any:
     """Saturates, and takes a NaN, which a damaged stream can make, to the least integer."""
     value = value if value > _LEAST_REAL else _LEAST_REAL
-    return int32(_rint(min(value, _GREATEST_REAL)))
+    return int32(rint(min(value, _GREATEST_REAL)))
 
 
 @portable
@@ -152,3 +143,38 @@ def half_bits(value: float) -> Any:
     rounded = int32(int32(bits + 0xFFF + (bits >> 13 & 1)) >> 13) - (127 - 15 << 10)
     magnitude = 0 if bits == 0 else rounded if abs(value) < _HALF_OVERFLOW else 0x7C00
     return int32(magnitude | as_int32(value) >> 16 & 0x8000)
+
+
+@portable
+def item_size(code: int) -> int:
+    return 1 << (code >> 1) if code < FLOAT16 else 2 << code - FLOAT16
+
+
+@portable
+def sample_range(depth: int, signed: int) -> tuple[int, int]:
+    """A channel's ``high`` and ``shift``."""
+    return (1 << min(depth, 32) - 1) - 1, 0 if signed else 1 << depth - 1
+
+
+@portable
+def real_bits(value: float, code: int) -> Any:
+    return half_bits(value) if code == FLOAT16 else as_int32(value)
+
+
+@portable
+def put(address: int, value: int, code: int) -> None:
+    """Casts as ``astype`` does: integers wrap."""
+    size = item_size(code)
+    if code == FLOAT64:
+        items_at(address, 1, float64)[0] = value
+        return
+    if code >= FLOAT16:
+        value = int64(real_bits(float32(value), code))
+    if size == 1:
+        items_at(address, 1, uint8)[0] = value
+    elif size == 2:
+        items_at(address, 1, int16)[0] = value
+    elif size == 4:
+        items_at(address, 1, int32)[0] = value
+    else:
+        items_at(address, 1, int64)[0] = value

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from numbagpu.htj2k.codestream.boxes import SYCC
+from numbagpu.htj2k.codestream.state import Components, Images
+from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import portable
 
 # An integer's code is twice log2 of its size, plus one if it is signed.
 DTYPES = tuple(map(np.dtype, ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8")))
-SYCC = 18
 
 # An image as a viewer shows it. Its grid is that of the most finely sampled component.
 PICTURE = np.dtype(
@@ -186,18 +188,18 @@ def _frame(image: Any, picture: Any, reduce: int, regions: Any, i: int) -> tuple
 
 @host_function
 def _describe(
-    images: Any,
-    components: Any,
+    images: Images,
+    components: Components,
     reduce: int,
-    regions: Any,
+    regions: Matrix,
     raw: bool,
-    pictures: Any,
-    windows: Any,
-    shapes: Any,
-    ranks: Any,
-    dtypes: Any,
-    first_output: Any,
-    arena_words: Any,
+    pictures: Annotated[Any, PICTURE, 1],
+    windows: Matrix,
+    shapes: Matrix,
+    ranks: Vector,
+    dtypes: Vector,
+    first_output: Vector,
+    arena_words: Vector,
 ) -> tuple[int, int]:
     """Returns how many images have a fault, and how many need the viewer's stage."""
     faults = viewed = first_output[0] = 0

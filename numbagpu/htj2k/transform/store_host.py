@@ -6,8 +6,15 @@ from typing import Any
 
 from numba import float32, int32, int64, uint8, uint16
 
-from numbagpu.htj2k.transform.arithmetic import clamp, to_colours, to_integer
-from numbagpu.htj2k.transform.casts import FLOAT16, item_size, real_bits
+from numbagpu.htj2k.tables import Words
+from numbagpu.htj2k.transform.arithmetic import (
+    FLOAT16,
+    clamp,
+    item_size,
+    real_bits,
+    to_colours,
+    to_integer,
+)
 from numbagpu.htj2k.transform.store_jobs import find_tile, read_job, source_line, store_pixel
 from numbagpu.htj2k.transform.tiling import HOST_LINES
 from numbagpu.jit.host import host_function
@@ -89,7 +96,7 @@ def _write(line: int, job: Any, base: int, y: int) -> None:
 
 @host_function
 def store_tiles(
-    arena: int, scratch: int, jobs: int, count: int, words: Any, first: int, stop: int
+    arena: int, scratch: int, jobs: int, count: int, words: Words, first: int, stop: int
 ) -> None:
     line = int64(words.ctypes.data)
     for tile in range(first, stop):

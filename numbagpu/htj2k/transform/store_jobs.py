@@ -2,13 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numba import int32
 
-from numbagpu.htj2k.transform.arithmetic import clamp, to_colours, to_integer
-from numbagpu.htj2k.transform.casts import INT32, TARGET_FIELDS, item_size, put, sample_range
+from numbagpu.htj2k.codestream.state import Components, Images
+from numbagpu.htj2k.tables import Matrix, Stores, Vector
+from numbagpu.htj2k.transform.arithmetic import (
+    INT32,
+    TARGET_FIELDS,
+    clamp,
+    item_size,
+    put,
+    sample_range,
+    to_colours,
+    to_integer,
+)
 from numbagpu.htj2k.transform.tiling import TILE_FIELDS, covering, tile_finder, tile_height
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import items_at, portable, record_reader
@@ -50,17 +60,17 @@ def _classify(job: Any) -> None:
 
 @host_function
 def list_jobs(
-    stores: Any,
-    jobs: Any,
-    images: Any,
-    components: Any,
+    stores: Stores,
+    jobs: Annotated[Any, STORE_JOB, 1],
+    images: Images,
+    components: Components,
     raw: bool,
-    windows: Any,
-    first_output: Any,
-    dtypes: Any,
-    addresses: Any,
-    strides: Any,
-    planes: Any,
+    windows: Matrix,
+    first_output: Vector,
+    dtypes: Vector,
+    addresses: Vector,
+    strides: Matrix,
+    planes: Matrix,
     width: int,
     least: int,
     most: int,

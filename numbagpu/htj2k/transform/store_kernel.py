@@ -7,8 +7,14 @@ from typing import Any
 
 from numba import float32, int32, int64, uint8, uint16, uint32
 
-from numbagpu.htj2k.transform.arithmetic import clamp, to_colours, to_integer
-from numbagpu.htj2k.transform.casts import FLOAT16, item_size, real_bits
+from numbagpu.htj2k.transform.arithmetic import (
+    FLOAT16,
+    clamp,
+    item_size,
+    real_bits,
+    to_colours,
+    to_integer,
+)
 from numbagpu.htj2k.transform.store_jobs import find_tile, read_job, store_pixel
 from numbagpu.htj2k.transform.tiling import Tiling
 from numbagpu.jit.intrinsics.access import item_bytes, loader, storer

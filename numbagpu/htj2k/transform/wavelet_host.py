@@ -10,6 +10,7 @@ from typing import Any
 
 from numba import int32, int64
 
+from numbagpu.htj2k.tables import Words
 from numbagpu.htj2k.transform.arithmetic import WAVELETS, Wavelet, mirror
 from numbagpu.htj2k.transform.tiling import HOST_LINES
 from numbagpu.htj2k.transform.wavelet_jobs import find_tile, read_job
@@ -123,14 +124,14 @@ _run_reals, _run_integers = map(_tile_driver, WAVELETS)
 
 @host_function
 def _synthesise_reals(
-    arena: int, targets: int, jobs: int, count: int, ring: Any, first: int, stop: int
+    arena: int, targets: int, jobs: int, count: int, ring: Words, first: int, stop: int
 ) -> None:
     _run_reals(arena, targets, jobs, count, ring, first, stop)
 
 
 @host_function
 def _synthesise_integers(
-    arena: int, targets: int, jobs: int, count: int, ring: Any, first: int, stop: int
+    arena: int, targets: int, jobs: int, count: int, ring: Words, first: int, stop: int
 ) -> None:
     _run_integers(arena, targets, jobs, count, ring, first, stop)
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from numbagpu.htj2k.tables import Matrix, Syntheses
 from numbagpu.htj2k.transform.arithmetic import WAVELETS
 from numbagpu.htj2k.transform.tiling import (
     TILE_FIELDS,
@@ -50,8 +51,9 @@ def list_jobs(syntheses: Any, tiling: Tiling) -> tuple[Any, list[list[int]]]:
     A stage is: whether it is reversible, its first job, its numbers of jobs and of tiles, a tile's
     height, and its number of samples.
     """
-    jobs = np.empty(len(syntheses), WAVELET_JOB)
-    return jobs, fill_jobs(syntheses, jobs, *tiling).tolist()
+    jobs, stages = np.empty(len(syntheses), WAVELET_JOB), np.zeros((_MOST_STAGES, 6), np.int64)
+    used = _fill_jobs(syntheses, jobs, stages, *tiling)
+    return jobs, [stage for stage in stages[:used].tolist()[::-1] if stage[_COUNT]]
 
 
 @portable
@@ -76,9 +78,16 @@ def _fill(job: Any, row: Any) -> None:
 
 
 @host_function
-def fill_jobs(syntheses: Any, jobs: Any, width: int, least: int, most: int, wanted: int) -> Any:
-    """``list_jobs`` for compiled callers. Returns the stages as an array."""
-    stages = np.zeros((_MOST_STAGES, 6), np.int64)
+def _fill_jobs(
+    syntheses: Syntheses,
+    jobs: Annotated[Any, WAVELET_JOB, 1],
+    stages: Matrix,
+    width: int,
+    least: int,
+    most: int,
+    wanted: int,
+) -> int:
+    """Returns how many of the stages are used. Some of those may be empty."""
     used = first = 0
     for k in range(len(syntheses)):
         row = syntheses[k]
@@ -101,9 +110,4 @@ def fill_jobs(syntheses: Any, jobs: Any, width: int, least: int, most: int, want
         stages[s, _COUNT] += 1
         # Tiles start on even lines.
         stages[s, _TILES] += job.across * covering(job.height + (job.y & 1), stages[s, _HEIGHT])
-    ordered, count = np.zeros((used, 6), np.int64), 0
-    for s in range(used - 1, -1, -1):
-        for word in range(6):
-            ordered[count, word] = stages[s, word]
-        count += stages[s, _COUNT] > 0
-    return ordered[:count]
+    return used

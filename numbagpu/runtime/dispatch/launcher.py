@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from numbagpu.bindings import driver, headers
 from numbagpu.core.errors import VendorError
 from numbagpu.core.layout import Ints, View
-from numbagpu.jit import compiler, disk_cache, notices
+from numbagpu.jit import compiler, disk_cache, jobs, notices
 from numbagpu.jit.language import types
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Action, Place
@@ -108,7 +108,10 @@ class Launch(NamedTuple):
     def _bind(self, device: Device, places: Sequence[Place]) -> Action:
         if self.blocks > _MOST_BLOCKS:
             raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
-        start, function = driver.by_address("cuLaunchKernelEx"), _function(device, self)
+        start, function = (
+            driver.by_address("cuLaunchKernelEx"),
+            _function(device, self.kernel, self),
+        )
         words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
         tail = struct.pack(f"{len(words)}Q", *words)
         if isinstance(self.scalar, bytes):
@@ -166,7 +169,7 @@ def launch(kernel: Kernel, stream: Stream, blocks: int, *words: int) -> None:
     if not 0 < blocks <= _MOST_BLOCKS:
         raise ValueError(f"a kernel cannot be launched with {blocks:,} thread blocks")
     device, thread = stream.device, thread_state()
-    function = device.resources.get(kernel) or _function(device, Launch(kernel, blocks, (), words))
+    function = device.resources.get(kernel) or _function(device, kernel, None)
     config = (*kernel.dimensions(blocks), stream.handle, *kernel.attributes(), 8 * len(words))
     struct.pack_into(f"8I4Q{len(words)}q", thread.buffer, 0, *config, *words)
     if status := driver.by_address("cuLaunchKernelEx")(thread.address, function, 0, thread.extra):
@@ -187,32 +190,39 @@ def _type_of(value: Any) -> Any:
     )
 
 
-def _function(device: Device, launch: Launch) -> int:
+def _function(device: Device, kernel: Kernel, launch: Launch | None) -> int:
     """The kernel's handle on this device: from memory, else from disk, else compiled."""
-    kernel = launch.kernel
     if kernel not in device.resources:
         with _loading:
             if kernel not in device.resources:
-                device.resources[kernel] = _load(kernel, launch.parameter_types(), device)
+                parameters = launch.parameter_types() if launch else None
+                device.resources[kernel] = _load(kernel, parameters, device)
     return int(device.resources[kernel])
 
 
-def _load(kernel: Kernel, parameters: tuple[Any, ...], device: Device) -> int:
-    make, specialization, bounds = kernel.make, kernel.specialization, kernel.bounds()
-    cc = device.compute_capability
-    name = f"{make.__module__}.{make.__qualname__}"
-    sources = [disk_cache.fingerprint(module) for module in (make.__module__, compiler.__name__)]
-    versions = (cc, driver.version(), compiler.toolchain())
-    key = repr((name, specialization, bounds, str(parameters), sources, versions))
-    if kernel.is_kept_on_disk and (stored := disk_cache.load(key)) is not None:
-        entry, image = stored.split(b"\0", 1)
-        try:
-            return driver.load_function(image, entry.decode(), kernel.shared_bytes)
-        except VendorError:
-            pass  # Whole, but not for this driver. Compile it again.
-    what = f"kernels for {notices.family_of(make.__module__)}"
-    with notices.compiling(what, is_kept=kernel.is_kept_on_disk):
-        binary = compiler.compile_kernel(make(*specialization), parameters, cc, bounds)
-    if kernel.is_kept_on_disk:
-        disk_cache.store(key, binary.entry.encode() + b"\0" + binary.image)
-    return driver.load_function(binary.image, binary.entry, kernel.shared_bytes)
+def job_of(
+    kernel: Kernel, device: Device, parameters: tuple[Any, ...] | None = None
+) -> compiler.KernelJob:
+    """Without ``parameters``, for a kernel of ``launch``."""
+    target = (device.compute_capability, driver.version(), compiler.compile_kernel)
+    return compiler.KernelJob(
+        kernel.make, kernel.specialization, parameters, kernel.bounds(), *target
+    )
+
+
+def _load(kernel: Kernel, parameters: tuple[Any, ...] | None, device: Device) -> int:
+    def load(code: bytes) -> int:
+        entry, image = code.split(b"\0", 1)
+        return driver.load_function(image, entry.decode(), kernel.shared_bytes)
+
+    job = job_of(kernel, device, parameters)
+    if not kernel.is_kept_on_disk:
+        with notices.compiling(job.title, is_kept=False):
+            return load(job.build())
+    was_stored = disk_cache.contains(job.key())
+    try:
+        return load(jobs.fetch(job))
+    except VendorError:
+        if not was_stored:
+            raise
+    return load(jobs.rebuild(job))  # It was whole, but not for this driver.

@@ -1,0 +1,70 @@
+"""What a first decode compiles, listed so that the pieces can be compiled side by side."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+from numbagpu.htj2k.blockcoder import host
+from numbagpu.htj2k.codestream import headers, markers, planning, progression, tile_parts, windows
+from numbagpu.htj2k.pipeline import joining, loading
+from numbagpu.htj2k.transform import outputs, store_host, store_jobs, wavelet_host, wavelet_jobs
+from numbagpu.jit.host import job_of
+from numbagpu.jit.jobs import Job, precompile
+
+if TYPE_CHECKING:
+    from numbagpu.runtime.devices import Device
+
+_PARSER = (
+    planning._plan_images,
+    progression.read_packets,
+    headers._read_images,
+    windows.place_planes,
+    markers.read_segments,
+)
+_TABLES = (
+    outputs._describe,
+    store_jobs.list_jobs,
+    wavelet_jobs._fill_jobs,
+    joining._place,
+    loading._largest,
+)
+
+
+class Jobs(NamedTuple):
+    """Each list has its longest job first."""
+
+    needed: list[Job]  # By every stream.
+    likely: list[Job]  # By every stream, but which one depends on its wavelet.
+    rare: list[Job]
+
+
+def jobs_for(device: Device | None) -> Jobs:
+    """None stands for the CPU."""
+    parser, tables = [*map(job_of, _PARSER)], [*map(job_of, _TABLES)]
+    packed = map(job_of, (tile_parts.share_out_packed, tile_parts.gather_packed))
+    if device is None:
+        decoder = map(job_of, (host._decode_blocks, host._decode_quads, store_host.store_tiles))
+        wavelets = map(job_of, reversed(wavelet_host.SYNTHESISERS))
+        refinement = map(job_of, (host._decode_refinements, host._refine_row))
+        return Jobs([*decoder, *parser, *tables], [*wavelets], [*refinement, *packed])
+    # The CPU does without these, and so without numba.cuda.
+    from numbagpu.htj2k.blockcoder import work
+    from numbagpu.htj2k.pipeline import uploads
+    from numbagpu.htj2k.transform import device_work
+    from numbagpu.runtime.dispatch.launcher import job_of as kernel_job
+
+    kernels = (device_work.STORE, work.MAGNITUDES[False], work.QUADS)
+    rare = (work.MAGNITUDES[True], work.REFINEMENTS, device_work.VIEW)
+    staging = map(job_of, (uploads._gather_and_send, work.lay_out_scratch, uploads.lay_out))
+    return Jobs(
+        [*(kernel_job(each, device) for each in kernels), *parser, *tables, *staging],
+        [kernel_job(each, device) for each in reversed(device_work.SYNTHESES)],
+        [*(kernel_job(each, device) for each in rare), *packed],
+    )
+
+
+@functools.cache
+def prepare(device: Device | None) -> None:
+    needed, likely, _ = jobs_for(device)
+    precompile(needed, likely)
