@@ -1,20 +1,26 @@
-"""The time from starting a process to its first finished ``scale``."""
+"""The time from starting a process to its first finished ``scale``, decode or demo."""
 
 from __future__ import annotations
 
 import functools
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
 
 from bench import ROOT
+from bench.cases.support import htj2k_streams
 from bench.harness import rounds
-from bench.harness.rows import NUMBA, OURS, Row, excess_at_most
+from bench.harness.rows import NUMBA, OURS, Row, excess_at_most, ratio_at_most
 
-ROUNDS = 5
+ROUNDS, DECODE_ROUNDS = 5, 3
+LIMIT, ONCE = "limit", "A single run."
 
 # Each program prints the clock when its work is done, which leaves checking and exiting out.
 PROGRAMS = {
@@ -38,21 +44,68 @@ print(time.time())
 """,
 }
 
+DECODE = """
+import os, sys, time
+folder, device, cores = sys.argv[1:]
+if int(cores):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: int(cores)])
+import numbagpu as ng
+image = ng.htj2k.decode(os.path.join(folder, "slice.j2c"), device=device)
+print(time.time())
+import numpy as np
+pixels = image if device == "cpu" else ng.to_host(image)
+if not np.array_equal(pixels, np.load(os.path.join(folder, "slice.npy"))):
+    raise SystemExit("decode gave wrong pixels")
+"""
+
+DEMO = """
+import contextlib, io, os, sys, time
+from numbagpu.cli import main
+with contextlib.redirect_stdout(io.StringIO()):
+    status = main(["demo", "-o", os.path.join(sys.argv[1], "demo.png")])
+print(time.time())
+sys.exit(status)
+"""
+
 
 def rows() -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as cache:
-        measure = functools.partial(_seconds, cache=cache)
-        cold = measure(PROGRAMS[OURS])
-        warm = rounds.medians(measure, PROGRAMS, ROUNDS)
+    with tempfile.TemporaryDirectory() as folder:
+        yield from _scale_rows(folder)
+        yield from _decode_rows(folder)
+        demo = _seconds(DEMO, folder, cache=tempfile.mkdtemp(dir=folder))
+        yield _limited("numbagpu demo, empty disk cache", demo, 20, ONCE)
+
+
+def _scale_rows(folder: str) -> Iterator[Row]:
+    measure = functools.partial(_seconds, cache=tempfile.mkdtemp(dir=folder))
+    cold = measure(PROGRAMS[OURS])
+    warm = rounds.medians(measure, PROGRAMS, ROUNDS)
     yield Row("first scale, warm disk cache", warm, [excess_at_most(0.3, NUMBA)])
-    yield Row("first scale, empty disk cache", {OURS: cold}, note="A single run.")
+    yield Row("first scale, empty disk cache", {OURS: cold}, note=ONCE)
 
 
-def _seconds(program: str, cache: str) -> float:
+def _decode_rows(folder: str) -> Iterator[Row]:
+    (stream,) = htj2k_streams.slices(1)
+    Path(folder, "slice.j2c").write_bytes(stream.encoded)
+    np.save(Path(folder, "slice.npy"), stream.pixels())
+    for device in ("gpu", "cpu"):
+        label = f"first {device.upper()} decode"
+        measure = functools.partial(_seconds, DECODE, folder, device)
+        cache = tempfile.mkdtemp(dir=folder)
+        yield _limited(f"{label}, empty disk cache", measure("0", cache=cache), 8, ONCE)
+        warm = statistics.median(measure("0", cache=cache) for _ in range(DECODE_ROUNDS))
+        yield _limited(f"{label}, warm disk cache", warm, 1.5)
+        cold = measure("2", cache=tempfile.mkdtemp(dir=folder))
+        yield _limited(f"{label}, empty disk cache, 2 cores", cold, 15, ONCE)
+
+
+def _limited(label: str, seconds: float, limit: float, note: str = "") -> Row:
+    return Row(label, {OURS: seconds, LIMIT: limit}, [ratio_at_most(1, LIMIT)], note=note)
+
+
+def _seconds(program: str, *arguments: str, cache: str) -> float:
     variables = os.environ | {"NUMBAGPU_CACHE_DIR": cache}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-    started = time.time()
-    child = subprocess.run(
-        [sys.executable, "-c", program], cwd=ROOT, env=variables, stdout=subprocess.PIPE, check=True
-    )
+    command, started = [sys.executable, "-c", program, *arguments], time.time()
+    child = subprocess.run(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, check=True)
     return float(child.stdout) - started

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numbagpu
-from numbagpu.cli import demo, info, warmup, workloads
+from numbagpu.cli import info, warmup, workloads
+from numbagpu.cli.demo import command as demo
 from numbagpu.cli.errors import CommandError
 from numbagpu.cli.requirements import missing_packages, require
 

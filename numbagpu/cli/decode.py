@@ -18,7 +18,7 @@ from numbagpu import htj2k
 from numbagpu.bindings import driver
 from numbagpu.cli import formats, info
 from numbagpu.cli.errors import CommandError, describe
-from numbagpu.cli.folder import Folder, open_folder
+from numbagpu.cli.files import Folder, open_folder
 from numbagpu.jit import notices
 
 # A batch's streams and pixels are all in memory at once.

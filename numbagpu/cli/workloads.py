@@ -177,20 +177,15 @@ def _extend(n: int) -> None:
 
 def _htj2k(choices: Choices) -> Work:
     """The pieces are compiled side by side. The calls after them add those that few need."""
-    for number, job in enumerate(decoder_jobs(choices.devices, with_rare=True), 1):
-        yield f"piece {number}", functools.partial(jobs.fetch, job)
-    for device in choices.devices:
-        yield f"for the {device.upper()}", functools.partial(_decode, device)
-
-
-def decoder_jobs(devices: Sequence[str], *, with_rare: bool) -> list[jobs.Job]:
-    """Of the HTJ2K decoder, for "gpu", "cpu" or both."""
     from numbagpu.htj2k.pipeline.compiling import jobs_for
     from numbagpu.runtime.devices import current_device
 
-    lists = [jobs_for(current_device() if name == "gpu" else None) for name in devices]
-    chosen = [job for each in lists for job in each.needed + each.likely + with_rare * each.rare]
-    return list({job.key(): job for job in chosen}.values())
+    kinds = [jobs_for(current_device() if name == "gpu" else None) for name in choices.devices]
+    pieces = {job.key(): job for kind in kinds for group in kind for job in group}
+    for number, job in enumerate(pieces.values(), 1):
+        yield f"piece {number}", functools.partial(jobs.fetch, job)
+    for device in choices.devices:
+        yield f"for the {device.upper()}", functools.partial(_decode, device)
 
 
 def _decode(device: str) -> None:

@@ -68,7 +68,8 @@ def precompile(needed: Sequence[Job], likely: Sequence[Job] = ()) -> None:
 
 
 def _missing(jobs: Sequence[Job]) -> list[Job]:
-    return [job for job in jobs if not disk_cache.contains(job.key())]
+    unique = {job.key(): job for job in jobs}
+    return [job for key, job in unique.items() if not disk_cache.contains(key)]
 
 
 def _build_unclaimed(job: Job) -> None:

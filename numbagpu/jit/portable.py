@@ -57,7 +57,8 @@ def items_at(typing_context: Any, address: Any, count: Any, item: Any) -> Any:
         if not is_checked:
             return data
         array, size = context.make_array(result)(context, builder), item.instance_type.bitwidth // 8
-        context.populate_array(array, data, [args[1]], [args[1].type(size)], size, None)
+        sizes = {"shape": [args[1]], "strides": [args[1].type(size)], "itemsize": size}
+        context.populate_array(array, data=data, meminfo=None, **sizes)
         return array._getvalue()
 
     return result(types.int64, types.int64, item), codegen

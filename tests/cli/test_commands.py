@@ -14,7 +14,9 @@ from PIL import ExifTags, Image
 
 import numbagpu as ng
 from numbagpu.bindings import cutensor
-from numbagpu.cli import demo, main, pictures, pipeline
+from numbagpu.cli import main
+from numbagpu.cli.demo import command as demo
+from numbagpu.cli.demo import pictures, pipeline
 from numbagpu.core import libraries
 from tests import ROOT
 
@@ -211,7 +213,7 @@ def test_a_wrong_result_fails_the_demo(gain, photo, failure, monkeypatch):
 def test_the_kernel_compiles_without_float64(cc):
     from numba import types
 
-    from numbagpu.cli.low_pass import gaussian
+    from numbagpu.cli.demo.low_pass import gaussian
     from numbagpu.jit.compiler import compile_ptx
 
     arguments = (types.complex64[:, :, :], types.int64, types.float32)
@@ -223,7 +225,7 @@ def test_the_kernel_compiles_without_float64(cc):
 def test_the_kernel_agrees_with_its_twin_in_the_simulator():
     script = """
 import numpy as np
-from numbagpu.cli import low_pass, pipeline
+from numbagpu.cli.demo import low_pass, pipeline
 
 for height, width in (1, 1), (5, 7), (6, 4):
     ours = np.full((3, height, width // 2 + 1), 2 - 1j, np.complex64)
@@ -313,9 +315,9 @@ def test_other_files_are_replaced_only_by_force(photo, failure):
 
 
 def test_a_file_that_appears_while_the_demo_runs_is_kept(photo, failure, monkeypatch):
-    def measure(encoded, measure=demo._measure):
+    def measure(*arguments, measure=demo._measure):
         Path("demo.png").write_text("theirs")
-        return measure(encoded)
+        return measure(*arguments)
 
     monkeypatch.setattr(demo, "_measure", measure)
     assert "demo.png exists; name another output" in failure("demo", photo)

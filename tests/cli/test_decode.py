@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 
 import numbagpu as ng
 from numbagpu.cli import decode, formats, main
-from numbagpu.cli.folder import Folder
+from numbagpu.cli.files import Folder
 
 READERS = {
     "png": lambda path: imagecodecs.png_decode(Path(path).read_bytes()),

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import numbagpu as ng
-from numbagpu.cli import main, trace
+from numbagpu.cli import main
+from numbagpu.cli.demo import trace
 from numbagpu.cli.errors import CommandError
 
 

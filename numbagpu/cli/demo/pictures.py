@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from numbagpu import htj2k
-from numbagpu.cli import pipeline, whole_files
+from numbagpu.cli import files
+from numbagpu.cli.demo import pipeline
 from numbagpu.cli.errors import CommandError, describe, taken
 
 _SIGNATURE = "numbagpu demo"
@@ -117,7 +118,7 @@ def write(path: Path, pixels: NDArray[Any], planes: NDArray[np.float32], replace
     encoded = io.BytesIO()
     try:
         Image.fromarray(pair).save(encoded, output_format(path), pnginfo=text)
-        whole_files.write(path, encoded.getvalue(), replace)
+        files.write(path, encoded.getvalue(), replace)
     except FileExistsError as error:
         raise taken(path, "output") from error
     except (OSError, ValueError) as error:

@@ -16,6 +16,7 @@ from numbagpu import reference
 
 # A sepia tint, one row for each of red, green and blue. No row sums to more than 1.
 TINT = np.array([[0.40, 0.50, 0.10], [0.26, 0.52, 0.09], [0.19, 0.35, 0.14]], np.float32)
+OVER_CHANNELS = (((1,), (2,)), ((), ()))  # The dimensions that the tint contracts.
 
 
 class Backend(NamedTuple):
@@ -38,7 +39,7 @@ class Run(NamedTuple):
 def gpu_backend() -> Backend:
     from numba import cuda
 
-    from numbagpu.cli import low_pass
+    from numbagpu.cli.demo import low_pass
 
     return Backend(numbagpu, "gpu", cuda.stream(), low_pass.launch)
 
@@ -95,7 +96,7 @@ def process(encoded: bytes, backend: Backend) -> Run:
             pixels = image.astype(np.float32).reshape(height, width, -1)
         tint = ng.to_device(_tint_for(pixels.shape[2]))
         with step("dot_general"):
-            planes = ng.dot_general(tint, pixels, (((1,), (2,)), ((), ())))
+            planes = ng.dot_general(tint, pixels, OVER_CHANNELS)
         with step("rfft2"):
             spectrum = ng.fft.rfft2(planes)
         with step("low-pass kernel"):

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import numbagpu
-from numbagpu.cli import info, pipeline, trace
+from numbagpu.cli import info
+from numbagpu.cli.demo import compiling, pipeline, trace
 from numbagpu.cli.errors import CommandError, taken
 from numbagpu.cli.requirements import missing_libraries, missing_packages, require
 
@@ -22,7 +23,7 @@ TOLERANCE = 1e-4
 
 def run(source: Path | None, output: Path | None, *, force: bool) -> None:
     require("demo", _missing(needs_sample=source is None))
-    from numbagpu.cli import pictures
+    from numbagpu.cli.demo import pictures
 
     encoded, known = pictures.load(source)
     target = output or DEFAULT_OUTPUT
@@ -30,11 +31,12 @@ def run(source: Path | None, output: Path | None, *, force: bool) -> None:
     replace = force or (output is None and pictures.is_earlier_output(target))
     _check_target(target, source, replace)
 
-    height, width = numbagpu.htj2k.info(encoded).shape[:2]
+    # Asking the decoder would compile its header parser before the rest could begin.
+    height, width = (numbagpu.htj2k.info(encoded) if known is None else known).shape[:2]
     print(f"Image: {source or 'astronaut, from scikit-image'} ({width} x {height})")
     origin = "as found in the file" if known is None else "encoded without loss by imagecodecs"
     print(f"Input: {len(encoded):,} bytes of HTJ2K, {origin}")
-    runs = _measure(encoded)
+    runs = _measure(encoded, height, width)
     print(_table(runs))
     _check_pixels(runs, known)
     print(f"Largest difference from NumPy in float64: {_check(runs):.1e}")
@@ -64,7 +66,7 @@ def _check_target(target: Path, source: Path | None, replace: bool) -> None:
         raise taken(target, "output")
 
 
-def _measure(encoded: bytes) -> dict[str, pipeline.Run]:
+def _measure(encoded: bytes, height: int, width: int) -> dict[str, pipeline.Run]:
     """The runs by their column headings. The first is the one that gets saved."""
     host = pipeline.host_backend()
     try:
@@ -74,7 +76,8 @@ def _measure(encoded: bytes) -> dict[str, pipeline.Run]:
         print('Running the same steps on the CPU, with device="cpu" and numbagpu.reference.')
         print("The first run also loads or compiles the decoder.", flush=True)
         return {name: pipeline.process(encoded, host) for name in ("CPU first", "CPU warm")}
-    print(f"Running on {device.name}. The first run also plans and compiles.", flush=True)
+    print(f"Running on {device.name}. The first run also plans and loads its code.", flush=True)
+    compiling.compile_for_the_gpu(height, width)
     gpu = pipeline.gpu_backend()
     runs = {name: pipeline.process(encoded, gpu) for name in ("GPU first", "GPU warm")}
     pipeline.process(encoded, host)  # The CPU's first run pays for its own plans and code.

@@ -1,18 +1,60 @@
-"""The output folder of ``numbagpu decode``, in which a file appears whole or not at all."""
+"""Outputs are written beside their place and then moved, so they appear whole or not at all."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from numbagpu.cli import whole_files
 from numbagpu.cli.errors import CommandError, describe, taken
 
 
+def staging_in(folder: Path) -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix=".numbagpu-", dir=folder)
+
+
+def move(staged: Path, target: Path, replace: bool) -> None:
+    """Without ``replace``, a name that is taken raises ``FileExistsError``."""
+    if not replace:
+        return _move_to_free_name(staged, target)
+    with contextlib.suppress(OSError):  # There may be no such file, or no modes on its disk.
+        if target.is_file():
+            shutil.copymode(target, staged)
+    os.replace(staged, target)
+
+
+def write(path: Path, data: bytes, replace: bool) -> None:
+    """Follows a link, as ``open`` would."""
+    target = Path(os.path.realpath(path))
+    if replace and target.exists() and not target.is_file():
+        target.write_bytes(data)  # A move would remove the pipe or device.
+        return
+    with staging_in(target.parent) as staging:
+        staged = Path(staging, target.name)
+        staged.write_bytes(data)
+        move(staged, target, replace)
+
+
+def _move_to_free_name(staged: Path, target: Path) -> None:
+    """A rename alone would replace a file that another program has made since we looked."""
+    try:
+        os.link(staged, target)
+    except OSError:  # The name is taken, or the file system has no hard links.
+        target.touch(exist_ok=False)
+        try:
+            os.replace(staged, target)
+        except OSError:
+            target.unlink()
+            raise
+    else:
+        staged.unlink()  # Or the next batch would write through this name.
+
+
 class Folder:
-    """Any thread may write files in ``staging``, but only one may call the methods."""
+    """Where ``decode`` writes. Any thread may write in ``staging``; only one calls the methods."""
 
     def __init__(self, path: Path, staging: Path, inputs: Iterable[Path], force: bool) -> None:
         self.staging = staging
@@ -38,7 +80,7 @@ class Folder:
     def publish(self, staged: Path, source: Path) -> None:
         target = self.target(source, staged.suffix[1:])
         try:
-            whole_files.move(staged, target, self._force)
+            move(staged, target, self._force)
         except FileExistsError as error:
             raise taken(target, "folder") from error
         except OSError as error:
@@ -50,7 +92,7 @@ class Folder:
 def open_folder(path: Path, inputs: Iterable[Path], force: bool) -> Iterator[Folder]:
     try:
         path.mkdir(parents=True, exist_ok=True)
-        staging = whole_files.staging_in(path)
+        staging = staging_in(path)
     except OSError as error:
         reason = "it is not a folder" if isinstance(error, FileExistsError) else describe(error)
         raise CommandError(f"cannot write to {path}: {reason}") from error

@@ -1,0 +1,1 @@
+"""``numbagpu demo``."""
