@@ -76,10 +76,13 @@ STORE = np.dtype(
 )
 
 # Annotations that give a host function its signature ahead of its first call.
-Block, Blocks = Annotated[Any, BLOCK], Annotated[Any, BLOCK, 1]
-Syntheses, Stores = Annotated[Any, SYNTHESIS, 1], Annotated[Any, STORE, 1]
+Block = Annotated[Any, BLOCK]
+Blocks = Annotated[Any, BLOCK, 1]
+Syntheses = Annotated[Any, SYNTHESIS, 1]
+Stores = Annotated[Any, STORE, 1]
 Words = Annotated[Any, np.int32, 1]
-Vector, Matrix = Annotated[Any, np.int64, 1], Annotated[Any, np.int64, 2]
+Vector = Annotated[Any, np.int64, 1]
+Matrix = Annotated[Any, np.int64, 2]
 
 
 class Tables(NamedTuple):

@@ -46,7 +46,8 @@ class HostJob(NamedTuple):
 
     def build(self) -> bytes:
         importlib.import_module(self.module)
-        return whole_program.compile_program(_functions[self.module, self.name], self.arguments)
+        function = _functions[self.module, self.name]
+        return bytes(whole_program.compile_program(function, self.arguments))
 
 
 def job_of(function: Any) -> HostJob:

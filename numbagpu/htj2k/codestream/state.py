@@ -131,7 +131,8 @@ CODED = np.dtype(
     ]
 )
 
-Images, Components = Annotated[Any, IMAGE, 1], Annotated[Any, COMPONENT, 1]
+Images = Annotated[Any, IMAGE, 1]
+Components = Annotated[Any, COMPONENT, 1]
 Tile = Annotated[Any, TILE]
 
 image_at = row_reader(IMAGE)
