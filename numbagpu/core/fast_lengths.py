@@ -5,17 +5,69 @@ from __future__ import annotations
 import functools
 import operator
 
+from numbagpu.core.layout import Ints
+
+__all__ = ["next_fast_len", "prev_fast_len"]
+
 _LARGEST_TARGET = (1 << 64) // 11  # As in SciPy.
+_REAL_PRIMES, _COMPLEX_PRIMES = (3, 5), (3, 5, 7, 11)
 
 
 def next_fast_len(target: int, real: bool = False) -> int:
-    """The least length from ``target`` up with no prime factor above 11, or above 5 if ``real``."""
-    return _next(_checked(target), bool(real))
+    """The least length from `target` up that transforms quickly, as in `scipy.fft`.
+
+    Parameters
+    ----------
+    target : int
+        The shortest length that will do.
+    real : bool, default False
+        Whether the length is for a real transform.
+
+    Returns
+    -------
+    int
+        A length with no prime factor above 11, or above 5 if `real`. A target of 0 gives 0.
+
+    Raises
+    ------
+    TypeError
+        If `target` is not an integer.
+    ValueError
+        If it is negative, or beyond SciPy's limit of ``2**64 // 11``.
+
+    Examples
+    --------
+    >>> ng.fft.next_fast_len(1001), ng.fft.next_fast_len(1001, real=True)
+    (1008, 1024)
+    """
+    return next_smooth(_checked(target), _REAL_PRIMES if real else _COMPLEX_PRIMES)
 
 
 def prev_fast_len(target: int, real: bool = False) -> int:
-    """The greatest length up to ``target`` with no prime factor above 11, or 5 if ``real``."""
-    return _previous(_checked(target), bool(real))
+    """The greatest length up to `target` that transforms quickly, as in `scipy.fft`.
+
+    Parameters
+    ----------
+    target : int
+        The longest length that will do.
+    real
+        As for `next_fast_len`.
+
+    Returns
+    -------
+    int
+        A length with no prime factor above 11, or above 5 if `real`. A target of 0 gives 0.
+
+    See Also
+    --------
+    next_fast_len : Describes the errors.
+
+    Examples
+    --------
+    >>> ng.fft.prev_fast_len(1023), ng.fft.prev_fast_len(1023, real=True)
+    (1008, 1000)
+    """
+    return _previous_smooth(_checked(target), _REAL_PRIMES if real else _COMPLEX_PRIMES)
 
 
 def _checked(target: int) -> int:
@@ -26,21 +78,22 @@ def _checked(target: int) -> int:
 
 
 @functools.lru_cache(256)
-def _next(target: int, real: bool) -> int:
-    odd_parts = _odd_parts(2 * target, real)
+def next_smooth(target: int, primes: Ints) -> int:
+    """The least length from ``target`` up whose odd prime factors are all among ``primes``."""
+    odd_parts = _odd_parts(2 * target, primes)
     return target and min(odd << ((target - 1) // odd).bit_length() for odd in odd_parts)
 
 
 @functools.lru_cache(256)
-def _previous(target: int, real: bool) -> int:
-    odd_parts = _odd_parts(target, real)
+def _previous_smooth(target: int, primes: Ints) -> int:
+    odd_parts = _odd_parts(target, primes)
     return target and max(odd << (target // odd).bit_length() - 1 for odd in odd_parts)
 
 
-def _odd_parts(limit: int, real: bool) -> list[int]:
-    """Every product of the permitted odd primes, up to ``limit``."""
+def _odd_parts(limit: int, primes: Ints) -> list[int]:
+    """Every product of the primes, up to ``limit``."""
     products = [1]
-    for prime in (3, 5) if real else (3, 5, 7, 11):
+    for prime in primes:
         multiples = products
         while multiples := [n * prime for n in multiples if n * prime <= limit]:
             products += multiples

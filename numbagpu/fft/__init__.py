@@ -1,4 +1,9 @@
-"""``numpy.fft`` and the rest of ``scipy.fft``, filters and convolution, on the device."""
+"""``numpy.fft`` and the rest of ``scipy.fft``, filters and convolution, on the device.
+
+Two engines do the transforms: ``cufft``, and our own kernels in ``block``. ``transforms``, ``dct``
+and ``convolution`` each choose between them, and ``plan``, ``hankel`` and ``scipy_backend`` build
+on those.
+"""
 
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.fft import scipy_backend
@@ -6,11 +11,10 @@ from numbagpu.fft.block.public import block_fft
 from numbagpu.fft.convolution.filtering import spectral_filter
 from numbagpu.fft.convolution.linear import convolve, correlate
 from numbagpu.fft.dct.transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from numbagpu.fft.frequencies import fftfreq, rfftfreq
 from numbagpu.fft.hankel import fht, fhtoffset, ifht
+from numbagpu.fft.helpers import fftfreq, fftshift, ifftshift, rfftfreq
 from numbagpu.fft.layers import layer
 from numbagpu.fft.plan import Plan
-from numbagpu.fft.shifts import fftshift, ifftshift
 from numbagpu.fft.transforms import (
     fft,
     fft2,

@@ -8,7 +8,7 @@ from typing import Any
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import View
-from numbagpu.fft.lines import PER_THREAD, THREADS, find_line, interleaved_lines, sweep
+from numbagpu.fft.row_grid import PER_THREAD, THREADS, find_row, grid_over, interleaved_rows
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.conversions import complex_product, storage
 from numbagpu.jit.intrinsics.phases import half_turns
@@ -20,14 +20,45 @@ from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.runtime.memory.operands import check_out
 
+__all__ = ["layer"]
+
 _load, _store = loader(1), storer(1)
 
 
 def layer(x: Out, layer: int, *, inverse: bool = False, stream: Any = None) -> Out:
-    """Does one layer's butterflies in place along the last axis, and returns ``x``.
+    """Does one layer of radix-2 butterflies, in place along the last axis.
 
-    Layer ``l`` pairs items 2^l apart. ``bit_reverse`` and then the layers from 0 up are ``fft``,
-    or with ``inverse`` n times ``ifft``.
+    `numbagpu.bit_reverse` and then the layers from 0 up are `fft`, or with `inverse` ``n`` times
+    `ifft`.
+
+    Parameters
+    ----------
+    x : CUDA array
+        Writeable, complex64 or complex128, at any strides. Its last axis is a power of two long.
+    layer : int
+        From 0 to ``log2(n) - 1``. Layer ``l`` pairs the items ``2**l`` apart.
+    inverse : bool, default False
+        Whether the twiddles are conjugated.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `x` itself.
+
+    Raises
+    ------
+    TypeError
+        If `x` is not complex, or is on the host.
+    ValueError
+        If `x` is read-only or broadcast, its length is no power of two, or it has no such layer.
+
+    Examples
+    --------
+    >>> x = ng.to_device(np.complex64([1, 2, 3, 5]))
+    >>> ng.to_host(ng.fft.layer(x, 0)).real.tolist()
+    [3.0, -1.0, 8.0, -2.0]
     """
     values = adopt(x)
     check_out(values._layout, "x")
@@ -54,7 +85,7 @@ def _plan(builder: Builder, parameters: tuple[int, bool]) -> None:
     if not target.size:
         return
     x, axis = target if target.is_aligned() else staged(builder, target), len(target.shape) - 1
-    blocks, grid, loops = sweep(x, x, axis, x.shape[axis] // 2, interleaved_lines(x, axis))
+    blocks, grid, loops = grid_over(x, x, axis, x.shape[axis] // 2, interleaved_rows(x, axis))
     kernel = Kernel(butterflies, (x.dtype.name, len(loops)), THREADS)
     form = (layer, x.strides[axis], 1 if inverse else -1)
     builder.steps.append(Launch(kernel, blocks, (x,), (form, grid, loops)))
@@ -74,18 +105,18 @@ def butterflies(dtype: str, table_length: int) -> Callable[..., None]:
     def fft_layer(values: int, form: Any, grid: Any, loops: Any) -> None:
         upper, lower = cuda.local.array(PER_THREAD, item), cuda.local.array(PER_THREAD, item)
         layer, stride, sign = form
-        line, _, first, stop, spacing = find_line(grid, loops)
+        row, _, first, stop, spacing = find_row(grid, loops)
         apart, unit = stride << layer, real(sign) / real(1 << layer)
         for j in range(PER_THREAD):
             k = first + j * spacing
             if k < stop:
-                at = values + line + _upper_offset(k, layer, stride)
+                at = values + row + _upper_offset(k, layer, stride)
                 _load(upper, j, at)
                 _load(lower, j, at + apart)
         for j in range(PER_THREAD):
             k = first + j * spacing
             if k < stop:
-                at = values + line + _upper_offset(k, layer, stride)
+                at = values + row + _upper_offset(k, layer, stride)
                 turned = complex_product(lower[j], half_turns(real(k & (1 << layer) - 1) * unit))
                 upper[j], lower[j] = upper[j] + turned, upper[j] - turned
                 _store(at, upper, j)

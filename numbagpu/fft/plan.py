@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-from numba.core.errors import NumbaError
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
 from numbagpu.fft import rules
-from numbagpu.fft.cufft import functions
-from numbagpu.fft.cufft.callbacks import Job, plan_fused, plan_passes
-from numbagpu.fft.cufft.linking import RefusedError
-from numbagpu.fft.cufft.sides import fusible_transform
-from numbagpu.fft.planner import plan_transform
-from numbagpu.fft.rules import as_axes, as_lengths
+from numbagpu.fft.cufft import callbacks, linking
+from numbagpu.fft.transforms import plan_transform
+from numbagpu.jit.intrinsics.arguments import CompileError
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.call import prepare, run
-from numbagpu.runtime.dispatch.foreign import adopt_input
+from numbagpu.runtime.dispatch.foreign import adopt_input, is_on_device
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.operands import layout_of
 
-_KINDS = ("fft", "ifft", "rfft", "irfft")
+__all__ = ["Plan"]
 
 
 def plan_held(builder: Builder, key: tuple[Any, ...]) -> None:
@@ -40,22 +35,61 @@ def _check_input(x: View, shape: Ints, dtype: DType) -> None:
 
 
 class Plan:
-    """``fftn``, ``ifftn``, ``rfftn`` or ``irfftn`` for inputs of one shape and dtype.
+    """`fftn`, `ifftn`, `rfftn` or `irfftn`, planned in advance for one shape and dtype.
 
-    It plans at once, for C-ordered input on the current device, and for any other layout when it
-    first meets it. What it has planned is safe from eviction until ``close``. Any thread may
-    execute it, on any stream.
+    Without `load` or `store` it plans at once, for C-ordered input on the current device, and for
+    any other layout when it first meets it. What it has planned is safe from eviction until
+    `close`, which a ``with`` block calls. Any thread may execute it, on any stream. A pickle holds
+    only its arguments.
 
-    ``load(x, i, *parameters)`` returns item ``i`` of the transform's input, and
-    ``store(out, i, value, *parameters)`` receives item ``i`` of its output, both in C order. They
-    see the arguments of ``execute`` as flat arrays, of any size and dtype, and may write only to
-    ``out``. Give each as a function, or as ``(function, *parameters)`` with device arrays and
-    numbers. Numba compiles them at the first execution. ``is_fused`` says whether they run inside
-    cuFFT's kernels, or else in passes of their own. If cuFFT then refuses them it turns False, and
-    ``refusal`` has the error's text.
+    Parameters
+    ----------
+    shape, dtype
+        Those of the transform's input.
+    kind : {"fft", "ifft", "rfft", "irfft"}, default "fft"
+        The transform.
+    axes, s, norm
+        As for `fftn`. By default every axis is transformed, so give `axes` for a batch.
+    load, store : function or tuple, optional
+        ``load(x, i, *parameters)`` returns item ``i`` of the transform's input, and ``store(out, i,
+        value, *parameters)`` receives item ``i`` of its normalised output, both in C order. They
+        see the arguments of `execute` as flat arrays, of any size and any dtype but float16, and
+        may write only to ``out``. Give each as a function, or as ``(function, *parameters)`` with
+        numbers and up to 16 device arrays. Numba compiles them at the first execution.
+
+    Attributes
+    ----------
+    shape, dtype, kind
+        As they were given.
+    out_shape, out_dtype
+        Those of the transform's output.
+    is_fused : bool
+        Whether there is a `load` or `store` that runs inside cuFFT's kernels, and not in a pass of
+        its own. It turns False if cuFFT refuses them at an execution.
+    refusal : str or None
+        The text of cuFFT's error, if it did.
+
+    Raises
+    ------
+    TypeError
+        If `dtype` does not suit `kind`, or `load` or `store` does not take its parameters or refers
+        to a device array that is not one of them.
+    ValueError
+        If `kind` is unknown, `fftn` would refuse `axes`, `s` or `norm`, or a function has over 16
+        arrays.
+
+    Examples
+    --------
+    >>> def power(out, i, value):
+    ...     out[i] = value.real * value.real + value.imag * value.imag
+    >>> x = ng.to_device(np.float32([[1, 2, 3, 4]]))
+    >>> with ng.fft.Plan(x.shape, x.dtype, kind="rfft", axes=(1,), store=power) as plan:
+    ...     result = plan.execute(x, out=ng.empty(plan.out_shape, "float32"))
+    >>> ng.to_host(result).round().tolist()
+    [[100.0, 8.0, 4.0]]
     """
 
-    _may_link = True  # Until cuFFT refuses the callback that normalises.
+    __module__ = "numbagpu.fft"  # Which is what a pickle names. Older ones name this module.
 
     def __init__(
         self,
@@ -69,75 +103,123 @@ class Plan:
         load: Any = None,
         store: Any = None,
     ) -> None:
-        if kind not in _KINDS:
-            raise ValueError(f"kind must be one of {', '.join(_KINDS)}, not {kind!r}")
-        self.shape, self.dtype, self.kind = as_shape(shape), as_dtype(dtype), kind
-        lengths, axes = as_lengths(s), as_axes(axes)
-        recipe = rules.recipe(kind, self.shape, self.dtype, lengths, axes, norm)
-        self.out_shape, self.out_dtype = recipe.shape, recipe.dtype
-        self._request = (kind, lengths, axes, norm, False)
+        rules.check_kind(kind)
+        self.shape, self.dtype = as_shape(shape), as_dtype(dtype)
+        self._request = (kind, rules.as_lengths(s), rules.as_axes(axes), norm, False)
         self._held: set[plans.Plan] | None = set()
-        self._job: Job | None = None
-        self._arrays: tuple[Any, ...] = ()
-        self.is_fused = False
-        self.refusal: str | None = None
+        self._set_up(load, store)
         device = current_device()
-        if load is None and store is None:
+        if self._callbacks is None:
             strides = dense_strides(self.shape, self.dtype.itemsize)
-            layout = layout_of(self.shape, strides, self.dtype, 0, device)
-            try:
-                prepare(plan_held, self._key(), layout, self._held)
-            except RefusedError:
-                self._may_link = False
-                prepare(plan_held, self._key(), layout, self._held)
-            return
-        loader, load_arrays = functions.bind("load", load)
-        storer, store_arrays = functions.bind("store", store)
-        if axes is None:
-            axes = tuple(range(-len(self.shape if s is None else s), 0))
-        self._job = Job(kind, self.shape, lengths, axes, recipe, loader, storer)
-        self._arrays = load_arrays + store_arrays
-        transform = fusible_transform(recipe, self.shape, load is not None, store is not None)
-        self.is_fused = transform is not None
+            self._call(prepare, layout_of(self.shape, strides, self.dtype, 0, device), self._held)
+
+    def _set_up(self, load: Any, store: Any) -> None:
+        """Derives all that a pickle leaves out."""
+        self.kind, s, axes, norm, _ = self._request
+        problem = rules.problem_of(self.kind, self.shape, self.dtype, s, axes, norm)
+        self.out_shape, self.out_dtype = problem.shape, problem.dtype
+        loader, load_arrays = callbacks.bind("load", load)
+        storer, store_arrays = callbacks.bind("store", store)
+        self._functions, self._arrays = {"load": load, "store": store}, load_arrays + store_arrays
+        self._callbacks, self._may_link, self.is_fused = None, True, False
+        self.refusal: str | None = None
+        if loader or storer:
+            self._callbacks = callbacks.Request(self.shape, s, axes, problem, loader, storer)
+            transform = linking.fusible_transform(problem, self.shape, bool(loader), bool(storer))
+            self.is_fused = transform is not None
 
     def execute(self, x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
-        arrays, job, held = self._arrays, self._job, self._held
+        """Queues the transform.
+
+        Parameters
+        ----------
+        x : CUDA array
+            Of the plan's shape and dtype, at any strides. With a `load`, it is whatever that reads.
+        out : CUDA array, optional
+            Of shape `out_shape`, and any dtype that `out_dtype` casts to under the rule
+            "same_kind". With a `store`, it is whatever that writes. It may overlap `x` in any way.
+        stream : stream, optional
+            Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+        Returns
+        -------
+        CUDA array
+            `out`, or else a new array of `out_shape` and `out_dtype`.
+
+        Raises
+        ------
+        TypeError
+            If the dtype of `x` or `out` does not suit, or Numba cannot compile `load` or `store`.
+        ValueError
+            If the shape of `x` or `out` does not suit, `out` is read-only, or the plan is closed.
+
+        Examples
+        --------
+        >>> plan = ng.fft.Plan(2, "complex64")
+        >>> ng.to_host(plan.execute(ng.to_device(np.complex64([1, 2])))).real.tolist()
+        [3.0, -1.0]
+        """
+        arrays, request, held = self._arrays, self._callbacks, self._held
         if held is None:
             raise ValueError("the plan is closed; make a new one")
-        if job is None:
-            try:
-                return run(plan_held, self._key(), (x,), out, stream, None, held)
-            except RefusedError:
-                self._may_link = False
-            return run(plan_held, self._key(), (x,), out, stream, None, held)
-        if job.load is None:
+        if request is not None and request.load is None:
             _check_input(adopt_input(x)._layout.view, self.shape, self.dtype)
         try:
-            if self.is_fused:
-                try:
-                    return run(plan_fused, job, (x, *arrays), out, stream, None, held)
-                except RefusedError as error:
-                    self.is_fused, self.refusal = False, str(error)
-            return run(plan_passes, job, (x, *arrays), out, stream, None, held)
-        except NumbaError as error:
+            result: Out = self._call(run, (x, *arrays), out, stream, None, held)
+        except CompileError as error:
+            if request is None:
+                raise
             raise TypeError(
                 "Numba could not compile load or store. They are device functions, in which x and "
                 f"out have one axis, and only out may be written.\n{error}"
             ) from None
+        return result
 
-    def _key(self) -> tuple[Any, ...]:
-        return self._request, self.shape, self.dtype, self._may_link
+    def _call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls ``run`` or ``prepare``. Once cuFFT refuses a link, no more are tried."""
+        try:
+            return function(*self._planner(), *arguments)
+        except linking.RefusedError as error:
+            if self._callbacks is not None:
+                self.refusal = str(error)
+            self._may_link = self.is_fused = False
+        return function(*self._planner(), *arguments)
+
+    def _planner(self) -> tuple[Callable[..., None], Any]:
+        if self._callbacks is None:
+            return plan_held, (self._request, self.shape, self.dtype, self._may_link)
+        return callbacks.plan_fused if self.is_fused else callbacks.plan_passes, self._callbacks
 
     def close(self) -> None:
-        """Lets go of the vendor's plans and the parameters. Queued work is not disturbed."""
-        self._held = None
-        self._arrays = ()
+        """Lets go of cuFFT's plans and the parameters. Queued work is not disturbed.
+
+        Closing twice is harmless.
+
+        Examples
+        --------
+        >>> plan = ng.fft.Plan(2, "complex64")
+        >>> plan.close()
+        >>> plan.execute(ng.zeros(2, "complex64"))
+        Traceback (most recent call last):
+        ValueError: the plan is closed; make a new one
+        """
+        self._held, self._functions, self._arrays = None, {}, ()
         plans.destroy_retired()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The vendor's plans stay behind, and are made again at the first execution."""
-        held: set[plans.Plan] | None = None if self._held is None else set()
-        return vars(self) | {"_held": held, "_arrays": tuple(map(adopt_input, self._arrays))}
+        """Only the arguments travel. cuFFT's plans are made again at the first execution."""
+        state = {"shape": self.shape, "dtype": self.dtype, "_request": self._request}
+        state["_held"] = None if self._held is None else set()
+        for role, given in self._functions.items():
+            if isinstance(given, tuple):  # Another library's array may not survive a pickle.
+                given = tuple(adopt_input(p) if is_on_device(p) else p for p in given)
+            state[role] = given
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.shape, self.dtype = state["shape"], state["dtype"]
+        self._request, self._held = state["_request"], state["_held"]
+        self._set_up(state.get("load"), state.get("store"))
 
     def __enter__(self) -> Plan:
         return self

@@ -42,14 +42,41 @@ class Stage(NamedTuple):
         return self.n // 2 + 1 if self.kind == R2C else self.n
 
 
-class Recipe(NamedTuple):
-    """What a call computes: unnormalised stages in ``work``, a complex dtype, times ``factor``."""
+class Problem(NamedTuple):
+    """What a call computes: unnormalised stages in ``work``, a complex dtype, times ``factor``.
 
+    ``name`` is that of the 1-D function. ``shape`` and ``dtype`` are the result's.
+    """
+
+    name: str
     stages: tuple[Stage, ...]
     factor: float
     work: DType
     shape: Ints
     dtype: DType
+
+    @property
+    def is_backward(self) -> bool:
+        """Whether the stages have the inverse's sign. The Hermitian pair also conjugate."""
+        return self.name in ("ifft", "irfft", "hfft")
+
+    def item_dtypes(self) -> tuple[DType, DType]:
+        return item_dtypes(_LAST_STAGE[self.name], self.work)
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The dtype in which NumPy transforms."""
+    return np.result_type(dtype, 1j)
+
+
+def item_dtypes(kind: str, work: DType) -> tuple[DType, DType]:
+    """Those that a transform of this kind reads and writes."""
+    return real_dtype(work) if kind == R2C else work, real_dtype(work) if kind == C2R else work
+
+
+def check_kind(kind: str) -> None:
+    if kind not in ("fft", "ifft", "rfft", "irfft"):
+        raise ValueError(f"kind must be one of fft, ifft, rfft, irfft, not {kind!r}")
 
 
 def as_lengths(s: Sequence[Any] | None) -> Lengths | None:
@@ -85,9 +112,9 @@ def _requests(
     return requests
 
 
-def recipe(
+def problem_of(
     name: str, shape: Ints, dtype: DType, s: Lengths | None, axes: Ints | None, norm: str | None
-) -> Recipe:
+) -> Problem:
     """``name`` is that of the 1-D function: fft, ifft, rfft, irfft, hfft or ihfft."""
     last = _LAST_STAGE[name]
     requests = _requests(name, shape, s, axes)
@@ -104,9 +131,9 @@ def recipe(
     if last == R2C and dtype.kind == "c":
         raise TypeError(f"{name} needs real input, not {dtype}; use fft, or pass the array's .real")
     factor = math.prod(stage.n for stage in stages) ** -power
-    work = np.result_type(dtype, 1j)
+    work = complex_dtype(dtype)
     if last == C2R:  # Alone, it keeps float16.
         result = np.result_type(real_dtype(dtype if len(stages) == 1 else work), 1.0)
     else:
         result = work if stages else dtype
-    return Recipe(tuple(stages), factor, work, tuple(extents), result)
+    return Problem(name, tuple(stages), factor, work, tuple(extents), result)

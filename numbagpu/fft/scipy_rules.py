@@ -19,10 +19,10 @@ def one_axis(n: Any, axis: Any) -> tuple[Ints | None, Ints]:
 
 
 def many_axes(s: Any, axes: Any) -> tuple[Ints | None, Ints | None]:
-    return _integers("s", s), _integers("axes", axes)
+    return integers("s", s), integers("axes", axes)
 
 
-def _integers(name: str, value: Any) -> Ints | None:
+def integers(name: str, value: Any) -> Ints | None:
     try:
         return None if value is None else as_ints(value)
     except TypeError:

@@ -1,6 +1,8 @@
 """fft.Plan, against numpy.fft."""
 
 import math
+import pickle
+import pickletools
 
 import numpy as np
 import pytest
@@ -128,6 +130,42 @@ class TestClosing:
             queued = twin.execute(x)
         for result in (queued, plan.execute(x), ng.fft.fftn(x)):
             assert_transform(ng.to_host(result), "fftn", host)
+
+
+def weighted(x, i, weights, gain):
+    return gain * x[i] * weights[i]
+
+
+def names_in(data):
+    """Protocol 3 is the last to write each name in one instruction."""
+    return {name for opcode, name, _ in pickletools.genops(data) if opcode.name == "GLOBAL"}
+
+
+class TestPickling:
+    def test_it_names_only_public_paths(self):
+        with ng.fft.Plan((4, 6), "float32", kind="rfft", s=(8,), norm="ortho") as plan:
+            data = pickle.dumps(plan, 3)
+        assert names_in(data) == {"numbagpu.fft Plan", "numpy dtype", "builtins set"}
+        host = random_array((4, 6), "float32")
+        result = ng.to_host(pickle.loads(data).execute(ng.to_device(host)))
+        assert_transform(result, "rfft", host, n=8, norm="ortho")
+
+    def test_a_load_adds_only_its_function_and_its_arrays(self):
+        host = random_array((8,), "complex64")
+        x = ng.to_device(host)
+        with ng.fft.Plan(8, "complex64", load=(weighted, x, 2)) as plan:
+            data = pickle.dumps(plan, 3)
+        added = names_in(data) - names_in(pickle.dumps(x, 3)) - {"builtins set"}
+        assert added == {"numbagpu.fft Plan", f"{__name__} weighted"}
+        with pickle.loads(data) as loaded:
+            assert loaded.is_fused
+            expected = np.fft.fft(2 * host * host)
+            np.testing.assert_allclose(ng.to_host(loaded.execute(x)), expected, atol=1e-4)
+
+    def test_a_closed_plan_stays_closed(self, plan):
+        plan.close()
+        with pytest.raises(ValueError, match="closed"):
+            pickle.loads(pickle.dumps(plan)).execute(ng.zeros(plan.shape, plan.dtype))
 
 
 class TestErrors:

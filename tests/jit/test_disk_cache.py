@@ -92,7 +92,7 @@ def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
         ("jit.intrinsics.instructions", True),
         ("core.layout", True),  # Only through jit/.
         ("jit.language", True),
-        ("fft.planner", False),
+        ("fft.cufft.planner", False),
     ],
 )
 def test_the_fingerprint_follows_imports(edited, noticed):

@@ -9,68 +9,43 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from numbagpu.fft.block.complex_fft import Team, publisher, rotation, transform
-from numbagpu.fft.block.values import shared_item
+from numbagpu.fft.block import complex_fft
+from numbagpu.fft.block.complex_fft import ThreadGroup
 from numbagpu.jit.intrinsics.conversions import complex_product
-from numbagpu.jit.intrinsics.unrolling import unrolled
+from numbagpu.jit.intrinsics.items import shared_item
 from numbagpu.jit.language import device_function
 
 
-@device_function
-def _mixed(own: complex, mirror: complex, turn: complex) -> Any:
-    """(z + m*) + turn (z - m*): the halves' spectra parted, or joined, given -i w or i w*."""
-    difference = complex(own.real - mirror.real, own.imag + mirror.imag)
-    return complex(own.real + mirror.real, own.imag - mirror.imag) + complex_product(
-        turn, difference
-    )
-
-
 @functools.cache
-def _mixer(team: Team, inverse: bool) -> Any:
-    """Between the complex transform and the real one. Forwards, it doubles the bins."""
-    n, threads, publish = team.n, team.threads, publisher(team)
-    rotate = rotation(team, 2 * team.n)
+def transform(group: ThreadGroup, inverse: bool) -> Any:
+    """``fft(items, shared, thread)``. The inverse gives the signal times its length. The forward
+    one gives twice the spectrum, since every caller has a factor of its own to apply."""
+    n, threads = group.n, group.threads
+    fft, share = complex_fft.transform(group, inverse), complex_fft.to_shared(group)
+    twiddle = complex_fft.twiddles(group, 2 * n)
 
-    @device_function
-    def mix_one(k: int, items: Any, shared: Any, thread: int) -> None:
-        own, w = items[k], rotate(k, thread)
+    @group.for_each_item
+    def recombine(k: int, items: Any, shared: Any, thread: int) -> None:
+        """(z + m*) + turn (z - m*), for item z and its mirror m. With a turn of -i w that parts
+        the spectra of the even and the odd samples and joins them; i w* undoes it."""
+        own, w = items[k], twiddle(k, thread)
         turn = complex(w.imag, w.real if inverse else -w.real)
-        items[k] = _mixed(own, shared_item(shared, n - k * threads - thread), turn)
+        mirror = shared_item(shared, n - k * threads - thread)
+        difference = complex(own.real - mirror.real, own.imag + mirror.imag)
+        total = complex(own.real + mirror.real, own.imag - mirror.imag)
+        items[k] = total + complex_product(turn, difference)
         if not k and not thread:
             ends = complex(own.real + own.imag, own.real - own.imag)
             items[k] = ends if inverse else ends + ends
 
-    mix_all = unrolled(team.held, mix_one)
-
-    @device_function
-    def mix(items: Any, shared: Any, thread: int) -> None:
-        publish(items, shared, thread)
-        mix_all((items, shared, thread))
-
-    return mix
-
-
-@functools.cache
-def doubled_rfft(team: Team) -> Any:
-    """Twice the spectrum, since every caller has a factor of its own to apply."""
-    fft, mix = transform(team, False), _mixer(team, False)
-
-    @device_function
     def rfft(items: Any, shared: Any, thread: int) -> None:
         fft(items, shared, thread)
-        mix(items, shared, thread)
+        share(items, shared, thread)
+        recombine((items, shared, thread))
 
-    return rfft
+    def irfft(items: Any, shared: Any, thread: int) -> None:
+        share(items, shared, thread)
+        recombine((items, shared, thread))
+        fft(items, shared, thread)
 
-
-@functools.cache
-def irfft(team: Team) -> Any:
-    """Unnormalised: the signal times its length."""
-    mix, ifft = _mixer(team, True), transform(team, True)
-
-    @device_function
-    def inverse_rfft(items: Any, shared: Any, thread: int) -> None:
-        mix(items, shared, thread)
-        ifft(items, shared, thread)
-
-    return inverse_rfft
+    return device_function(irfft if inverse else rfft)

@@ -1,120 +1,218 @@
-"""Reads and writes the items of a row, which is ``(address, first, stop)``.
+"""The kernel that takes rows, or overlapping segments of them, through an operation.
 
-Items outside ``first`` to ``stop`` read as zero and are not written, which is how padding and
-cropping cost nothing. A *whole* row has no such items, and its pairs of reals are aligned.
-
-An index is given as ``own + offset``, of which the second is a constant. Kept apart, it becomes
-part of the instruction, and all of a thread's accesses share one address.
-
-A *strided* row is a column. Its tuple ends with the stride, a multiple of 128 bytes.
+Each row or segment has a thread group, and short ones share a block. The last axis of every view
+here is that of the rows.
 """
 
 from __future__ import annotations
 
-import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from numbagpu.core.layout import real_dtype
-from numbagpu.jit.intrinsics.access import loader, storer
-from numbagpu.jit.intrinsics.instructions import opaque
+from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce, real_dtype
+from numbagpu.fft.block import complex_fft, cosines, operations
+from numbagpu.fft.block.access import UNSEGMENTED, Segments, segment_of
+from numbagpu.fft.block.complex_fft import ThreadGroup
+from numbagpu.fft.block.operations import Variant
+from numbagpu.fft.rules import complex_dtype
+from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.indexing import (
+    block_index,
+    divide,
+    divisor,
+    locate,
+    loop_table,
+    thread_index,
+)
+from numbagpu.jit.intrinsics.prefetch import prefetch
 from numbagpu.jit.language import cuda, device_function, types
+from numbagpu.ops.steps import add_copy, add_scaled_copy
+from numbagpu.runtime.devices import Device
+from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Builder
 
-FAR = 1 << 20  # Beyond any segment, so that bounds fit 32 bits.
-_LINE_BITS = 7
-_load, _store = loader(1), storer(1)
-
-
-@device_function
-def segment_of(address: int, segment: int, cut: Any, side: Any) -> Any:
-    """A segment of a line, as a row. See ``launches.Cut``; ``side`` is its length and stride."""
-    start = segment * cut[0] + cut[1]
-    first = min(max(cut[2], -start), FAR)
-    return address + start * side[1], first, max(min(side[0] - start, cut[3]), first), side[1]
-
-
-@device_function
-def scaled(value: complex, factor: float) -> complex:
-    return complex(value.real * factor, value.imag * factor)
+OPERATIONS = operations.OPERATIONS | cosines.OPERATIONS
+SHORTEST = 32
+_MOST_SINGLE_ITEMS, _LONGEST_DOUBLE = 16384, 8192
+_FEWEST_THREADS = 128
+# Too few such groups fit a multiprocessor for one's loads to hide behind another's arithmetic.
+_FEWEST_PREFETCHED_ITEMS = 8192
+# How far ahead, in waves of blocks. On an H200 half saves a tenth of the time; one saves less.
+_PREFETCH_WAVES = 0.5
 
 
-@device_function
-def _has(row: Any, own: int, offset: int) -> Any:
-    return types.uint32(opaque(own - row[1]) + offset) < types.uint32(row[2] - row[1])
+def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
+    """The group for ``n`` samples of a real or complex dtype, if the device has room."""
+    items, work = n // 2 if dtype.kind == "f" else n, complex_dtype(dtype)
+    fits = items <= _MOST_SINGLE_ITEMS if work == np.complex64 else n <= _LONGEST_DOUBLE
+    if n.bit_count() != 1 or n < SHORTEST or not fits:
+        return None
+    group = complex_fft.usual_group(items, work.name)
+    return group if group.shared_items * group.itemsize <= device.shared_bytes else None
 
 
-@functools.cache
-def _placer(size: int, is_strided: bool) -> Any:
-    """``place(row, own, offset)`` is an item's address."""
-    if not is_strided:
-        return device_function(lambda row, own, offset: opaque(row[0] + size * own) + size * offset)
+def has_rows(view: View) -> bool:
+    """Whether the kernel can read or write it as it lies, given the right dtype."""
+    return view.is_aligned() and (view.shape[-1] == 1 or view.strides[-1] == view.dtype.itemsize)
+
+
+def distinct_rows(view: View) -> View:
+    return view.without_repeats((len(view.shape) - 1,))
+
+
+def readable(
+    builder: Builder, view: View, dtype: DType, must_copy: bool = False, conjugate: bool = False
+) -> View:
+    """The view, or a copy of it that the kernel can read as ``dtype``."""
+    if view.dtype == dtype and has_rows(view) and not (must_copy or conjugate):
+        return view
+    distinct = distinct_rows(view)
+    copy = builder.temporary(distinct.shape, dtype)
+    add_scaled_copy(builder, distinct, dtype, copy, 1, conjugate)
+    return copy.broadcast_to(view.shape)
+
+
+def add_rows(
+    builder: Builder,
+    operation: str,
+    group: ThreadGroup,
+    views: tuple[View, View | None, View],
+    factors: complex,
+    segments: Segments = UNSEGMENTED,
+) -> None:
+    """The views are a readable source and response, and any target. Their leading axes agree."""
+    source, response, target = views
+    dtype = np.dtype(group.dtype)
+    if operation not in ("fft", "ifft", "rfft", "filter"):
+        dtype = real_dtype(dtype)
+    written = target
+    if target.dtype != dtype or not has_rows(target):
+        written = builder.temporary(target.shape, dtype)
+    views = source, response, written
+    builder.steps.append(launch_for(operation, group, views, factors, builder.device, segments))
+    add_copy(builder, written, target)
+
+
+def launch_for(
+    operation: str,
+    group: ThreadGroup,
+    views: tuple[View, View | None, View],
+    factors: complex,
+    device: Device,
+    segments: Segments = UNSEGMENTED,
+) -> Launch:
+    source, response, target = views[0], views[1] or views[0], views[2]
+    is_whole = (
+        segments == UNSEGMENTED
+        and _is_whole(source, group, operation == "irfft")
+        and _is_whole(target, group)
+    )
+    has_real_response = views[1] is not None and response.dtype.kind == "f"
+    variant = Variant(operation, group, is_whole, has_real_response)
+    loops, response_loops = row_loops(source, response, target)
+    count = math.prod(target.shape[:-1]) * segments.per_row
+    threads = max(group.threads, _FEWEST_THREADS)
+    groups = threads // group.threads
+    shared_bytes = groups * group.shared_items * group.itemsize
+    resident = device.resident_blocks(threads, registers(variant), shared_bytes)
+    form = (variant, threads, len(loops), blocks_ahead(variant, resident, device))
+    kernel = Kernel(over_rows, form, threads, shared_bytes, resident)
+    axes = tuple((view.shape[-1], view.dtype.itemsize) for view in (source, target))
+    constants = (count, axes, divisor(segments.per_row), segments[1:], loops, response_loops)
+    scalar = np.array(factors / 2 if operation == "rfft" else factors, group.dtype).tobytes()
+    return Launch(kernel, -(-count // groups), (source, response, target), constants, scalar)
+
+
+def _is_whole(view: View, group: ThreadGroup, extra: int = 0) -> bool:
+    size, starts = group.itemsize, view.narrow(len(view.shape) - 1, 0, 1)
+    is_aligned = alignment(view.start, *starts.moving_strides(), limit=size) == size
+    return is_aligned and view.shape[-1] * view.dtype.itemsize >= (group.n + extra) * size
+
+
+def row_loops(
+    source: View, response: View, target: View, allow_single: bool = True
+) -> list[tuple[Ints, ...]]:
+    """The tables that locate a row of the source and target, and a row of the response."""
+    strides = zip(response.strides, source.strides, target.strides, strict=True)
+    axes = coalesce(Axis(*axis) for axis in zip(target.shape[:-1], strides, strict=False))
+    return [
+        loop_table([Axis(extent, steps[part]) for extent, steps in axes], allow_single)
+        for part in (slice(1, 3), slice(0, 2))
+    ]
+
+
+def registers(variant: Variant) -> int:
+    """About twice what a thread's items take: the fewest at which nothing spills."""
+    (operation, group, *_), is_plain = variant, variant.operation in ("fft", "ifft")
+    if group.dtype == "complex64" and group.per_thread < 32:
+        if operation in ("dct3", "dst3"):
+            return 96 if variant.is_whole else 128
+        return 64 if is_plain else 80
+    if "filter" in operation:
+        return 168 if operation == "real filter" and group.dtype == "complex128" else 128
+    return 128 if is_plain or group.n > complex_fft.MOST_TABULATED else 168
+
+
+def blocks_ahead(variant: Variant, resident: int, device: Device) -> int:
+    """How much later the block is whose source a block prefetches, or 0 for none."""
+    is_wanted = variant.is_whole and variant.group.n >= _FEWEST_PREFETCHED_ITEMS
+    if not is_wanted or device.compute_capability < (9, 0):
+        return 0
+    return int(_PREFETCH_WAVES * resident * device.multiprocessors)
+
+
+def prefetcher(group: ThreadGroup, ahead: int, blocks_per_row: int = 1) -> Any:
+    """``prefetch_later(source, block, blocks, loops)`` asks for the source of a later block."""
+    if not ahead:
+        return device_function(lambda source, block, blocks, loops: None)
+    bits, nbytes = blocks_per_row.bit_length() - 1, group.n * group.itemsize
 
     @device_function
-    def place(row: Any, own: int, offset: int) -> Any:
-        # A 32-bit factor makes each further address one instruction, and spares registers.
-        lines = types.int64(types.uint32(opaque(row[3] >> _LINE_BITS)))
-        return opaque(row[0] + row[3] * own) + lines * (offset << _LINE_BITS)
+    def prefetch_later(source: int, block: int, blocks: int, loops: Any) -> None:
+        later = block + ahead
+        if not thread_index() and later < blocks:
+            row = source + locate(later >> bits, loops)[0]
+            prefetch(row + (later & blocks_per_row - 1) * nbytes, nbytes)
 
-    return place
-
-
-@functools.cache
-def reader(dtype: str, is_whole: bool, is_strided: bool = False) -> Any:
-    """``read(row, own, offset)``."""
-    item, place = getattr(types, dtype), _placer(np.dtype(dtype).itemsize, is_strided)
-
-    @device_function
-    def read(row: Any, own: int, offset: int) -> Any:
-        value = cuda.local.array(1, item)
-        value[0] = 0
-        address = place(row, own, offset)
-        if is_whole or _has(row, own, offset):
-            _load(value, 0, address)
-        return value[0]
-
-    return read
+    return prefetch_later
 
 
-@functools.cache
-def writer(dtype: str, is_whole: bool, is_strided: bool = False) -> Any:
-    """``write(row, own, offset, value)``."""
-    item, place = getattr(types, dtype), _placer(np.dtype(dtype).itemsize, is_strided)
+def over_rows(variant: Variant, threads: int, table_length: int, ahead: int) -> Callable[..., None]:
+    load, compute, store = OPERATIONS[variant.operation](variant)
+    group, is_whole, item = variant.group, variant.is_whole, getattr(types, variant.group.dtype)
+    per_thread, shared_items = group.per_thread, group.shared_items
+    groups, group_bits = threads // group.threads, group.threads.bit_length() - 1
+    prefetch_later = prefetcher(group, ahead)
 
-    @device_function
-    def write(row: Any, own: int, offset: int, value: Any) -> None:
-        held = cuda.local.array(1, item)
-        held[0] = value
-        address = place(row, own, offset)
-        if is_whole or _has(row, own, offset):
-            _store(address, held, 0)
+    def block_fft_rows(
+        source: int,
+        response: int,
+        target: int,
+        low: int,
+        high: int,
+        count: int,
+        axes: Any,
+        segments: Any,
+        framings: Any,
+        loops: Any,
+        response_loops: Any,
+    ) -> None:
+        items, factors = cuda.local.array(per_thread, item), from_words(item, low, high)
+        own = thread_index() >> group_bits if groups > 1 else 0
+        shared = cuda.shared.array(0, item, alignment=16)[own * shared_items :]
+        thread, number = thread_index() & (1 << group_bits) - 1, block_index() * groups + own
+        row = min(number, count - 1)  # Spare groups still meet the others at barriers.
+        row, segment = (row, 0) if is_whole else divide(row, segments)
+        reads, writes = ((0, 0, 0, 0), (0, 0, 0, 0)) if is_whole else (framings[0], framings[1])
+        start = source + locate(row, loops)[0]
+        load((items, thread, segment_of(start, segment, reads, axes[0]), factors))
+        prefetch_later(source, row, count, loops)
+        compute(items, shared, thread, (response + locate(row, response_loops)[0], 0, 0))
+        if number < count:
+            target += locate(row, loops)[1]
+            store((items, shared, thread, segment_of(target, segment, writes, axes[1]), factors))
 
-    return write
-
-
-@functools.cache
-def pair_reader(dtype: str, is_whole: bool) -> Any:
-    """Two neighbouring reals as one item of the complex ``dtype``."""
-    if is_whole:
-        return reader(dtype, True)
-    read = reader(real_dtype(np.dtype(dtype)).name, False)
-
-    @device_function
-    def read_pair(row: Any, own: int, offset: int) -> complex:
-        return complex(read(row, 2 * own, 2 * offset), read(row, 2 * own, 2 * offset + 1))
-
-    return read_pair
-
-
-@functools.cache
-def pair_writer(dtype: str, is_whole: bool) -> Any:
-    if is_whole:
-        return writer(dtype, True)
-    write = writer(real_dtype(np.dtype(dtype)).name, False)
-
-    @device_function
-    def write_pair(row: Any, own: int, offset: int, value: complex) -> None:
-        write(row, 2 * own, 2 * offset, value.real)
-        write(row, 2 * own, 2 * offset + 1, value.imag)
-
-    return write_pair
+    return block_fft_rows

@@ -7,13 +7,15 @@ from typing import Any
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import View
-from numbagpu.fft.block import planner as fused
+from numbagpu.fft.block import planner as block
 from numbagpu.fft.convolution import spectra
-from numbagpu.fft.convolution.filter_rules import filter_dtype, filter_shapes
-from numbagpu.fft.convolution.products import is_dense
+from numbagpu.fft.convolution.rules import filter_dtype, filter_shapes
+from numbagpu.fft.operands import broadcast_batch, cropped, declare_result
 from numbagpu.ops.steps import add_fill
 from numbagpu.runtime.dispatch.call import run
-from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.programs import Builder
+
+__all__ = ["spectral_filter"]
 
 
 def spectral_filter(
@@ -25,11 +27,56 @@ def spectral_filter(
     out: Out | None = None,
     stream: Any = None,
 ) -> Out:
-    """``ifft(fft(x, n) * response)`` along an axis of ``x``.
+    """Filters along one axis by a frequency response: ``ifft(fft(x, n) * response)``.
 
-    For real ``x`` it is ``irfft(rfft(x, n) * response, n)``, so the response has ``n // 2 + 1``
-    bins. The response is in natural order. It lies along ``axis`` if it is 1-D, and otherwise
-    broadcasts against the spectrum. ``out`` may overlap either operand.
+    For real `x` it is ``irfft(rfft(x, n) * response, n)``. Either way the filter is circular. A
+    power of two from 32 up takes one kernel, as long as a row fits in a thread block.
+
+    Parameters
+    ----------
+    x : CUDA array
+        Of any dtype and strides.
+    response : CUDA array
+        Real or complex, in the order of `fftfreq` or `rfftfreq`. It has ``n`` bins for complex `x`,
+        and ``n // 2 + 1`` for real. If it is 1-D it lies along `axis`. Otherwise it broadcasts
+        against the spectrum, as for a bank of filters.
+    axis : int, default -1
+        The filtered axis of `x`.
+    n : int, optional
+        The number of points, to which `x` is cropped or padded with zeros. By default, its length.
+    out : CUDA array, optional
+        Has the shape of the result, and any dtype that it casts to under the rule "same_kind". It
+        may overlap either operand in any way.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array with `n` samples along `axis`, whose axes lie in memory in the
+        order of those of `x`. Its dtype is the one that NumPy gives the expression, and all the
+        arithmetic has that precision.
+
+    Raises
+    ------
+    TypeError
+        If an operand is on the host, or the result does not cast to the dtype of `out`.
+    ValueError
+        If `n` is below 1, the response has another number of bins or does not broadcast, or `out`
+        has another shape or is read-only.
+    numpy.exceptions.AxisError
+        If `x` has no such axis.
+
+    See Also
+    --------
+    convolve : A linear filter, given by its taps.
+
+    Examples
+    --------
+    >>> x = ng.to_device(np.float32([1, 2, 3, 4]))
+    >>> only_the_mean = ng.to_device(np.float32([1, 0, 0]))
+    >>> np.allclose(ng.to_host(ng.fft.spectral_filter(x, only_the_mean)), 2.5)
+    True
     """
     request = operator.index(axis), None if n is None else operator.index(n)
     return run(plan_filter, request, (x, response), out, stream)
@@ -38,50 +85,26 @@ def spectral_filter(
 def plan_filter(builder: Builder, request: tuple[int, int | None]) -> None:
     x, response = builder.inputs
     shapes = filter_shapes(x.shape, x.dtype, response.shape, *request)
-    axis, n, units, shape = shapes.axis, shapes.n, shapes.units, shapes.result
+    (axis, _, units, spectrum), shape = shapes, shapes.result
     response = response._replace(
         shape=response.shape + (1,) * units, strides=response.strides + (0,) * units
     )
-    source = spectra.spread(x, shape, (axis,))
+    source = broadcast_batch(x, shape, (axis,))
     dtype = filter_dtype(x.dtype, response.dtype)
-    target = spectra.declare_result(builder, shape, dtype, source.order())
+    target = declare_result(builder, shape, dtype, source.order())
     if not source.size:  # Any items of the result come from padding alone.
         add_fill(builder, target)
         return
-    if source.shape[axis] > n:
-        source = source.narrow(axis, 0, n)
-    add_filter(builder, source, response.broadcast_to(shapes.spectrum), target, axis, n)
+    add_filter(builder, cropped(source, shape), response.broadcast_to(spectrum), target, axis)
 
 
-def add_filter(
-    builder: Builder, source: View, response: View, target: View, axis: int, n: int
-) -> None:
+def add_filter(builder: Builder, source: View, response: View, target: View, axis: int) -> None:
     """Adds the steps for valid operands that are not empty.
 
     All three have one shape, except along ``axis``: there the target has ``n`` items, the source
     at most that many, and the response one for each bin. They may have any dtypes, strides and
     alignment, and the target may overlap the other two.
     """
-    dtype, axes = filter_dtype(source.dtype, response.dtype), (axis,)
-    for add_fused in fused.add_filter, fused.add_cluster_filter:
-        if add_fused(builder, source, response, target, axis, n, dtype):
-            return
-    home = target if _can_hold_spectrum(builder, source, response, target, axis) else None
-    spectrum = spectra.add_spectrum(builder, source, dtype, (n,), axes, target=home)
-    product = spectra.add_weighting(builder, spectrum, response, axes, 1 / n)
-    spectra.add_inverse(builder, product, dtype, (n,), axes, (0,), target)
-
-
-def _can_hold_spectrum(
-    builder: Builder, source: View, response: View, target: View, axis: int
-) -> bool:
-    """Whether the target can stand in for a temporary, at no cost in time."""
-    return (
-        source.dtype.kind == "c"
-        and target.dtype == filter_dtype(source.dtype, response.dtype)
-        and source.without_repeats((axis,)).shape == source.shape
-        and is_dense(target)
-        and target.strides[axis] == target.dtype.itemsize
-        and builder.overlap(source, target) is not Overlap.PARTIAL
-        and builder.overlap(response, target) is Overlap.NONE
-    )
+    dtype = filter_dtype(source.dtype, response.dtype)
+    if not block.add_filter(builder, source, response, target, axis, dtype):
+        spectra.add_filter(builder, source, response, target, axis, dtype)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import Ints, View
-from numbagpu.fft.block import planner as fused
-from numbagpu.fft.block import tiled_planner, tiled_scratch, tilings
-from numbagpu.fft.convolution import rules as rules
-from numbagpu.fft.convolution import spectra
+from numbagpu.core.layout import Ints
+from numbagpu.fft.convolution import overlap_save, rules, spectra, tilings
 from numbagpu.fft.convolution.products import add_product
-from numbagpu.runtime.devices import Device
+from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 
-Conjugated = Literal["longer", "shorter"] | None
+__all__ = ["convolve", "correlate"]
 
 
 def convolve(
@@ -31,10 +28,45 @@ def convolve(
     out: Out | None = None,
     stream: Any = None,
 ) -> Out:
-    """The linear convolution over ``axes``, by default all. The other axes broadcast.
+    """The linear convolution of two arrays, as `scipy.signal.fftconvolve`.
 
-    ``mode`` keeps the "full" result, its centre with the "same" lengths as ``a`` along ``axes``,
-    or the "valid" part that needs no padding. ``out`` may overlap either operand.
+    Parameters
+    ----------
+    a, b : CUDA array
+        With the same number of axes, and any dtypes and strides.
+    mode : {"full", "same", "valid"}, default "full"
+        What is kept along an axis where the operands have ``m`` and ``k`` items: all ``m + k - 1``,
+        the ``m`` at the centre, or the ``abs(m - k) + 1`` that need no padding.
+    axes : int or sequence of int, optional
+        The convolved axes, by default all. The others broadcast.
+    out : CUDA array, optional
+        Has the shape of the result, and any dtype that it casts to under the rule "same_kind". It
+        may overlap either operand in any way.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `a`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array, which is complex if either operand is. It is single precision if
+        both are float16, bfloat16, float32 or complex64, and otherwise double. If either has one
+        item along each of `axes`, it is ``a * b`` with NumPy's dtype. An empty operand gives
+        float64 of shape ``(0,)``.
+
+    Raises
+    ------
+    TypeError
+        If an operand is on the host, or the result does not cast to the dtype of `out`.
+    ValueError
+        If `mode` is unknown; the ranks differ; `axes` is empty, out of range or repeats an axis;
+        another axis does not broadcast; for "valid", neither operand is at least as long along all
+        of `axes`; or `out` has another shape or is read-only.
+
+    Examples
+    --------
+    >>> a, b = ng.to_device(np.float32([1, 2, 3])), ng.to_device(np.float32([1, -1]))
+    >>> np.allclose(ng.to_host(ng.fft.convolve(a, b)), [1, 1, 1, -3])
+    True
     """
     request = rules.checked_mode(mode), rules.as_axes(axes), False
     return run(plan_convolution, request, (a, b), out, stream)
@@ -49,7 +81,28 @@ def correlate(
     out: Out | None = None,
     stream: Any = None,
 ) -> Out:
-    """``convolve``, with ``b`` conjugated and reversed along ``axes``."""
+    """The cross-correlation: `convolve`, with `b` conjugated and reversed along `axes`.
+
+    Parameters
+    ----------
+    a, b, mode, axes, out, stream
+        As for `convolve`.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array with the shape and dtype that `convolve` gives.
+
+    See Also
+    --------
+    convolve : Describes the modes and the errors.
+
+    Examples
+    --------
+    >>> a, b = ng.to_device(np.float32([1, 2, 3])), ng.to_device(np.float32([1, -1]))
+    >>> np.allclose(ng.to_host(ng.fft.correlate(a, b)), [-1, -1, -1, 3])
+    True
+    """
     request = rules.checked_mode(mode), rules.as_axes(axes), True
     return run(plan_convolution, request, (a, b), out, stream)
 
@@ -58,87 +111,31 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
     (a, b), (mode, requested, is_correlation) = builder.inputs, request
     rules.check_ranks(a.shape, b.shape)
     if not (a.size and b.size):
-        spectra.declare_result(builder, (0,), np.dtype(np.float64))
+        declare_result(builder, (0,), np.dtype(np.float64))
         return
     chosen = rules.chosen_axes(requested, len(a.shape))
     starts, shape, axes = rules.window(a.shape, b.shape, mode, chosen)
     if is_correlation:
-        b = spectra.reversed_along(b, chosen)
+        b = reversed_along(b, chosen)
     for axis, extent in enumerate(shape):
         if axis not in axes and b.shape[axis] > extent:  # "same", where a has one item.
             b = b.narrow(axis, starts[axis], starts[axis] + extent)
     conjugate = is_correlation and b.dtype.kind == "c"
     is_swapped = math.prod(b.shape[k] for k in axes) > math.prod(a.shape[k] for k in axes)
-    a, b = spectra.spread(a, shape, axes), spectra.spread(b, shape, axes)
-    longer, shorter = (b, a) if is_swapped else (a, b)
+    a, b = broadcast_batch(a, shape, axes), broadcast_batch(b, shape, axes)
+    signal, taps = (b, a) if is_swapped else (a, b)
     dtype = rules.result_dtype(a.dtype, b.dtype, axes)
-    target = spectra.declare_result(builder, shape, dtype, longer.order())
-    conjugated: Conjugated = ("longer" if is_swapped else "shorter") if conjugate else None
+    target = declare_result(builder, shape, dtype, signal.order())
     if not axes:
         add_product(builder, a, b, dtype, target, conjugate=conjugate)
-    else:
-        # The real transform halves the last of these, which should be the fastest in memory.
-        axes = tuple(axis for axis in longer.order() if axis in axes)
-        starts = tuple(starts[axis] for axis in axes)
-        _add_convolution(builder, longer, shorter, conjugated, target, axes, starts)
-
-
-def _add_convolution(
-    builder: Builder,
-    longer: View,
-    shorter: View,
-    conjugated: Conjugated,
-    target: View,
-    axes: Ints,
-    starts: Ints,
-) -> None:
-    """Fills the target with the full convolution, from the items ``starts`` on.
-
-    All three have one shape, except along ``axes``, where both operands have two items or more.
-    They may have any dtypes, strides and alignment, and the target may overlap the other two.
-    """
-    dtype, operands = rules.convolution_dtype(longer.dtype, shorter.dtype), (longer, shorter)
-    conjugates = conjugated == "longer", conjugated == "shorter"
-    if len(axes) == 1 and fused.add_convolution(
-        builder, operands, conjugates, target, axes[0], starts[0], dtype
-    ):
         return
-    problem = tilings.problem_of(longer, shorter, target, axes, starts, dtype)
-    tiling = tilings.cheapest(problem, builder.device)
-    if tiling and _prefers_tiles(tiling, problem, builder.device):
-        tiled_planner.add_convolution(builder, operands, conjugates, target, axes, tiling, dtype)
+    axes = tuple(axis for axis in signal.order() if axis in axes)
+    starts = tuple(starts[axis] for axis in axes)
+    conjugates = conjugate and is_swapped, conjugate and not is_swapped
+    convolution = rules.Convolution(signal, taps, target, axes, starts, dtype, *conjugates)
+    if overlap_save.add_in_one_kernel(builder, convolution):
+        return
+    if tiling := tilings.choose(convolution, builder.device):
+        overlap_save.add_by_tiles(builder, convolution, tiling)
     else:
-        _add_through_cufft(builder, longer, shorter, conjugated, target, axes, starts)
-
-
-def _prefers_tiles(tiling: tilings.Tiling, problem: tilings.Problem, device: Device) -> bool:
-    """Tiles lose where an axis is far shorter than the shortest of them."""
-    is_quicker = tiling.cost <= tilings.cost_through_cufft(problem)
-    return is_quicker and tiled_scratch.is_affordable(tiling, problem, device)
-
-
-def _add_through_cufft(
-    builder: Builder,
-    longer: View,
-    shorter: View,
-    conjugated: Conjugated,
-    target: View,
-    axes: Ints,
-    starts: Ints,
-) -> None:
-    """Both operands are read before the target is written, so any overlap is safe."""
-    dtype = rules.convolution_dtype(longer.dtype, shorter.dtype)
-    halved = axes[-1] if dtype.kind == "f" else None
-    lengths = tuple(
-        rules.circular_length(
-            longer.shape[axis], shorter.shape[axis], start, target.shape[axis], even=axis == halved
-        )
-        for axis, start in zip(axes, starts, strict=True)
-    )
-    transformed = [
-        spectra.add_spectrum(builder, view, dtype, lengths, axes, conjugate=conjugated == name)
-        for name, view in (("longer", longer), ("shorter", shorter))
-    ]
-    larger, smaller = sorted(transformed, key=lambda view: -view.size)
-    product = spectra.add_weighting(builder, larger, smaller, axes, 1 / math.prod(lengths))
-    spectra.add_inverse(builder, product, dtype, lengths, axes, starts, target)
+        spectra.add_convolution(builder, convolution)

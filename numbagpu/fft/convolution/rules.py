@@ -1,16 +1,64 @@
-"""The rules of ``scipy.signal.fftconvolve`` for axes, modes and dtypes, on plain data."""
+"""The rules of ``spectral_filter`` and of ``scipy.signal.fftconvolve``, on plain data."""
 
 from __future__ import annotations
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.core.layout import DType, Ints, as_ints
-from numbagpu.fft.scipy_rules import floating
+from numbagpu.core.fast_lengths import next_smooth
+from numbagpu.core.layout import DType, Ints, View, real_dtype, resized
+from numbagpu.fft.rules import checked_length, complex_dtype
+from numbagpu.fft.scipy_rules import floating, integers
 
 _MODES = ("full", "same", "valid")
+
+
+class FilterShapes(NamedTuple):
+    """``axis`` is the result's. The response needs ``units`` more axes of one item, at its end."""
+
+    axis: int
+    n: int
+    units: int
+    spectrum: Ints
+
+    @property
+    def result(self) -> Ints:
+        return resized(self.spectrum, {self.axis: self.n})
+
+
+def filter_shapes(x: Ints, dtype: DType, response: Ints, axis: int, n: int | None) -> FilterShapes:
+    """``dtype`` is that of ``x``. Only the batch may grow by broadcasting."""
+    axis = normalize_axis_index(axis, len(x))
+    n = checked_length(x[axis] if n is None else n)
+    from_end = len(x) - axis
+    units = from_end - 1 if len(response) == 1 else 0
+    response += (1,) * units
+    kind, bins = ("complex", n) if dtype.kind == "c" else ("real", n // 2 + 1)
+    found = response[-from_end] if from_end <= len(response) else 1
+    if found not in (1, bins):
+        raise ValueError(
+            f"the response has {found} bins along the axis, but {kind} x with n = {n} has {bins}; "
+            f"make it with {'fft' if kind == 'complex' else 'rfft'}(taps, {n})"
+        )
+    own = resized(x, {axis: bins})
+    # Not by NumPy, which would fix the extents that torch.compile leaves open.
+    pairs = list(itertools.zip_longest(own[::-1], response[::-1], fillvalue=1))[::-1]
+    if any(a != b and a != 1 and b != 1 for a, b in pairs):
+        raise ValueError(
+            f"a response of shape {response} does not broadcast against the spectrum's "
+            f"{own}; give each of its other axes the length of x's, or 1"
+        )
+    spectrum = tuple(b if a == 1 else a for a, b in pairs)
+    return FilterShapes(len(spectrum) - from_end, n, units, spectrum)
+
+
+def filter_dtype(x: DType, response: DType) -> DType:
+    """The dtype of the result, whose precision is that of all the arithmetic."""
+    spectrum = np.result_type(complex_dtype(x), response)
+    return spectrum if x.kind == "c" else real_dtype(spectrum)
 
 
 class Window(NamedTuple):
@@ -28,10 +76,7 @@ def checked_mode(mode: Any) -> str:
 
 
 def as_axes(axes: Any) -> Ints | None:
-    try:
-        return None if axes is None else as_ints(axes)
-    except TypeError:
-        raise ValueError(f"axes must be an integer or a sequence of them, not {axes!r}") from None
+    return integers("axes", axes)
 
 
 def check_ranks(a: Ints, b: Ints) -> None:
@@ -75,14 +120,9 @@ def window(a: Ints, b: Ints, mode: str, chosen: Ints) -> Window:
     return Window(tuple((m - n) // 2 for m, n in zip(full, shape, strict=True)), shape, axes)
 
 
-def convolution_dtype(a: DType, b: DType) -> DType:
-    """The dtype of a result that needs a transform, and of all the arithmetic."""
-    return np.result_type(floating(a), floating(b))
-
-
 def result_dtype(a: DType, b: DType, transformed: Ints) -> DType:
-    """With no axis to transform, the result is a plain product."""
-    return convolution_dtype(a, b) if transformed else np.result_type(a, b)
+    """That of all the arithmetic too. With no axis to transform, the result is a plain product."""
+    return np.result_type(floating(a), floating(b)) if transformed else np.result_type(a, b)
 
 
 class Extents(NamedTuple):
@@ -98,18 +138,31 @@ class Extents(NamedTuple):
         """The least length at which nothing wraps round into that part."""
         return max(self.start + self.results, self.signal + self.taps - 1 - self.start)
 
+    def fast_period(self, even: bool) -> int:
+        """The least such length with only the factors for which cuFFT has its best kernels."""
+        unit = 2 if even else 1
+        return unit * next_smooth(-(-self.least_period // unit), (3, 5, 7))
 
-def circular_length(a: int, b: int, start: int, count: int, *, even: bool) -> int:
-    """A fast length at which nothing wraps round into the ``count`` items from ``start``."""
-    least = Extents(a, b, start, count).least_period
-    return 2 * _smooth_length(-(-least // 2)) if even else _smooth_length(least)
 
+class Convolution(NamedTuple):
+    """The target is to get the full convolution along ``axes``, from the items ``starts`` on.
 
-def _smooth_length(least: int) -> int:
-    """The next product of 2, 3, 5 and 7, the factors for which cuFFT has its best kernels."""
-    odd = [1]
-    for prime in (3, 5, 7):
-        for product in odd:  # Which grows meanwhile, to take in the prime's powers.
-            if product < least:
-                odd.append(product * prime)
-    return min(product << ((least - 1) // product).bit_length() for product in odd)
+    The views have one shape, except along ``axes``, where both operands have two items or more and
+    ``taps`` is the smaller. They may have any dtypes, strides and alignment, and the target may
+    overlap the other two. The last of ``axes`` is the fastest in the signal's memory.
+    """
+
+    signal: View
+    taps: View
+    target: View
+    axes: Ints
+    starts: Ints
+    dtype: DType
+    conjugate_signal: bool
+    conjugate_taps: bool
+
+    def extents(self) -> tuple[Extents, ...]:
+        return tuple(
+            Extents(self.signal.shape[axis], self.taps.shape[axis], start, self.target.shape[axis])
+            for axis, start in zip(self.axes, self.starts, strict=True)
+        )

@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from numbagpu.bindings import cufft
 from numbagpu.bindings.cufft import Transform
 from numbagpu.core.errors import VendorError
+from numbagpu.core.layout import Ints, View, dense_strides
 from numbagpu.fft.cufft import callback_kernels
-from numbagpu.fft.cufft.batches import has_large_prime, retained_bytes
-from numbagpu.fft.cufft.callback_kernels import Access
+from numbagpu.fft.cufft.batches import (
+    MOST_AXES,
+    describe,
+    device_wait,
+    has_large_prime,
+    retained_bytes,
+)
+from numbagpu.fft.cufft.callback_kernels import CallbackSpec
+from numbagpu.fft.rules import C2C, C2R, Problem
 from numbagpu.jit import compiler, disk_cache, ltoir
 from numbagpu.runtime.devices import Device
+from numbagpu.runtime.dispatch.programs import Builder
 
 _FIRST_VERSION = 11300
 _MISCOMPUTING_VERSIONS = range(12300, 12400)
@@ -30,8 +40,33 @@ def can_link(transform: Transform, load: bool, store: bool) -> bool:
     return version >= _FIRST_VERSION and not miscomputes
 
 
+def fusible_transform(problem: Problem, shape: Ints, load: bool, store: bool) -> Transform | None:
+    """The one execution between C-ordered arrays, where cuFFT's offsets are flat indices."""
+    stages = sorted(problem.stages, key=lambda stage: stage.axis)
+    if not math.prod(shape) or not 0 < len({s.axis for s in stages}) == len(stages) <= MOST_AXES:
+        return None
+    if any(stage.n == 1 or stage.input_length != shape[stage.axis] for stage in stages):
+        return None
+    # cuFFT halves the innermost axis. And the imaginary parts that a C2R must ignore are known only
+    # once the other axes are done.
+    if any(stage.kind != C2C or stages[-1].kind == C2R for stage in stages[:-1]):
+        return None
+    source, target = (
+        View(extents, dense_strides(extents, dtype.itemsize), dtype)
+        for extents, dtype in zip((shape, problem.shape), problem.item_dtypes(), strict=True)
+    )
+    batches = describe(source, target, stages)
+    if batches is None or len(batches) != 1 or not can_link(batches[0].transform, load, store):
+        return None
+    return batches[0].transform
+
+
+def add_plan(builder: Builder, transform: Transform, specs: tuple[CallbackSpec, ...]) -> int:
+    return builder.plan(build_linked_plan, (transform, specs), device_wait(transform))
+
+
 def build_linked_plan(
-    device: Device, description: tuple[Transform, tuple[Access, ...]]
+    device: Device, description: tuple[Transform, tuple[CallbackSpec, ...]]
 ) -> tuple[Any, int]:
     transform, specs = description
     # Nothing identifies a caller's function. And Numba's symbols are unique only within a process,
@@ -47,12 +82,12 @@ def build_linked_plan(
         raise RefusedError(error.call, error.status, error.name) from error
 
 
-def _compiled(spec: Access, cc: tuple[int, int]) -> bytes:
+def _compiled(spec: CallbackSpec, cc: tuple[int, int]) -> bytes:
     symbol = cufft.callback_symbol(spec.is_store, spec.item.name)
     return ltoir.compile_function(*callback_kernels.callback(spec), symbol, cc)
 
 
-def _stored(spec: Access, cc: tuple[int, int]) -> bytes:
+def _stored(spec: CallbackSpec, cc: tuple[int, int]) -> bytes:
     versions = (cc, compiler.toolchain(), ltoir.nvvm_identity())
     key = repr(("callback", spec, disk_cache.fingerprint(__name__), versions))
     if (code := disk_cache.load(key)) is None:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from numbagpu.core.layout import DType, Ints, View
+from numbagpu.core.layout import DType, Ints, View, resized
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.dct.axis import Scaling, add_axis
+from numbagpu.fft.operands import cropped, declare_result
 from numbagpu.ops.steps import add_copy, add_fill
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
@@ -31,10 +30,9 @@ def plan_cosines(builder: Builder, request: Request) -> None:
     lengths, axes = scipy_rules.lengths_and_axes(x.shape, s, axes)
     _check(kind, type, lengths)
     power = rules.norm_power(norm, inverse)
-    extents = dict(zip(axes, lengths, strict=True))
-    shape = tuple(extents.get(axis, extent) for axis, extent in enumerate(x.shape))
+    shape = resized(x.shape, dict(zip(axes, lengths, strict=True)))
     dtype = scipy_rules.floating(x.dtype) if axes else x.dtype
-    result = _result(builder, shape, dtype, x.order())
+    result = declare_result(builder, shape, dtype, x.order())
     if not x.size:  # Any items of the result come from padding alone.
         add_fill(builder, result)
         return
@@ -42,13 +40,13 @@ def plan_cosines(builder: Builder, request: Request) -> None:
     type = _INVERSE_TYPES[type] if inverse else type
     is_orthogonal = norm == "ortho" if orthogonalize is None else orthogonalize
     ends = _ORTHOGONAL.get((kind, type), Scaling()) if is_orthogonal else Scaling()
-    data = _readable(builder, x._replace(shape=tuple(map(min, x.shape, shape))), dtype, result)
+    data = _readable(builder, cropped(x, shape), dtype, result)
     # Axes that grow go last, so that no other transform runs over their zeros.
     for axis in sorted(axes, key=lambda axis: shape[axis] / data.shape[axis]):
         n = shape[axis]
-        target = _next_home(builder, data, data.narrow(axis, 0, n).shape, result)
+        target = _next_target(builder, data, data.narrow(axis, 0, n).shape, result)
         scaling = ends._replace(factor=_period(kind, type, n) ** -power)
-        add_axis(builder, kind, type, _as_reals(data), _as_reals(target), axis, n, scaling)
+        add_axis(builder, kind, type, _as_reals(data), _as_reals(target), axis, scaling)
         data = target
     add_copy(builder, data, result)
 
@@ -65,16 +63,6 @@ def _period(kind: str, type: int, n: int) -> float:
     return 2.0 * (n if type != 1 else n - 1 if kind == "dct" else n + 1)
 
 
-def _result(builder: Builder, shape: Ints, dtype: DType, order: Ints) -> View:
-    result = builder.result(shape, dtype, order)
-    if not np.can_cast(dtype, result.dtype, "same_kind"):
-        raise TypeError(
-            f"the result has dtype {dtype}, which cannot be cast to out's {result.dtype} under "
-            f"the rule 'same_kind'; pass an out of dtype {dtype}"
-        )
-    return result
-
-
 def _readable(builder: Builder, x: View, dtype: DType, result: View) -> View:
     is_clear = builder.overlap(x, result) is not Overlap.PARTIAL
     if x.dtype == dtype and _as_reals(x).is_aligned() and is_clear:
@@ -84,7 +72,7 @@ def _readable(builder: Builder, x: View, dtype: DType, result: View) -> View:
     return copy
 
 
-def _next_home(builder: Builder, data: View, shape: Ints, result: View) -> View:
+def _next_target(builder: Builder, data: View, shape: Ints, result: View) -> View:
     if (result.shape, result.dtype) == (shape, data.dtype) and _as_reals(result).is_aligned():
         return result
     if data.shape == shape and builder.is_temporary(data):

@@ -17,7 +17,7 @@ from numbagpu import fft as on_device
 from numbagpu.core.layout import as_ints, resized
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.convolution import rules as convolution_rules
-from numbagpu.fft.convolution.filter_rules import filter_dtype, filter_shapes
+from numbagpu.fft.convolution.rules import filter_dtype, filter_shapes
 from numbagpu.integrations.dask.batches import map_batches, operand
 from numbagpu.integrations.dask.transfers import to_device
 from numbagpu.reference import fft as on_host
@@ -43,10 +43,10 @@ def _function(name: str, device: str) -> _Function:
 
 def _fourier(name: str, a: Any, s: Any, axes: Any, device: str, options: dict[str, Any]) -> Any:
     x, kind = operand(a, device), name.rstrip("2n")
-    recipe = rules.recipe(kind, x.shape, x.dtype, s, axes, options["norm"])
-    whole = {stage.axis for stage in recipe.stages}
+    problem = rules.problem_of(kind, x.shape, x.dtype, s, axes, options["norm"])
+    whole = {stage.axis for stage in problem.stages}
     function = _function(name, device)
-    return map_batches(function, options, [x], whole, recipe.shape, recipe.dtype, device)
+    return map_batches(function, options, [x], whole, problem.shape, problem.dtype, device)
 
 
 def _fourier_along_one(name: str, a: Any, n: _Length, axis: int, norm: _Norm, device: str) -> Any:

@@ -74,7 +74,7 @@ def fft(
     apply: Apply, _: int, gradient: Any, operands: Any, name: str, s: Any, axes: Any, norm: Any
 ) -> Any:
     shape = list(operands[0].shape)
-    stages = rules.recipe(name, tuple(shape), np.dtype(np.float32), s, axes, norm).stages
+    stages = rules.problem_of(name, tuple(shape), np.dtype(np.float32), s, axes, norm).stages
     lengths = []  # Of each stage's input, before it is padded or cropped.
     for stage in stages:
         lengths.append(shape[stage.axis])

@@ -17,14 +17,13 @@ import torch
 from numbagpu.core.layout import DType, Ints, as_dtype, resized
 from numbagpu.fft import plan as held_transform
 from numbagpu.fft import rules, scipy_rules
-from numbagpu.fft.convolution import filter_rules
 from numbagpu.fft.convolution import rules as convolution_rules
 from numbagpu.fft.convolution.filtering import plan_filter
 from numbagpu.fft.convolution.linear import plan_convolution
 from numbagpu.fft.dct.planner import plan_cosines
 from numbagpu.fft.hankel import plan_hankel
-from numbagpu.fft.planner import plan_transform
-from numbagpu.fft.shifts import plan_shift
+from numbagpu.fft.helpers import plan_shift
+from numbagpu.fft.transforms import plan_transform
 from numbagpu.integrations.pytorch import adjoints
 from numbagpu.ops.bit_reversal import plan_bit_reverse
 from numbagpu.ops.elementwise import plan_copy, plan_scale
@@ -80,8 +79,8 @@ def _fft(library: Any, operands: Any, name: str, s: Any, axes: Any, norm: Any) -
 
 
 def _fft_result(forms: list[Form], name: str, s: Any, axes: Any, norm: Any) -> Form:
-    recipe = rules.recipe(name, *forms[0], s, axes, norm)
-    return recipe.shape, recipe.dtype
+    problem = rules.problem_of(name, *forms[0], s, axes, norm)
+    return problem.shape, problem.dtype
 
 
 def _dct(library: Any, operands: Any, kind: str, inverse: bool, *options: Any) -> Any:
@@ -111,8 +110,8 @@ def _fht_result(
 
 def _filter_result(forms: list[Form], axis: int, n: Any) -> Form:
     (x, dtype), (response, response_dtype) = forms
-    shapes = filter_rules.filter_shapes(x, dtype, response, axis, n)
-    return shapes.result, filter_rules.filter_dtype(dtype, response_dtype)
+    shapes = convolution_rules.filter_shapes(x, dtype, response, axis, n)
+    return shapes.result, convolution_rules.filter_dtype(dtype, response_dtype)
 
 
 def _convolve(library: Any, operands: Any, mode: str, axes: Any, correlates: bool) -> Any:

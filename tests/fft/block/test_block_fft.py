@@ -11,7 +11,7 @@ from numba.core.errors import TypingError
 
 import numbagpu as ng
 from numbagpu.core.layout import View
-from numbagpu.fft.block import complex_fft, cosine_recipes, launches, recipes, stages
+from numbagpu.fft.block import complex_fft, rows, stages
 from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from tests.helpers import Layout, assert_transform, mirror, noise, on_gpu, only_these_in_ci
@@ -27,25 +27,25 @@ def error(found, expected):
 
 
 def in_a_users_kernel(f, host):
-    """Two teams to a block, where they fit."""
-    threads, held, size = f.threads, f.items_per_thread, f.shared_items
-    item, teams = host.dtype.type, 2 if host[0].nbytes <= 16384 else 1
+    """Two groups to a block, where they fit."""
+    threads, per_thread, size = f.threads, f.items_per_thread, f.shared_items
+    item, groups = host.dtype.type, 2 if host[0].nbytes <= 16384 else 1
 
-    @cuda.jit(launch_bounds=teams * threads)
+    @cuda.jit(launch_bounds=groups * threads)
     def kernel(x):
-        items = cuda.local.array(held, item)
-        team, thread = divmod(cuda.threadIdx.x, threads)
-        shared = cuda.shared.array(0, item, alignment=16)[team * size :]
-        row = x[cuda.blockIdx.x * teams + team]
-        for k in range(held):
+        items = cuda.local.array(per_thread, item)
+        group, thread = divmod(cuda.threadIdx.x, threads)
+        shared = cuda.shared.array(0, item, alignment=16)[group * size :]
+        row = x[cuda.blockIdx.x * groups + group]
+        for k in range(per_thread):
             items[k] = row[thread + k * threads]
         f(items, shared, thread)
-        for k in range(held):
+        for k in range(per_thread):
             row[thread + k * threads] = items[k]
 
     x = ng.to_device(host)
     ng.launch(
-        kernel, len(host) // teams, teams * threads, x, shared_bytes=teams * size * host.itemsize
+        kernel, len(host) // groups, groups * threads, x, shared_bytes=groups * size * host.itemsize
     )
     return ng.to_host(x)
 
@@ -160,33 +160,33 @@ def test_prefetches_stay_within_rows_of_either_alignment(step, monkeypatch):
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
 @pytest.mark.parametrize("n", [n for n in LENGTHS if n >= 128])
 def test_exchanges_have_no_bank_conflict(n, dtype):
-    team = complex_fft.Team(n, complex_fft.usual_held(n, dtype), dtype)
+    group = complex_fft.usual_group(n, dtype)
     lanes = np.arange(128 // np.dtype(dtype).itemsize)
-    row, thread = lanes // team.threads * team.shared_items, lanes % team.threads
-    for stage in stages.stages_of(n, team.held, dtype)[:-1]:
+    row, thread = lanes // group.threads * group.shared_items, lanes % group.threads
+    for stage in stages.stages_of(n, group.per_thread, dtype)[:-1]:
         written = (thread - thread % stage.done) * stage.radix + thread % stage.done
         for place in written, thread:
             assert len(set((row + stage.padded(place)) % len(lanes))) == len(lanes)
 
 
-WORKS = [
+VARIANTS = [
     ("filter", 4096, True),
     ("real filter", 2048, False),
     ("dct3", 256, False),
     ("ifft", 8192, True),
 ]
-ALL_WORKS = itertools.product({**recipes.RECIPES, **cosine_recipes.RECIPES}, (512, 8192), (True,))
+ALL_VARIANTS = itertools.product(rows.OPERATIONS, (512, 8192), (True,))
 
 
 @pytest.mark.parametrize(
-    ("name", "n", "is_whole"), [*WORKS, *(on_gpu(*work) for work in ALL_WORKS)]
+    ("name", "n", "is_whole"), [*VARIANTS, *(on_gpu(*variant) for variant in ALL_VARIANTS)]
 )
 def test_machine_code(name, n, is_whole, monkeypatch):
-    team = complex_fft.Team(n, complex_fft.usual_held(n, "complex64"), "complex64")
+    group = complex_fft.usual_group(n, "complex64")
     view = View((3, n + 1 if is_whole else 1), (8 * (n + 1), 8), np.dtype("complex64"))
     for cc in (8, 0), (9, 0):
         monkeypatch.setattr(current_device(), "compute_capability", cc)
-        launch = launches.launch_for(name, team, (view, view, view), 1, current_device())
+        launch = rows.launch_for(name, group, (view, view, view), 1, current_device())
         kernel = launch.kernel
         function = kernel.make(*kernel.specialization)
         ptx = compiler.compile_ptx(function, launch.parameter_types(), cc, kernel.bounds())

@@ -12,7 +12,7 @@ from scipy import signal
 
 import numbagpu as ng
 from numbagpu import reference as ref
-from numbagpu.fft.convolution.rules import circular_length
+from numbagpu.fft.convolution.rules import Extents
 from tests.helpers import (
     Layout,
     assert_same_form,
@@ -401,7 +401,7 @@ def test_a_host_operand_is_refused(name):
 @given(st.integers(2, 3000), st.booleans())
 def test_lengths_are_the_least_with_factors_up_to_7(least, even):
     expected = next(n for n in range(least, 2 * least) if 210**12 % n == 0 and not (even and n % 2))
-    assert circular_length(least - 1, 2, 0, least, even=even) == expected
+    assert Extents(least - 1, 2, 0, least).fast_period(even) == expected
 
 
 @pytest.mark.emulated

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from numbagpu.bindings import cufft
-from numbagpu.fft.cufft.callback_kernels import Access, Function, Parameter, RealBins, callback
+from numbagpu.fft.cufft.callback_kernels import CallbackSpec, UserFunction, callback
+from numbagpu.jit.intrinsics.arguments import ArrayForm
 from numbagpu.jit.language import device_function
 
 core = pytest.importorskip("cuda.core")
@@ -42,12 +43,15 @@ def store(out, i, value):
 def test_callbacks_are_inlined(dtype, item, name, only_scales):
     from tests.emulator.callbacks import real_compile_function
 
-    dtype, window = np.dtype(dtype), Parameter((1000,), (4,), np.dtype("float32"))
-    loader, storer = Function(device_function(load), (None,)), Function(device_function(store))
-    bins = RealBins(1, 1000) if dtype.kind == "c" else None
+    dtype, window = np.dtype(dtype), ArrayForm((1000,), (4,), np.dtype("float32"))
+    loader, storer = (
+        UserFunction(device_function(load), (None,)),
+        UserFunction(device_function(store)),
+    )
+    bins = (1, 1000) if dtype.kind == "c" else None
     specs = (
-        Access(False, dtype, dtype, 1.0, loader, (window,), bins, 1 << 20),
-        Access(True, dtype, dtype, 0.3, None if only_scales else storer, size=1 << 20),
+        CallbackSpec(False, dtype, dtype, 1.0, loader, (window,), 1 << 20, bins),
+        CallbackSpec(True, dtype, dtype, 0.3, None if only_scales else storer, size=1 << 20),
     )
     codes = [
         real_compile_function(*callback(s), cufft.callback_symbol(s.is_store, dtype.name), (9, 0))

@@ -5,7 +5,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.core.layout import View
-from numbagpu.fft.block import cluster_kernel, cluster_launches, cluster_phases
+from numbagpu.fft.block import clusters, rows
 from numbagpu.jit import compiler
 from numbagpu.jit.intrinsics.access import from_words
 from numbagpu.jit.intrinsics.indexing import block_index, locate, thread_index
@@ -34,28 +34,29 @@ def part_of(_, shared, c):
     return shared[0](shared, types.int64), codegen
 
 
-def in_phases(work, teams, table_length, ahead):
+def in_phases(variant, blocks, table_length, ahead):
     """The cluster's kernel between two of its barriers, with global memory for shared."""
-    held, part_bytes, item = work.team.held, 8 * work.team.shared_items, types.complex64
-    load, split, filter_part, fetch, join = cluster_phases.phases_of(work, teams, part_of)
-    place, prefetch = (
-        cluster_kernel.placer(work, teams),
-        cluster_kernel._prefetcher(work, teams, ahead),
+    per_thread, part_bytes, item = (
+        variant.group.per_thread,
+        8 * variant.group.shared_items,
+        types.complex64,
     )
+    place, load, split, filter_part, gather, join = clusters.phases_of(variant, blocks, part_of)
+    prefetch = rows.prefetcher(variant.group, ahead, blocks)
 
     def one_phase(source, response, target, low, high, loops, response_loops, scratch, phase):
-        items, factors = cuda.local.array(held, item), from_words(item, low, high)
-        row, member, bins = place(response, response_loops)
-        shared = items, scratch + row * teams * part_bytes, part_bytes
+        items, factors = cuda.local.array(per_thread, item), from_words(item, low, high)
+        row, rank, bins = place(response, response_loops)
+        shared = items, scratch + row * blocks * part_bytes, part_bytes
         if phase == 0:
-            load((items, member, (source + locate(row, loops)[0], 0, 0), factors))
-            split(items, shared, member)
+            load((items, rank, (source + locate(row, loops)[0], 0, 0), factors))
+            split(items, shared, rank)
         elif phase == 1:
-            prefetch(source, loops)
-            filter_part(items, part_of(shared, block_index() % teams), thread_index(), bins)
+            prefetch(source, block_index(), cuda.gridDim.x, loops)
+            filter_part(items, part_of(shared, block_index() % blocks), thread_index(), bins)
         else:
-            fetch(items, shared, member)
-            join(items, shared, member, (target + locate(row, loops)[1], 0, 0), factors)
+            gather((items, shared, rank))
+            join(items, shared, rank, (target + locate(row, loops)[1], 0, 0), factors)
 
     return one_phase
 
@@ -106,7 +107,7 @@ def on_device(*shape, dtype="complex64"):
 
 
 @pytest.mark.parametrize(
-    ("n", "items", "rows", "dtype"),
+    ("n", "items", "count", "dtype"),
     [
         (N, 8192, 3, "complex64"),
         on_gpu(2 * N, 8192, 2, "float32"),
@@ -114,9 +115,9 @@ def on_device(*shape, dtype="complex64"):
         on_gpu(N, 16384, 7, "float32"),
     ],
 )
-def test_out_of_place_and_in_place(n, items, rows, dtype, launched, monkeypatch):
-    monkeypatch.setattr(cluster_launches, "_TEAM_ITEMS", items)
-    x, response = on_device(rows, n), on_device(n, dtype=dtype)
+def test_out_of_place_and_in_place(n, items, count, dtype, launched, monkeypatch):
+    monkeypatch.setattr(clusters, "_BLOCK_ITEMS", items)
+    x, response = on_device(count, n), on_device(n, dtype=dtype)
     check(x, response)
     check(x, response, out=x)
     assert [kernel.cluster for kernel in launched] == [n // items] * 2
@@ -151,11 +152,11 @@ def test_all_else_goes_through_cufft(launched, monkeypatch):
 @pytest.mark.parametrize(("n", "items"), [SPLITS[0], *(on_gpu(*split) for split in SPLITS[1:])])
 def test_machine_code(n, items, monkeypatch):
     device, view = current_device(), View((3, n), (8 * n, 8), np.dtype("complex64"))
-    monkeypatch.setattr(cluster_launches, "_TEAM_ITEMS", items)
+    monkeypatch.setattr(clusters, "_BLOCK_ITEMS", items)
     monkeypatch.setattr(device, "has_clusters", True)
     monkeypatch.setattr(device, "shared_bytes", 227 << 10)
-    team = cluster_launches.team_in_cluster(n, view.dtype, device)
-    launch = cluster_launches.launch_for(team, view, view, view, device)
+    group = clusters.group_for(n, view.dtype, device)
+    launch = clusters.launch_for(group, view, view, view, device)
     kernel = launch.kernel
     function = kernel.make(*kernel.specialization)
     ptx = compiler.compile_ptx(function, launch.parameter_types(), (9, 0), kernel.bounds())

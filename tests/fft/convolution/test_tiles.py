@@ -11,15 +11,13 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.bindings import driver
-from numbagpu.core.layout import View, dense_strides
-from numbagpu.fft.block import column_kernel, column_launches, stages, tilings
-from numbagpu.fft.block.launches import Segments
-from numbagpu.fft.convolution import linear
+from numbagpu.core.layout import dense_strides
+from numbagpu.fft.convolution import linear, overlap_save, spectra, tilings
 from numbagpu.fft.cufft.batches import Execution
-from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 from numbagpu.runtime.memory.operands import layout_of
+from tests.fft.block.test_columns import SHORTEST_IN_CI
 from tests.fft.convolution.test_filters import (
     DOUBLES,
     MODES,
@@ -32,7 +30,6 @@ from tests.fft.convolution.test_filters import (
     pair,
 )
 from tests.helpers import Layout, assert_within, on_gpu, only_these_in_ci, random_array, widen
-from tests.jit.test_machine_code import stack_bytes
 from tests.strategies import layouts
 from tests.test_huge import NEEDED_BYTES, assert_rows, poisoned, repeating
 
@@ -41,16 +38,16 @@ EVERY_DTYPE = only_these_in_ci(SINGLES + DOUBLES, ["float32"])
 
 
 @contextlib.contextmanager
-def tiles(dtype="float32", columns=32):
+def tiles(dtype="float32", column=32):
     """Every convolution goes by tiles with rows of 32 items, however dear they are."""
     rows = 32 if np.dtype(dtype).kind == "c" else 16
     ng.cache.clear()
     with (
         mock.patch.object(tilings, "ROW_SLOWNESS", {rows: 1}),
-        mock.patch.object(tilings, "COLUMN_SLOWNESS", {columns: 1}),
-        mock.patch.object(linear, "_prefers_tiles", return_value=True),
-        mock.patch.object(linear.fused, "add_convolution", return_value=False),
-        mock.patch.object(linear, "_add_through_cufft", side_effect=AssertionError),
+        mock.patch.object(tilings, "COLUMN_SLOWNESS", {column: 1}),
+        mock.patch.object(tilings, "_beats_cufft", return_value=True),
+        mock.patch.object(overlap_save, "add_in_one_kernel", return_value=False),
+        mock.patch.object(spectra, "add_convolution", side_effect=AssertionError),
     ):
         yield
     ng.cache.clear()
@@ -131,11 +128,6 @@ def test_nan_stays_in_its_image():
         result = ng.to_host(ng.fft.convolve(ng.to_device(a), ng.to_device(b)))
     assert np.isnan(result[1, [0, -1], [0, -1]]).all()
     assert_within(result[::2], ORACLES["convolve"](a[::2], b), 1e-4)
-
-
-COLUMNS = [(n, "complex64") for n in tilings.COLUMN_SLOWNESS]
-COLUMNS += [(n, "complex128") for n in tilings.COLUMN_SLOWNESS if n <= 1024]
-SHORTEST_IN_CI = [COLUMNS[0], *(on_gpu(*each) for each in COLUMNS[1:])]
 
 
 @pytest.mark.parametrize(("n", "dtype"), SHORTEST_IN_CI)
@@ -222,32 +214,3 @@ def test_overlapping_tiles_do_not_fill_a_small_device(a, b):
     _, nbytes = builder._lay_out_scratch(builder.result(a, np.dtype("complex64")).slot)
     padded = 8 * math.prod(m + k // 2 for m, k in zip(a, b, strict=True))
     assert nbytes <= 1.5 * 3 * padded
-
-
-@pytest.mark.parametrize(("n", "dtype"), COLUMNS)
-def test_exchanges_between_columns_have_no_bank_conflict(n, dtype):
-    team = column_launches.team_for(n, np.dtype(dtype), current_device())
-    width, lanes = column_launches.width_of(team), np.arange(128 // np.dtype(dtype).itemsize)
-    column, thread = lanes % width * column_kernel.shared_pitch(team, width), lanes // width
-    for stage in stages.stages_of(n, team.held, dtype)[:-1]:
-        written = (thread - thread % stage.done) * stage.radix + thread % stage.done
-        for place in written, thread:
-            assert len(set((column + stage.padded(place)) % len(lanes))) == len(lanes)
-
-
-@pytest.mark.parametrize("is_filter", [True, on_gpu(False)])
-@pytest.mark.parametrize(("n", "dtype"), SHORTEST_IN_CI)
-def test_machine_code(n, dtype, is_filter):
-    dtype, device = np.dtype(dtype), current_device()
-    team = column_launches.team_for(n, dtype, device)
-    view = View((n, 16), (16 * dtype.itemsize, dtype.itemsize), dtype)
-    views = view, view if is_filter else None, view
-    launch = column_launches.launch_for(team, views, 0, 1, device, Segments())
-    kernel = launch.kernel
-    function = kernel.make(*kernel.specialization)
-    for cc in (8, 0), (9, 0):
-        ptx = compiler.compile_ptx(function, launch.parameter_types(), cc, kernel.bounds())
-        assert (".f64" in ptx) == (dtype == "complex128")
-        # One spilled item costs less than the block that more registers would displace.
-        allowed = dtype.itemsize if is_filter and dtype == "complex128" else 0
-        assert stack_bytes(compiler.assemble(ptx, cc)) <= allowed
