@@ -249,6 +249,8 @@ class TestHalfPrecision:
     def test_a_capsule_is_relabelled(self, max_version):
         from cuda.core.utils import StridedMemoryView
 
+        pytest.importorskip("numpy", minversion="2.1")  # For max_version.
+
         class Exporter:
             def __dlpack__(self, **_):
                 return mark_as_bfloat(np.zeros(3, "uint16").__dlpack__(max_version=max_version))
