@@ -24,6 +24,8 @@ def stack_chunks(chunks: Any, shape: Ints, dtype: DType) -> tuple[Ints, ...]:
         )
     if _has_empty_chunk(files):
         raise ValueError(f"each chunk needs at least one file, but chunks is {chunks!r}; {_FORMS}")
+    if isinstance(files, list):  # Older versions of Dask hash it.
+        files = tuple(files)
     try:
         return tuple(normalize_chunks((files, *[-1] * len(others)), shape, dtype=dtype))
     except (ArithmeticError, TypeError, ValueError) as error:
