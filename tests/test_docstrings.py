@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import pkgutil
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ import pytest
 import numbagpu as ng
 from numbagpu import profiling
 
+ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path(ng.__file__).parent
 # The other public modules are in the ``__all__`` of these. With each is the package that it needs.
 ENTRY_POINTS = {
@@ -128,6 +130,7 @@ def test_it_describes_parameters_and_result_and_has_an_example(name):
     thing = PUBLIC[name]
     found = sections(thing)
     assert ">>> " in found.get("Examples", "")
+    assert "\n" not in inspect.cleandoc(thing.__doc__).partition("\n\n")[0], "a one-line summary"
     described = names_in(found.get("Parameters", ""))
     if twin := twin_of(name):
         assert twin in names_in(found.get("See Also", ""))
@@ -158,10 +161,90 @@ def test_the_classes_that_users_receive_count_as_public():
         results = annotations.values() if inspect.isclass(thing) else [annotations.get("return")]
         for word in re.findall(r"\b[A-Z]\w+", " ".join(map(str, results))):
             kind = getattr(home_of(name, thing), word, None)
-            if inspect.isclass(kind) and kind.__module__.startswith("numbagpu"):
+            # Those of jit only name the types of values in kernels.
+            if inspect.isclass(kind) and re.match(r"numbagpu(?!\.jit)", kind.__module__):
                 received[word] = kind
     assert {"Component", "DeviceInfo", "Dispatch"} <= received.keys()
     assert [word for word, kind in received.items() if kind not in PUBLIC.values()] == []
+
+
+def homes():
+    """The modules that define public names, each with those."""
+    found = {}
+    for name, thing in PUBLIC.items():
+        if home := home_of(name, thing):
+            found.setdefault(home, set()).add(name.rpartition(".")[2])
+    return found
+
+
+HOMES = homes()
+each_home = pytest.mark.parametrize("home", HOMES, ids=lambda home: home.__name__)
+
+
+def test_every_public_name_is_written_out():
+    """Editors and ruff cannot see the docstring of a function that a factory makes."""
+    assert [name for name, thing in PUBLIC.items() if not home_of(name, thing)] == []
+
+
+@each_home
+def test_all_lists_exactly_the_public_names_that_a_module_defines(home):
+    listed = getattr(home, "__all__", ())
+    assert {name for name in listed if home.__name__ in definitions().get(name, ())} == HOMES[home]
+
+
+def ruff_codes(path, source):
+    """What the project's rules find in this source, if it is at that path."""
+    pytest.importorskip("ruff")
+    options = ["--no-cache", "--output-format=concise", f"--stdin-filename={ROOT / path}"]
+    command = [sys.executable, "-m", "ruff", "check", *options]
+    done = subprocess.run(command, cwd=ROOT, input=source, capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return re.findall(r":\d+:\d+: ([A-Z]+\d+)", done.stdout)
+
+
+UNDOCUMENTED = '''"""A module."""
+
+__all__ = ["Plan", "bare", "partial"]
+
+
+class Plan:
+    def execute(self): ...
+
+
+def bare(): ...
+
+
+def partial(x, y):
+    """Leaves one out.
+
+    Parameters
+    ----------
+    x : int
+        The first.
+    """
+
+
+def helper(): ...
+'''
+
+
+@each_home
+def test_ruff_demands_docstrings_there(home):
+    path = Path(home.__file__).relative_to(PACKAGE.parent)
+    assert ruff_codes(path, UNDOCUMENTED) == ["D101", "D102", "D103", "D417"], (
+        f"add {path} to the public modules under [tool.ruff.lint.per-file-ignores]"
+    )
+
+
+def test_ruff_demands_none_of_an_internal_module():
+    assert ruff_codes("numbagpu/graphs/internal.py", UNDOCUMENTED) == []
+
+
+@pytest.mark.parametrize("module", ["numba.core", "numba.cuda.cudadrv", "numba.cuda.dispatcher"])
+def test_ruff_keeps_numbas_private_modules_in_jit(module):
+    source = f"from {module} import name\n\nprint(name)\n"
+    assert ruff_codes("numbagpu/graphs/internal.py", source) == ["TID251"]
+    assert ruff_codes("numbagpu/jit/internal.py", source) == []
 
 
 def texts_of(thing):
