@@ -13,10 +13,12 @@ from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.download import to_host
 from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.blockcoder.status import explain
-from numbagpu.htj2k.blockcoder.work import BlockWork, lay_out_scratch
+from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
+from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.uploads import Upload, room_for
+from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
 from numbagpu.ops.elementwise import copy
 from numbagpu.runtime.dispatch.call import queueing
 from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
@@ -239,12 +241,14 @@ def _plane(index: int, target: Any, stream: Stream) -> Plane:
 
 def _queue(blocks: Any, stream: Stream, payload: int, statuses: int) -> int:
     device = stream.device
-    work = BlockWork(len(blocks), lay_out_scratch(blocks), device)
     upload = Upload(room_for([blocks, TABLE]), stream)
+    others = np.empty(0, SYNTHESIS), np.empty(0, STORE), np.empty(0, np.uint8)
+    _, totals = join([Tables(blocks, *others, 0, 0, {})], 0, upload.host.array)
+    work = BlockWork(len(blocks), totals, device)
     with stream.lock:
         scratch = workspaces_of(device).get(work.scratch_bytes + 1, stream)
         try:
-            tables = upload.send_tables([blocks, TABLE])
+            tables = upload.address, *upload.send_tables([TABLE], blocks.nbytes)
             return work.queue(stream, tables, payload, 0, scratch.address, statuses)
         finally:
             upload.host.events = (Event(device.spare_events, stream.handle),)

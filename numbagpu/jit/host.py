@@ -103,6 +103,15 @@ def host_function(function: Callable[..., Any]) -> Any:
     return dispatcher
 
 
+@functools.cache
+def native_address(function: Any) -> int:
+    """The machine code of a ``host_function`` whose parameters are all annotated as ``int``."""
+    arguments = _signature_of(function).args
+    function.compile(arguments)
+    result = function.overloads[arguments]
+    return int(result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+
 class NotLinked(Exception):
     """Compiled code has met a ``compiled_on_demand`` function. ``link`` it, and start again."""
 

@@ -29,6 +29,10 @@ from numbagpu.jit.native.scheduler import (
     scheduler,
 )
 
+# The ``jit.host.native_address`` of a function, then its arguments.
+Task = tuple[int, ...]
+
+FANOUT = 2
 _MOST_THREADS = 255
 _PADDING = (0,) * ROW_WORDS
 
@@ -105,7 +109,7 @@ class _Pool:
     def ask(self, request: Callable[[], None], count: int) -> None:
         mailboxes = self.mailboxes(count)
         self._requests.extend([request] * count)
-        scheduler().post(*mailboxes, count, PYTHON)
+        scheduler().post(*mailboxes, min(count, FANOUT), PYTHON)
 
     def _serve(self, compiled: Scheduler, words: Any, index: int) -> None:
         mailbox = ctypes.addressof(words) + 8 * index
@@ -117,18 +121,20 @@ class _Pool:
             compiled.serve(mailbox)
             with contextlib.suppress(IndexError):
                 while True:
-                    self._requests.popleft()()
+                    request = self._requests.popleft()
+                    if self._requests and FANOUT < 99:
+                        compiled.post(*self.mailboxes(0), min(len(self._requests), FANOUT), PYTHON)
+                    request()
 
 
 _pool = _Pool()
 forks.in_child(_pool.reset)
 
 
-def run_compiled(tasks: Sequence[Sequence[int]], threads: int) -> list[bool]:
-    """Runs tasks, in order, on up to so many threads, and says of each whether it did not raise.
+def run_compiled(tasks: Sequence[Task], threads: int) -> list[int | None]:
+    """Runs tasks, in order, on up to so many threads. Gives their results, or None if one raised.
 
-    A task is the ``jit.host.native_address`` of a function, then its arguments. This is one call
-    into compiled code, so no interrupt can part the tasks from their caller's memory.
+    This is one call into compiled code, so no interrupt can part the tasks from their memory.
     """
     job = array.array("q", (0, 0, len(tasks), *_PADDING[3:]))
     for function, *arguments in tasks:
@@ -136,7 +142,8 @@ def run_compiled(tasks: Sequence[Sequence[int]], threads: int) -> list[bool]:
     assert len(job) == ROW_WORDS * (len(tasks) + 1), "a task has too many arguments"
     helpers = min(threads, len(tasks)) - 1
     scheduler().run(*_pool.mailboxes(helpers), helpers, job.buffer_info()[0])
-    return [status in SUCCESSES for status in job[ROW_WORDS + 1 :: ROW_WORDS]]
+    outcomes = zip(job[ROW_WORDS + 1 :: ROW_WORDS], job[ROW_WORDS + 2 :: ROW_WORDS], strict=True)
+    return [result if status in SUCCESSES else None for status, result in outcomes]
 
 
 def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:

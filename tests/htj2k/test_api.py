@@ -11,7 +11,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu import htj2k
-from numbagpu.htj2k.pipeline import device_engine, device_part, joining, parts, uploads
+from numbagpu.htj2k.pipeline import device_engine, device_part, parts, uploads
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.stream_choice import as_stream
@@ -64,8 +64,6 @@ def as_if_large(monkeypatch):
     """Small batches take the road of large ones: threads, pieces, the copy stream and parts."""
     monkeypatch.setattr(device_part, "SMALL_BYTES", 0)
     monkeypatch.setattr(uploads, "PIECE_BYTES", 1000)
-    monkeypatch.setattr(device_part, "BYTES_A_THREAD", 2500)
-    monkeypatch.setattr(joining, "_BLOCKS_FOR_THREADS", 0)
     monkeypatch.setattr(device_part, "TILES_A_PARSER", 1)
     monkeypatch.setattr(device_engine, "PART_SAMPLES", 3 * GREY[0].size)
     monkeypatch.setattr(device_engine, "SLAB_BYTES", 10_000)
@@ -425,9 +423,9 @@ def test_only_the_blocks_that_are_needed_are_uploaded(options, as_if_large, monk
     stream = encode(picture((800, 800)), **if_supported(block_size=(32, 32)))
     sizes, send = [], uploads.Upload.send
 
-    def counted(upload, segments, low, high):
-        sizes.append(high - low)
-        send(upload, segments, low, high)
+    def counted(upload, segments, size, *others, **options):
+        sizes.append(size)
+        return send(upload, segments, size, *others, **options)
 
     monkeypatch.setattr(uploads.Upload, "send", counted)
     assert_pixels(htj2k.decode(stream, **options), htj2k.decode(stream, device="cpu", **options))

@@ -46,7 +46,7 @@ class Parsed:
             plan(self.headers, first, stop, reduce, self.windows, self.offsets, self.errors)
             for first, stop in zip((0, *cuts), (*cuts, len(sources)), strict=True)
         ]
-        self.tables = join(parts, int(lengths.sum()))
+        self.tables, _ = join(parts, int(lengths.sum()))
         self.errors |= self.tables.errors
         self.payload = b"".join([*self.sources, self.tables.spill])
 

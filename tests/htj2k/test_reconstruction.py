@@ -86,7 +86,7 @@ def run(device, headers, outputs, arena, syntheses=(), stores=(), memory=None, v
     words, target = ng.to_device(arena.words), ng.to_device(memory)
     work = plan(target._address)
     scratch = ng.to_device(np.full(work.scratch_bytes // 4, POISON, np.int32))
-    uploads = [ng.to_device(table.view(np.uint8)) for table in work.uploads]
+    uploads = [ng.to_device(table.view(np.uint8)) for table in work.list_tables()]
     with queueing(words._stream, uploads, [words, target, scratch]):
         *addresses, arena_at, scratch_at = (x._address for x in [*uploads, words, scratch])
         launches = work.queue(words._stream, addresses, arena_at, scratch_at)

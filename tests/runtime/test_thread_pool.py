@@ -23,7 +23,7 @@ def test_each_compiled_task_runs_once_and_reports_its_status(count):
     seen = []
     _callback, address = as_task(lambda *words: seen.append(words) or words[0] % 3 - 2)
     tasks = [(address, *range(k, k + MOST_ARGUMENTS)) for k in range(40)]
-    assert threads.run_compiled(tasks, count) == [k % 3 != 1 for k in range(40)]
+    assert threads.run_compiled(tasks, count) == [None if k % 3 == 1 else 0 for k in range(40)]
     assert sorted(seen) == [task[1:] for task in tasks]
     assert threads.run_compiled([], count) == []
 
@@ -41,7 +41,7 @@ def test_the_same_threads_run_both_kinds_and_the_caller_waits_for_them():
     threads.map_tasks(meet, 3, 3)
     time.sleep(0.5)  # Unlike Python's, compiled tasks go only to threads that are idle already.
     started = threading.active_count()
-    assert threads.run_compiled([(address,)] * 3, 3) == [True] * 3
+    assert threads.run_compiled([(address,)] * 3, 3) == [0] * 3
     assert (len(ended), ended.count("numbagpu")) == (6, 4)
     assert threading.active_count() <= started
 

@@ -3,19 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
-
-from numba import int64
 
 from numbagpu.htj2k.blockcoder import kernels
 from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
-from numbagpu.htj2k.blockcoder.magnitudes import is_plain
-from numbagpu.htj2k.blockcoder.quads import quad_words
-from numbagpu.htj2k.blockcoder.refinement import group_words
-from numbagpu.htj2k.tables import Blocks
-from numbagpu.jit.host import host_function
 from numbagpu.jit.intrinsics.warps import WARP
-from numbagpu.jit.portable import portable
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
 from numbagpu.runtime.streams.stream import Stream
@@ -30,7 +21,7 @@ MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (Fa
 
 
 class BlockWork:
-    """``totals`` is from ``lay_out_scratch``. The blocks and ``lookup.TABLE`` are uploaded."""
+    """``totals`` is from ``joining.join``. The blocks and ``lookup.TABLE`` are uploaded."""
 
     def __init__(self, count: int, totals: Sequence[int], device: Device) -> None:
         self._count = count
@@ -61,24 +52,3 @@ class BlockWork:
         addresses = (payload_address, scratch_address, arena_address, status_address)
         launch(kernel, stream, -(-self._count // WARPS), blocks, self._count, *addresses)
         return 3 if self._refinements else 2
-
-
-@portable
-def needs(block: Any) -> tuple[int, int, int]:
-    """A block's words of scratch, whether it has refinement passes, and whether it is not plain."""
-    if not block.passes:
-        return 0, 0, 0
-    refinements = int64(block.passes > 1)
-    words = quad_words(block.width, block.height)
-    words += refinements * group_words(block.width, block.height)
-    return int64(words), refinements, int64(not is_plain(block))
-
-
-@host_function
-def lay_out_scratch(blocks: Blocks) -> tuple[int, int, int]:
-    """Fills in ``quads``, and returns the sum of the rows' ``needs``."""
-    words = refinements = refined = 0
-    for row in range(len(blocks)):
-        blocks[row].quads, own = words, needs(blocks[row])
-        words, refinements, refined = words + own[0], refinements + own[1], refined + own[2]
-    return words, refinements, refined

@@ -33,7 +33,7 @@ from numbagpu.htj2k.codestream.tile_parts import index_parts, read_tile_headers
 from numbagpu.htj2k.codestream.windows import place_planes, tile_is_wanted
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
-from numbagpu.jit.host import host_function
+from numbagpu.jit.host import host_function, native_address
 from numbagpu.jit.portable import items_at, subroutine
 
 _BYTE = np.dtype(np.uint8)
@@ -94,7 +94,15 @@ class Planning:
         self._workspace.share = share
         self.errors: dict[int, Exception] = {}
 
-    def run(self) -> None:
+    def task(self) -> tuple[int, ...]:
+        """The usual work of ``run``, for ``run_compiled``. Then ``run`` is told of its result."""
+        state = self._workspace.reset()
+        return native_address(_plan_images), state, *self._ranges[0], *self._arguments
+
+    def run(self, result: int | None = None) -> None:
+        """If the task raised, or was not all the work, this starts again and can say why."""
+        if result is not None and len(self._ranges) == 1:
+            return
         self.errors = self._workspace.run(_plan_images, self._ranges, *self._arguments)
 
     def tables(self, copy: bool = False) -> Tables:

@@ -89,7 +89,7 @@ class Workspace:
 
         Tables go by address, since Numba never releases a function's arrays if its callee raises.
         """
-        self._reset()
+        self.reset()
         errors: dict[int, Exception] = {}
         for first, stop in ranges:
             while first < stop:
@@ -108,7 +108,8 @@ class Workspace:
                 self._undo_image()
         return errors
 
-    def _reset(self) -> None:
+    def reset(self) -> int:
+        """Returns the address of the state."""
         state = self._state
         state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
         self._used.fill(0)
@@ -119,6 +120,7 @@ class Workspace:
                 limit = min(getattr(current, name), _LARGEST_LIMIT)
                 state[_FIELDS[f"max_{name}"]] = limit // shares if name in _SHARED_LIMITS else limit
             self._limits = current, shares
+        return int(self._address)
 
     def _undo_image(self) -> None:
         self._state[_FIELDS["arena_words"]] = self["arena_mark"]

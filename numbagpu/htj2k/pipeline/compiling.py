@@ -56,7 +56,7 @@ def jobs_for(device: Device | None) -> Jobs:
 
     kernels = (device_work.STORE, work.MAGNITUDES[False], work.QUADS)
     rare = (work.MAGNITUDES[True], work.REFINEMENTS, device_work.VIEW)
-    staging = map(job_of, (uploads._gather_and_send, work.lay_out_scratch, uploads.lay_out))
+    staging = map(job_of, (uploads._gather_and_send, uploads.lay_out))
     return Jobs(
         [*(kernel_job(each, device) for each in kernels), *parser, *tables, *staging],
         [kernel_job(each, device) for each in reversed(device_work.SYNTHESES)],

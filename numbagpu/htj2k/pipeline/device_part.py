@@ -6,17 +6,15 @@ those of its reconstruction. The last are built while the device is already deco
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from numbagpu.bindings import driver
 from numbagpu.htj2k.blockcoder.lookup import TABLE
-from numbagpu.htj2k.blockcoder.work import BlockWork, lay_out_scratch
+from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.codestream.planning import Planning
 from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.loading import Load
-from numbagpu.htj2k.pipeline.parts import ARENA_MARGIN, Part, aligned
+from numbagpu.htj2k.pipeline.parts import ARENA_MARGIN, Part, aligned, parse
 from numbagpu.htj2k.pipeline.placement import Places
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.pipeline.uploads import (
@@ -36,12 +34,9 @@ from numbagpu.runtime.streams.events import Event
 from numbagpu.runtime.streams.stream import Stream
 
 SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream pays.
-BYTES_A_THREAD = 1 << 20  # At least, of the payload.
 TILES_A_PARSER = 32  # At least, since each parser costs some Python.
 _MOST_PARSERS = 8
-_MOST_SENDERS = 16
-
-Totals = tuple[int, int, int]
+MID = True
 
 
 class DevicePart(Part):
@@ -77,7 +72,7 @@ class DevicePart(Part):
         parsed = self._send_payload(segments, size, plannings)
         if shares > 1 and any(planning.errors for planning in plannings):
             plannings = [self.planning((first, stop), offsets)]
-            parsed = [_parse(plannings[0])]
+            parsed = parse(plannings)
         self.tables, blocks = self._send_blocks(parsed)
         for planning in plannings:
             planning.close()
@@ -97,47 +92,34 @@ class DevicePart(Part):
         segments = np.empty((3, 2 * blocks.size), np.int64)
         self._send_payload(segments, pack(blocks, segments), [])
         packed = self.tables._replace(blocks=blocks, spill=self.tables.spill[:0])
-        self._launch(self._send_blocks([(packed, lay_out_scratch(blocks))])[1], places)
+        self._launch(self._send_blocks([packed])[1], places)
 
     def _new_upload(self, nbytes: int) -> Upload:
         self._uploads.append(upload := Upload(nbytes, self._copier))
         return upload
 
-    def _send_payload(
-        self, segments: Table, size: int, plannings: list[Planning]
-    ) -> list[tuple[Tables, Totals]]:
-        """Runs the plannings meanwhile, and gives their results."""
+    def _send_payload(self, segments: Table, size: int, plannings: list[Planning]) -> list[Tables]:
+        """Runs the plannings meanwhile, and gives their tables."""
         if size <= SMALL_BYTES:
-            self._new_upload(size).send(segments, 0, size)
-            return list(map(_parse, plannings))
+            self._new_upload(size).send(segments, size, whole=True)
+            return parse(plannings)
         self._copier = copy_stream(self._stream.device)
-        payload, parsed = self._new_upload(size), {}
-        senders = max(1, min(size // BYTES_A_THREAD, _MOST_SENDERS))
-        bounds = [*(aligned(size * k // senders) for k in range(senders)), size]
-        ranges = list(itertools.pairwise(min(bound, size) for bound in bounds))
+        tasks = [planning.task() for planning in plannings]
+        return parse(plannings, self._new_upload(size).send(segments, size, tasks))
 
-        def run(task: int) -> None:
-            if task < len(plannings):  # These start first, since they cannot be divided as finely.
-                parsed[task] = _parse(plannings[task])
-                return
-            with self._stream.device.activated():
-                payload.send(segments, *ranges[task - len(plannings)])
-
-        map_tasks(run, len(plannings) + senders)
-        return [parsed[task] for task in range(len(plannings))]
-
-    def _send_blocks(self, parsed: list[tuple[Tables, Totals]]) -> tuple[Tables, BlockWork]:
+    def _send_blocks(self, parts: list[Tables]) -> tuple[Tables, BlockWork]:
         """Joins the blocks in pinned memory. The lookup table, spill and statuses follow them."""
-        parts, totals = zip(*parsed, strict=True)
-        count = sum([len(part.blocks) for part in parts])
+        count = spilled = 0
+        for part in parts:
+            count, spilled = count + len(part.blocks), spilled + len(part.spill)
         spill_at = aligned(count * BLOCK.itemsize) + aligned(TABLE.nbytes)
-        self._statuses_at = spill_at + aligned(sum([part.spill.size for part in parts])) + MARGIN
+        self._statuses_at = spill_at + aligned(spilled) + MARGIN
         upload = self._new_upload(self._statuses_at + count)
         spill_start = upload.address + spill_at - self._uploads[0].address
-        tables = join(parts, spill_start, upload.host.array, [each[0] for each in totals])
+        tables, totals = join(parts, spill_start, upload.host.array)
         lookup, _ = upload.send_tables([TABLE, tables.spill], tables.blocks.nbytes)
         self._block_tables = upload.address, lookup
-        return tables, BlockWork(count, [*map(sum, zip(*totals, strict=True))], self._stream.device)
+        return tables, BlockWork(count, totals, self._stream.device)
 
     def _launch(self, blocks: BlockWork, places: Places) -> None:
         if not self.is_worth_decoding():
@@ -159,7 +141,10 @@ class DevicePart(Part):
                 self.launches = blocks.queue(
                     stream, self._block_tables, payload.address, *work, upload.address + start
                 )
-                jobs = self._new_upload(room_for(pixels.uploads)).send_tables(pixels.uploads)
+                if MID == 1:
+                    self._copier = copy_stream(stream.device)
+                listed = pixels.list_tables()
+                jobs = self._new_upload(room_for(listed)).send_tables(listed)
                 stream.follow(self._copier)
                 self.launches += pixels.queue(stream, jobs, *work)
             finally:
@@ -190,9 +175,3 @@ class DevicePart(Part):
             self._event = None
             for upload in self._uploads:
                 upload.release()
-
-
-def _parse(planning: Planning) -> tuple[Tables, Totals]:
-    planning.run()
-    tables = planning.tables()
-    return tables, lay_out_scratch(tables.blocks)

@@ -1,81 +1,117 @@
-"""Joins the tables of several parsers, for one arena and one payload."""
+"""Joins the tables of several parsers, for one arena, one payload and one scratch."""
 
 from __future__ import annotations
 
-import itertools
-import operator
+import array
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numba import int64
 
+from numbagpu.htj2k.addresses import address_of
+from numbagpu.htj2k.blockcoder.magnitudes import is_plain
+from numbagpu.htj2k.blockcoder.quads import quad_words
+from numbagpu.htj2k.blockcoder.refinement import group_words
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Blocks, Stores, Syntheses, Tables
-from numbagpu.jit.host import host_function
-from numbagpu.runtime import threads
+from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
+from numbagpu.jit.host import host_function, native_address
+from numbagpu.jit.intrinsics.host_calls import copy_bytes, fetch_and_add
+from numbagpu.jit.portable import portable, record_reader
+from numbagpu.runtime.threads import run_compiled
 
-_BLOCKS_FOR_THREADS = 1 << 13  # From here one thread would take longer than the parsers did.
+_BLOCK_BYTES, _SYNTHESIS_BYTES, _STORE_BYTES = BLOCK.itemsize, SYNTHESIS.itemsize, STORE.itemsize
+_block_at, _synthesis_at, _store_at = map(record_reader, (BLOCK, SYNTHESIS, STORE))
 
 
-def join(
-    parts: Sequence[Tables], spill_start: int, room: Any = None, scratch: Sequence[int] = ()
-) -> Tables:
-    """Copies results of ``plan``, which stay as they are.
+def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> tuple[Tables, Any]:
+    """Copies results of ``plan``, which stay as they are. The blocks go to ``room``, if given.
 
-    The blocks go to the buffer ``room``, if there is one. ``scratch`` is the words that each part's
-    blocks need for their ``quads``, which then follow one another too.
+    Each block's ``quads`` becomes its place in the device's scratch. The second result is the words
+    of that scratch, and the numbers of blocks that have refinement passes and that are not plain.
     """
-    # For each part: its first block, synthesis and store, and its spill, arena and scratch.
-    starts = [(0, 0, 0, 0, 0, 0)]
-    for part, words in itertools.zip_longest(parts, scratch, fillvalue=0):
-        sizes = (*map(len, part[:4]), part.arena_words, words)
-        starts.append(tuple(map(operator.add, starts[-1], sizes)))
-    count, syntheses, stores, spilled, arena_words, _ = starts[-1]
-    tables = np.ndarray(count, BLOCK, room), np.empty(syntheses, SYNTHESIS), np.empty(stores, STORE)
-    spill = np.empty(spilled, np.uint8)
+    blocks = syntheses = stores = 0
+    for part in parts:
+        blocks += len(part.blocks)
+        syntheses += len(part.syntheses)
+        stores += len(part.stores)
+    joined = (
+        np.ndarray(blocks, BLOCK, room),
+        np.empty(syntheses, SYNTHESIS),
+        np.empty(stores, STORE),
+    )
+    blocks, syntheses, stores = map(address_of, joined)
+    totals, spill, arena, tasks = array.array("q", (0, 0, 0)), bytearray(), 0, []
+    errors: dict[int, Exception] = {}
+    for own_blocks, own_syntheses, own_stores, own_spill, _, arena_words, own_errors in parts:
+        tasks.append((
+            address_of(own_blocks), len(own_blocks), blocks,
+            address_of(own_syntheses), len(own_syntheses), syntheses,
+            address_of(own_stores), len(own_stores), stores,
+            arena, spill_start + len(spill), totals.buffer_info()[0],
+        ))  # fmt: skip
+        blocks += own_blocks.nbytes
+        syntheses += own_syntheses.nbytes
+        stores += own_stores.nbytes
+        arena += arena_words
+        spill.extend(own_spill)
+        errors |= own_errors
+    if len(tasks) == 1:
+        _place(*tasks[0])
+    else:  # One thread would take longer over this than all the parsers did.
+        run_compiled([(native_address(_place), *task) for task in tasks], map_tasks.threads)
+    return Tables(*joined, np.frombuffer(spill, np.uint8), spill_start, arena, errors), totals
 
-    def place(index: int) -> None:
-        part, start = parts[index], starts[index]
-        _place(*part[:3], *tables, *start, spill_start)
-        if spilled:
-            spill[start[3] : starts[index + 1][3]] = part.spill
 
-    threads.map_tasks(place, len(parts), map_tasks.threads if count >= _BLOCKS_FOR_THREADS else 1)
-    errors = {image: error for part in parts for image, error in part.errors.items()}
-    return Tables(*tables, spill, spill_start, arena_words, errors)
+@portable
+def _scratch_words(block: Any) -> Any:
+    if not block.passes:
+        return int64(0)
+    words = int64(quad_words(block.width, block.height))
+    return words + (int64(group_words(block.width, block.height)) if block.passes > 1 else 0)
 
 
 @host_function
 def _place(
-    own_blocks: Blocks,
-    own_syntheses: Syntheses,
-    own_stores: Stores,
-    blocks: Blocks,
-    syntheses: Syntheses,
-    stores: Stores,
-    first_block: int,
-    first_synthesis: int,
-    first_store: int,
-    spill: int,
+    own_blocks: int,
+    block_count: int,
+    blocks: int,
+    own_syntheses: int,
+    synthesis_count: int,
+    syntheses: int,
+    own_stores: int,
+    store_count: int,
+    stores: int,
     arena: int,
-    scratch: int,
-    spill_start: int,
+    spill: int,
+    totals: int,
 ) -> None:
-    for row in range(len(own_blocks)):
-        blocks[first_block + row] = own_blocks[row]
-        block = blocks[first_block + row]
+    words = refinements = refined = 0
+    for row in range(block_count):
+        block = _block_at(own_blocks, row)
+        words += _scratch_words(block)
+        refinements += block.passes > 1
+        refined += block.passes > 0 and not is_plain(block)
+    scratch = fetch_and_add(totals, words)
+    fetch_and_add(totals + 8, refinements)
+    fetch_and_add(totals + 16, refined)
+
+    copy_bytes(blocks, own_blocks, block_count * _BLOCK_BYTES)
+    for row in range(block_count):
+        block = _block_at(blocks, row)
         block.target += arena
-        block.quads += scratch
+        block.quads = scratch
+        scratch += _scratch_words(block)
         if block.refinement < 0:
-            block.refinement = spill_start + spill + ~block.refinement
-    for row in range(len(own_syntheses)):
-        syntheses[first_synthesis + row] = own_syntheses[row]
-        synthesis = syntheses[first_synthesis + row]
+            block.refinement = spill + ~block.refinement
+    copy_bytes(syntheses, own_syntheses, synthesis_count * _SYNTHESIS_BYTES)
+    for row in range(synthesis_count):
+        synthesis = _synthesis_at(syntheses, row)
         synthesis.target += arena
         for band in range(4):
             synthesis.bands[band] += arena
-    for row in range(len(own_stores)):
-        stores[first_store + row] = own_stores[row]
-        store = stores[first_store + row]
+    copy_bytes(stores, own_stores, store_count * _STORE_BYTES)
+    for row in range(store_count):
+        store = _store_at(stores, row)
         for slot in range(store.count):
             store.sources[slot] += arena

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.blockcoder.status import explain
 from numbagpu.htj2k.codestream.planning import Planning, locate_block
 from numbagpu.htj2k.errors import DecodeError
@@ -15,6 +16,7 @@ from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.tables import Tables
+from numbagpu.runtime.threads import run_compiled
 
 ALIGNMENT = 256
 ARENA_MARGIN = 64  # Bytes after the arena that a wide load may reach.
@@ -58,10 +60,9 @@ class Part:
         """Makes tables whose offsets are addresses on the host."""
         addresses = self.load.headers.images["address"].astype(np.int64)
         plannings = [self.planning(images, addresses) for images in self.slices(map_tasks.threads)]
-        map_tasks(lambda task: plannings[task].run(), len(plannings))
-        parsed = [planning.tables() for planning in plannings]
+        parsed = parse(plannings)
         self._spill = spill = np.empty(sum([tables.spill.size for tables in parsed]), np.uint8)
-        self.tables = join(parsed, spill.ctypes.data)
+        self.tables, _ = join(parsed, address_of(spill))
         spill[:] = self.tables.spill
         for planning in plannings:
             planning.close()
@@ -90,6 +91,15 @@ class Part:
             )
             for image, row in zip(images.tolist(), rows[firsts].tolist(), strict=True)
         }
+
+
+def parse(plannings: list[Planning], results: Sequence[int | None] | None = None) -> list[Tables]:
+    """Runs them side by side, unless ``results`` are those of their tasks already."""
+    if results is None and len(plannings) > 1:
+        results = run_compiled([planning.task() for planning in plannings], map_tasks.threads)
+    for index, planning in enumerate(plannings):
+        planning.run(results[index] if results else None)
+    return [planning.tables() for planning in plannings]
 
 
 def cut(

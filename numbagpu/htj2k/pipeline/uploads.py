@@ -6,20 +6,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numba import int64
 
 from numbagpu.bindings import driver
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.pipeline.parts import aligned
+from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.tables import Matrix
-from numbagpu.jit.host import host_function
+from numbagpu.jit.host import host_function, native_address
 from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
+from numbagpu.jit.portable import items_at
 from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.memory.device_memory import pool_of
 from numbagpu.runtime.memory.pinned import pinned_pool_of, size_class
 from numbagpu.runtime.streams.stream import Stream
+from numbagpu.runtime.threads import Task, run_compiled
 
 MARGIN = 16  # Spare bytes at each end, so that no payload is empty.
 PIECE_BYTES = 1 << 20  # Each copy has a fixed cost, on the host and on the device.
+MOST_PIECES = 64
+MOST_THREADS = 16
 
 _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that allocating takes.
 
@@ -53,30 +59,29 @@ def pack(blocks: Any, segments: Any) -> int:
 
 @host_function
 def _gather_and_send(
-    segments: Matrix,
-    host: int,
-    device: int,
     low: int,
     high: int,
-    piece: int,
+    segments: int,
+    count: int,
+    host: int,
+    device: int,
+    set_context: int,
+    context: int,
     copy: int,
     stream: int,
 ) -> int:
-    """Calls the driver itself, since threads that came back for the GIL would queue for it."""
-    index = status = 0
-    while low < high and not status:
-        end = min(low + piece, high)
-        while index < segments.shape[1] and segments[2, index] < end:
-            address, length, offset = segments[0, index], segments[1, index], segments[2, index]
-            start, stop = max(offset, low), min(offset + length, end)
-            if start < stop:
-                copy_bytes(host + start, address + start - offset, stop - start)
-            if offset + length > end:
-                break
-            index += 1
-        status = call_at(copy, (device + low, host + low, end - low, stream))
-        low = end
-    return status
+    """Gives the driver's status. The pool's threads run it too, and have no context at first."""
+    addresses, lengths = (
+        items_at(segments, count, int64),
+        items_at(segments + 8 * count, count, int64),
+    )
+    offsets = items_at(segments + 16 * count, count, int64)
+    for index in range(count):
+        start, stop = max(offsets[index], low), min(offsets[index] + lengths[index], high)
+        if start < stop:
+            copy_bytes(host + start, addresses[index] + start - offsets[index], stop - start)
+    status: int = call_at(set_context, (context,))
+    return status or call_at(copy, (device + low, host + low, high - low, stream))
 
 
 @per_device
@@ -97,7 +102,7 @@ class Upload:
     waiting for any other stream, and that is what lets uploads run ahead of the kernels.
     """
 
-    __slots__ = ("_copy", "address", "host", "stream")
+    __slots__ = ("address", "host", "stream")
 
     def __init__(self, nbytes: int, stream: Stream) -> None:
         self.stream = stream
@@ -107,16 +112,36 @@ class Upload:
             memory = pool_of(stream.device).allocate_scratch(size_class(nbytes), stream)
             self.host.companion = memory
         self.address: int = memory.address
-        self._copy = driver.address_of("cuMemcpyHtoDAsync_v2")
 
-    def send(self, segments: Table, low: int, high: int) -> None:
-        """Fills bytes ``low`` to ``high`` from the segments that lie there, and queues their copy.
+    def send(
+        self, segments: Any, size: int, others: Sequence[Task] = (), whole: bool = False
+    ) -> list[int | None]:
+        """Fills the first ``size`` bytes from segments, and queues their copy, piece by piece.
 
-        ``segments`` is three rows: their addresses, their lengths and their ascending offsets.
+        ``segments`` is a buffer of three rows of words: their addresses, lengths and offsets. Any
+        ``others`` start first, on the same threads, and their results are returned.
         """
-        places = (self.host.address, self.address, low, high, PIECE_BYTES)
-        if status := _gather_and_send(segments, *places, self._copy, self.stream.handle):
-            raise driver.error("cuMemcpyHtoDAsync", status)
+        stream = self.stream
+        arguments = (
+            address_of(segments), segments.size // 3, self.host.address, self.address,
+            driver.address_of("cuCtxSetCurrent"), stream.device.context,
+            driver.address_of("cuMemcpyHtoDAsync_v2"), stream.handle,
+        )  # fmt: skip
+        if whole:
+            results = [_gather_and_send(0, size, *arguments) if size else 0]
+        else:
+            code, piece = (
+                native_address(_gather_and_send),
+                aligned(max(PIECE_BYTES, size // MOST_PIECES)),
+            )
+            tasks = [
+                (code, low, min(low + piece, size), *arguments) for low in range(0, size, piece)
+            ]
+            results = run_compiled([*others, *tasks], min(map_tasks.threads, MOST_THREADS))
+        for status in results[len(others) :]:
+            if status:
+                raise driver.error("cuMemcpyHtoDAsync", status)
+        return results[: len(others)]
 
     def send_tables(self, tables: Sequence[Table], filled: int = 0) -> list[int]:
         """Sends the ``filled`` bytes and the tables after them, and gives the tables' addresses."""
@@ -124,8 +149,8 @@ class Upload:
         for table in tables:
             offsets.append(end)
             end += aligned(table.nbytes)
-        rows = [*map(address_of, tables)], [table.nbytes for table in tables], offsets
-        self.send(np.array(rows, np.int64), 0, end)
+        words = (*map(address_of, tables), *[table.nbytes for table in tables], *offsets)
+        self.send(np.array(words, np.int64), end, whole=True)
         return [self.address + offset for offset in offsets]
 
     def release(self) -> None:

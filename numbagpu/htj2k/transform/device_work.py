@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -44,8 +43,7 @@ _WAVELET_JOB_BYTES = wavelet_jobs.WAVELET_JOB.itemsize
 
 
 class DeviceReconstruction(Reconstruction):
-    @functools.cached_property
-    def uploads(self) -> list[np.ndarray[Any, Any]]:
+    def list_tables(self) -> list[np.ndarray[Any, Any]]:
         """The tables that ``queue`` needs on the device. Some may be empty."""
         syntheses, self._stages = wavelet_jobs.list_jobs(
             self._tables.syntheses, wavelet_kernel.TILING

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import functools
 import gc
 import threading
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ SMALLEST = 1 << 16
 DEFAULT_LIMIT = 1 << 30
 
 
+@functools.lru_cache(256)
 def size_class(nbytes: int) -> int:
     """Four classes to a doubling, so that requests of about one size share their memory."""
     step = max(SMALLEST, 1 << max(nbytes.bit_length() - 3, 0))
