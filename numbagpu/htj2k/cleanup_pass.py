@@ -17,7 +17,7 @@ from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
 from numbagpu.htj2k.pipeline.joining import join
-from numbagpu.htj2k.pipeline.uploads import Upload, room_for
+from numbagpu.htj2k.pipeline.uploads import Upload, segments_of
 from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
 from numbagpu.ops.elementwise import copy
 from numbagpu.runtime.dispatch.call import queueing
@@ -241,15 +241,17 @@ def _plane(index: int, target: Any, stream: Stream) -> Plane:
 
 def _queue(blocks: Any, stream: Stream, payload: int, statuses: int) -> int:
     device = stream.device
-    upload = Upload(room_for([blocks, TABLE]), stream)
     others = np.empty(0, SYNTHESIS), np.empty(0, STORE), np.empty(0, np.uint8)
-    _, totals = join([Tables(blocks, *others, 0, 0, {})], 0, upload.host.array)
+    tables, totals = join([Tables(blocks, *others, 0, 0, {})], 0)
+    segments, offsets, size = segments_of([tables.blocks, TABLE])
+    upload = Upload(size, stream)
     work = BlockWork(len(blocks), totals, device)
     with stream.lock:
         scratch = workspaces_of(device).get(work.scratch_bytes + 1, stream)
         try:
-            tables = upload.address, *upload.send_tables([TABLE], blocks.nbytes)
-            return work.queue(stream, tables, payload, 0, scratch.address, statuses)
+            upload.send(segments, size)
+            addresses = [upload.address + offset for offset in offsets]
+            return work.queue(stream, addresses, payload, 0, scratch.address, statuses)
         finally:
             upload.host.events = (Event(device.spare_events, stream.handle),)
             stream.mark()  # While the memory is still held.

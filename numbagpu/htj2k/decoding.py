@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
@@ -311,12 +312,15 @@ def submit(
 
 
 def _engine(device: str, out: Any, stream: Any) -> Engine:
-    if device == "cpu":
-        return HostEngine(out)
-    # It imports numba.cuda, which takes longer than a whole warm start on the CPU.
+    return HostEngine(out) if device == "cpu" else _device_engine()(ordinal_of(device), out, stream)
+
+
+@functools.cache
+def _device_engine() -> Callable[..., Engine]:
+    """It imports numba.cuda, which takes longer than a whole warm start on the CPU."""
     from numbagpu.htj2k.pipeline.device_engine import DeviceEngine
 
-    return DeviceEngine(ordinal_of(device), out, stream)
+    return DeviceEngine
 
 
 def _start(

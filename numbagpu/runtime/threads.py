@@ -32,7 +32,6 @@ from numbagpu.jit.native.scheduler import (
 # The ``jit.host.native_address`` of a function, then its arguments.
 Task = tuple[int, ...]
 
-FANOUT = 2
 _MOST_THREADS = 255
 _PADDING = (0,) * ROW_WORDS
 
@@ -109,7 +108,7 @@ class _Pool:
     def ask(self, request: Callable[[], None], count: int) -> None:
         mailboxes = self.mailboxes(count)
         self._requests.extend([request] * count)
-        scheduler().post(*mailboxes, min(count, FANOUT), PYTHON)
+        scheduler().post(*mailboxes, 1, PYTHON)
 
     def _serve(self, compiled: Scheduler, words: Any, index: int) -> None:
         mailbox = ctypes.addressof(words) + 8 * index
@@ -122,8 +121,8 @@ class _Pool:
             with contextlib.suppress(IndexError):
                 while True:
                     request = self._requests.popleft()
-                    if self._requests and FANOUT < 99:
-                        compiled.post(*self.mailboxes(0), min(len(self._requests), FANOUT), PYTHON)
+                    if self._requests:  # One by one, as together they would queue for the GIL.
+                        compiled.post(*self.mailboxes(0), 1, PYTHON)
                     request()
 
 

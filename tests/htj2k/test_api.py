@@ -410,24 +410,19 @@ def test_driver_calls_do_not_grow_with_images_or_tiles(emulator):
 
 
 @pytest.mark.emulated
-def test_a_small_call_makes_three_uploads_and_waits_once(emulator, grey):
+def test_a_small_call_makes_two_uploads_and_waits_once(emulator, grey):
     for call in (lambda: htj2k.decode(grey[0]), lambda: htj2k.decode_stack(grey)):
         before = emulator.calls.copy()
         call()
         made = emulator.calls - before
-        assert (made["cuMemcpyHtoDAsync"], made["cuEventSynchronize"]) == (3, 1)
+        assert (made["cuMemcpyHtoDAsync"], made["cuEventSynchronize"]) == (2, 1)
 
 
 @pytest.mark.parametrize("options", [{"reduce": 2}, {"region": (0, 0, 9, 9)}], ids=str)
 def test_only_the_blocks_that_are_needed_are_uploaded(options, as_if_large, monkeypatch):
     stream = encode(picture((800, 800)), **if_supported(block_size=(32, 32)))
-    sizes, send = [], uploads.Upload.send
-
-    def counted(upload, segments, size, *others, **options):
-        sizes.append(size)
-        return send(upload, segments, size, *others, **options)
-
-    monkeypatch.setattr(uploads.Upload, "send", counted)
+    sizes, upload = [], uploads.Upload
+    monkeypatch.setattr(device_part, "Upload", lambda n, on: sizes.append(n) or upload(n, on))
     assert_pixels(htj2k.decode(stream, **options), htj2k.decode(stream, device="cpu", **options))
     assert 0 < sum(sizes) < len(stream) / 4
 

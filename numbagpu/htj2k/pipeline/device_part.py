@@ -1,7 +1,8 @@
 """Queues one part on a stream, with a large part's uploads running ahead on another.
 
-A part makes three uploads: its payload of coded bytes, then the tables of its code-blocks, then
-those of its reconstruction. The last are built while the device is already decoding blocks.
+A part uploads its payload of coded bytes, then the table of its code-blocks, then those of its
+reconstruction. The last are built while the device is already decoding blocks. A large payload goes
+ahead while it is parsed, and a small one travels with the code-blocks.
 """
 
 from __future__ import annotations
@@ -9,7 +10,6 @@ from __future__ import annotations
 import numpy as np
 
 from numbagpu.bindings import driver
-from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.codestream.planning import Planning
 from numbagpu.htj2k.pipeline.joining import join
@@ -19,12 +19,14 @@ from numbagpu.htj2k.pipeline.placement import Places
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.pipeline.uploads import (
     MARGIN,
+    NO_SEGMENTS,
     Table,
     Upload,
     copy_stream,
     lay_out,
+    new_segments,
     pack,
-    room_for,
+    segments_of,
 )
 from numbagpu.htj2k.tables import BLOCK, Tables
 from numbagpu.htj2k.transform.device_work import DeviceReconstruction
@@ -32,11 +34,11 @@ from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.pinned import size_class
 from numbagpu.runtime.streams.events import Event
 from numbagpu.runtime.streams.stream import Stream
+from numbagpu.runtime.threads import Task
 
 SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream pays.
 TILES_A_PARSER = 32  # At least, since each parser costs some Python.
 _MOST_PARSERS = 8
-MID = True
 
 
 class DevicePart(Part):
@@ -57,75 +59,84 @@ class DevicePart(Part):
             self._guard_uploads()
 
     def _queue_whole(self, places: Places) -> None:
-        """The payload is the codestreams as they are, so they are parsed while it is sent."""
+        """The payload is the codestreams as they are."""
         first, stop = self.first, self.stop
-        segments = np.empty((3, stop - first), np.int64)
-        segments[0], segments[1] = self.load.headers.images["address"][first:stop], self.lengths
+        segments = new_segments(stop - first)
+        segments[0, :-1] = self.load.headers.images["address"][first:stop]
+        segments[1, :-1] = self.lengths
         size = lay_out(segments)
         offsets = np.empty(self.load.count, np.int64)
-        offsets[first:stop] = segments[2]
-        most = min(map_tasks.threads // 2, _MOST_PARSERS)
-        if (shares := self._tile_shares(size, most)) > 1:
-            plannings = [self.planning((first, stop), offsets, (k, shares)) for k in range(shares)]
-        else:
-            plannings = [self.planning(images, offsets) for images in self.slices(most)]
-        parsed = self._send_payload(segments, size, plannings)
-        if shares > 1 and any(planning.errors for planning in plannings):
+        offsets[first:stop] = segments[2, :-1]
+        if self.nbytes <= SMALL_BYTES:
             plannings = [self.planning((first, stop), offsets)]
             parsed = parse(plannings)
-        self.tables, blocks = self._send_blocks(parsed)
+        else:
+            plannings, parsed = self._send_while_parsing(segments, size, offsets)
+            segments, size = NO_SEGMENTS, 0
+        self.tables, blocks = self._send_blocks(parsed, segments, size)
         for planning in plannings:
             planning.close()
         self._launch(blocks, places)
 
-    def _tile_shares(self, size: int, most: int) -> int:
-        """Among how many parsers a lone image's tiles are divided."""
-        if self.stop - self.first > 1 or size <= SMALL_BYTES:
-            return 1
+    def _send_while_parsing(
+        self, segments: Table, size: int, offsets: Table
+    ) -> tuple[list[Planning], list[Tables]]:
+        """Parsers share out the images, or a lone image's tiles."""
+        images, most = (self.first, self.stop), min(map_tasks.threads // 2, _MOST_PARSERS)
         tiles = int(self.load.headers.images["tiles"][self.first])
-        return min(most, tiles // TILES_A_PARSER)
+        shares = min(most, tiles // TILES_A_PARSER) if self.stop - self.first == 1 else 1
+        if shares > 1:
+            plannings = [self.planning(images, offsets, (k, shares)) for k in range(shares)]
+        else:
+            plannings = [self.planning(some, offsets) for some in self.slices(most)]
+        parsed = parse(plannings, self._send_ahead(segments, size, [p.task() for p in plannings]))
+        if shares > 1 and any(planning.errors for planning in plannings):
+            plannings = [self.planning(images, offsets)]
+            parsed = parse(plannings)
+        return plannings, parsed
 
     def _queue_needed(self, places: Places) -> None:
         """The payload is only the wanted blocks' segments, so parsing comes first."""
         self.parse_in_place()
         blocks = self.tables.blocks.copy()
-        segments = np.empty((3, 2 * blocks.size), np.int64)
-        self._send_payload(segments, pack(blocks, segments), [])
+        segments = new_segments(2 * blocks.size)
+        if (size := pack(blocks, segments)) > SMALL_BYTES:
+            self._send_ahead(segments, size, [])
+            segments, size = NO_SEGMENTS, 0
         packed = self.tables._replace(blocks=blocks, spill=self.tables.spill[:0])
-        self._launch(self._send_blocks([packed])[1], places)
+        self._launch(self._send_blocks([packed], segments, size)[1], places)
 
     def _new_upload(self, nbytes: int) -> Upload:
         self._uploads.append(upload := Upload(nbytes, self._copier))
         return upload
 
-    def _send_payload(self, segments: Table, size: int, plannings: list[Planning]) -> list[Tables]:
-        """Runs the plannings meanwhile, and gives their tables."""
-        if size <= SMALL_BYTES:
-            self._new_upload(size).send(segments, size, whole=True)
-            return parse(plannings)
+    def _send_ahead(self, segments: Table, size: int, others: list[Task]) -> list[int | None]:
         self._copier = copy_stream(self._stream.device)
-        tasks = [planning.task() for planning in plannings]
-        return parse(plannings, self._new_upload(size).send(segments, size, tasks))
+        return self._new_upload(size).send_in_pieces(segments, size, others)
 
-    def _send_blocks(self, parts: list[Tables]) -> tuple[Tables, BlockWork]:
-        """Joins the blocks in pinned memory. The lookup table, spill and statuses follow them."""
+    def _send_blocks(
+        self, parts: list[Tables], segments: Table, size: int
+    ) -> tuple[Tables, BlockWork]:
+        """This upload is any payload still to go, the blocks, the spill, and room for statuses."""
         count = spilled = 0
         for part in parts:
             count, spilled = count + len(part.blocks), spilled + len(part.spill)
-        spill_at = aligned(count * BLOCK.itemsize) + aligned(TABLE.nbytes)
-        self._statuses_at = spill_at + aligned(spilled) + MARGIN
-        upload = self._new_upload(self._statuses_at + count)
-        spill_start = upload.address + spill_at - self._uploads[0].address
-        tables, totals = join(parts, spill_start, upload.host.array)
-        lookup, _ = upload.send_tables([TABLE, tables.spill], tables.blocks.nbytes)
-        self._block_tables = upload.address, lookup
+        self._blocks_at = aligned(size)
+        spill_at = self._blocks_at + count * BLOCK.itemsize
+        self._statuses_at = end = spill_at + spilled + MARGIN
+        upload = self._new_upload(end + count)
+        spill_start, room = upload.address + spill_at - self._uploads[0].address, upload.host.array
+        tables, totals = join(parts, spill_start, room[self._blocks_at :])
+        if spilled:
+            room[spill_at : spill_at + spilled] = tables.spill
+        upload.send(segments, end)
         return tables, BlockWork(count, totals, self._stream.device)
 
     def _launch(self, blocks: BlockWork, places: Places) -> None:
         if not self.is_worth_decoding():
             return
         load, tables, stream = self.load, self.tables, self._stream
-        payload, upload = self._uploads
+        payload, upload = self._uploads[0].address, self._uploads[-1]
         start, count = self._statuses_at, len(tables.blocks)
         pixels = DeviceReconstruction(
             load.headers, load.outputs, tables, self.first, self.stop, *places
@@ -138,21 +149,17 @@ class DevicePart(Part):
             work = memory.address, memory.address + arena_bytes
             try:
                 stream.follow(self._copier)
-                self.launches = blocks.queue(
-                    stream, self._block_tables, payload.address, *work, upload.address + start
-                )
-                if MID == 1:
-                    self._copier = copy_stream(stream.device)
+                rows, statuses = upload.address + self._blocks_at, upload.address + start
+                self.launches = blocks.queue(stream, (rows, payload), payload, *work, statuses)
                 listed = pixels.list_tables()
-                jobs = self._new_upload(room_for(listed)).send_tables(listed)
+                segments, offsets, size = segments_of(listed)
+                (jobs := self._new_upload(size)).send(segments, size)
                 stream.follow(self._copier)
-                self.launches += pixels.queue(stream, jobs, *work)
+                self.launches += pixels.queue(stream, [jobs.address + k for k in offsets], *work)
             finally:
                 stream.mark()  # While the memory is still held.
         if count:
-            driver.download(
-                upload.host.address + start, upload.address + start, count, stream.handle
-            )
+            driver.download(upload.host.address + start, statuses, count, stream.handle)
             self.statuses = upload.host.array[start : start + count]
 
     def _guard_uploads(self) -> None:

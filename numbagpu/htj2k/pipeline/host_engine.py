@@ -19,7 +19,7 @@ from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.transform.work import Reconstruction
 
 _SAMPLES_A_THREAD = 1 << 20  # In a part. More would only push the arena out of the caches.
-_SAMPLES_A_TASK = 1 << 15  # At least, when decoding blocks.
+_SAMPLES_A_TASK = 1 << 16  # At least, when decoding blocks.
 _TASKS_A_THREAD = 8  # Blocks differ in cost, so threads need something to even it out with.
 _MOST_KEPT_BYTES = 32 << 20
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numba import int64
 
 from numbagpu.bindings import driver
 from numbagpu.htj2k.addresses import address_of
+from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.pipeline.parts import aligned
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.tables import Matrix
@@ -22,21 +24,34 @@ from numbagpu.runtime.memory.pinned import pinned_pool_of, size_class
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.threads import Task, run_compiled
 
-MARGIN = 16  # Spare bytes at each end, so that no payload is empty.
-PIECE_BYTES = 1 << 20  # Each copy has a fixed cost, on the host and on the device.
-MOST_PIECES = 64
-MOST_THREADS = 16
-
+MARGIN = 16  # Spare bytes after a payload or a spill, which a wide load may reach.
+PIECE_BYTES = 1 << 20  # What one task copies, while that makes no more tasks than this:
+_MOST_PIECES = 32
+_MOST_THREADS = 16  # Enough to fill the bus.
 _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that allocating takes.
 
 Table = np.ndarray[Any, Any]
+
+NO_SEGMENTS = np.empty((3, 0), np.int64)
+_LOOKUP = np.array((address_of(TABLE), TABLE.nbytes, 0), np.int64)
+_PAYLOAD_START = aligned(TABLE.nbytes)
+
+
+def new_segments(count: int) -> Table:
+    """Three rows, for the addresses, lengths and offsets of a payload's pieces.
+
+    It has one more than ``count``: the block decoder's lookup table, which starts every payload.
+    """
+    segments = np.empty((3, count + 1), np.int64)
+    segments[:, count] = _LOOKUP
+    return segments
 
 
 @host_function
 def lay_out(segments: Matrix) -> int:
     """Gives each codestream its offset in the payload, and returns the payload's size."""
-    end = MARGIN
-    for index in range(segments.shape[1]):
+    end = _PAYLOAD_START
+    for index in range(segments.shape[1] - 1):
         segments[2, index] = end
         end += (segments[1, index] + 15) & -16
     return end + MARGIN
@@ -45,7 +60,7 @@ def lay_out(segments: Matrix) -> int:
 @host_function
 def pack(blocks: Any, segments: Any) -> int:
     """As ``lay_out``, for each block's two segments. Its addresses become their offsets."""
-    end = MARGIN
+    end = _PAYLOAD_START
     for index in range(len(blocks)):
         block, first, second = blocks[index], 2 * index, 2 * index + 1
         segments[0, first], segments[0, second] = block.cleanup, block.refinement
@@ -90,10 +105,6 @@ def copy_stream(device: Device) -> Stream:
     return Stream(device, driver.create_stream(), None, borrowed=False)
 
 
-def room_for(tables: Sequence[Table]) -> int:
-    return sum([aligned(table.nbytes) for table in tables])
-
-
 class Upload:
     """Pinned bytes, ``host``, and as many on the device at ``address``. ``stream`` copies them.
 
@@ -113,48 +124,41 @@ class Upload:
             self.host.companion = memory
         self.address: int = memory.address
 
-    def send(
-        self, segments: Any, size: int, others: Sequence[Task] = (), whole: bool = False
-    ) -> list[int | None]:
-        """Fills the first ``size`` bytes from segments, and queues their copy, piece by piece.
+    def send(self, segments: Table, size: int) -> None:
+        """Copies any segments into the first ``size`` bytes, and queues those for the device."""
+        _check(_gather_and_send(0, size, *self._arguments(segments)))
 
-        ``segments`` is a buffer of three rows of words: their addresses, lengths and offsets. Any
-        ``others`` start first, on the same threads, and their results are returned.
-        """
-        stream = self.stream
-        arguments = (
-            address_of(segments), segments.size // 3, self.host.address, self.address,
-            driver.address_of("cuCtxSetCurrent"), stream.device.context,
-            driver.address_of("cuMemcpyHtoDAsync_v2"), stream.handle,
-        )  # fmt: skip
-        if whole:
-            results = [_gather_and_send(0, size, *arguments) if size else 0]
-        else:
-            code, piece = (
-                native_address(_gather_and_send),
-                aligned(max(PIECE_BYTES, size // MOST_PIECES)),
-            )
-            tasks = [
-                (code, low, min(low + piece, size), *arguments) for low in range(0, size, piece)
-            ]
-            results = run_compiled([*others, *tasks], min(map_tasks.threads, MOST_THREADS))
+    def send_in_pieces(self, segments: Table, size: int, others: list[Task]) -> list[int | None]:
+        """As ``send``, on the pool's threads. It gives the results of ``others``, run first."""
+        code, arguments = native_address(_gather_and_send), self._arguments(segments)
+        piece = aligned(max(PIECE_BYTES, size // _MOST_PIECES))
+        tasks = [(code, low, min(low + piece, size), *arguments) for low in range(0, size, piece)]
+        results = run_compiled([*others, *tasks], min(map_tasks.threads, _MOST_THREADS))
         for status in results[len(others) :]:
-            if status:
-                raise driver.error("cuMemcpyHtoDAsync", status)
+            _check(status)
         return results[: len(others)]
 
-    def send_tables(self, tables: Sequence[Table], filled: int = 0) -> list[int]:
-        """Sends the ``filled`` bytes and the tables after them, and gives the tables' addresses."""
-        offsets, end = [], aligned(filled)
-        for table in tables:
-            offsets.append(end)
-            end += aligned(table.nbytes)
-        words = (*map(address_of, tables), *[table.nbytes for table in tables], *offsets)
-        self.send(np.array(words, np.int64), end, whole=True)
-        return [self.address + offset for offset in offsets]
+    def _arguments(self, segments: Table) -> tuple[int, ...]:
+        return (
+            address_of(segments), segments.shape[1], self.host.address, self.address,
+            driver.address_of("cuCtxSetCurrent"), self.stream.device.context,
+            driver.address_of("cuMemcpyHtoDAsync_v2"), self.stream.handle,
+        )  # fmt: skip
 
     def release(self) -> None:
         """For when all the work on it is known to be over."""
         self.host.events = ()
         if self.host.array.size > _MOST_KEPT_BYTES:
             self.host.companion = None
+
+
+def _check(status: int | None) -> None:
+    if status:
+        raise driver.error("cuMemcpyHtoDAsync", status)
+
+
+def segments_of(tables: Sequence[Table]) -> tuple[Table, list[int], int]:
+    """For tables that follow one another in an upload: their segments, offsets and whole size."""
+    lengths = [table.nbytes for table in tables]
+    *offsets, end = itertools.accumulate(map(aligned, lengths), initial=0)
+    return np.array(([*map(address_of, tables)], lengths, offsets), np.int64), offsets, end or 1

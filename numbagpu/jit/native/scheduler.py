@@ -155,7 +155,7 @@ done:
 
 
 class Scheduler(NamedTuple):
-    """Its functions take addresses, and release the GIL.
+    """Its functions take addresses. The two that wait release the GIL.
 
     ``serve(mailbox)`` sleeps and helps with jobs, until the mailbox says PYTHON.
     ``post(first, end, wanted, state)`` gives a state to so many idle mailboxes in a range.
@@ -169,8 +169,9 @@ class Scheduler(NamedTuple):
 
 @functools.cache
 def scheduler() -> Scheduler:
-    addresses = machine_code.addresses_of(_MODULE, *Scheduler._fields)
-    return Scheduler(*map(trampoline.function_at, addresses))
+    serve, post, run = machine_code.addresses_of(_MODULE, *Scheduler._fields)
+    with_gil = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * 4)
+    return Scheduler(trampoline.function_at(serve), with_gil(post), trampoline.function_at(run))
 
 
 def held_lock() -> int:
