@@ -16,9 +16,11 @@ import numbagpu as ng
 from numbagpu.bindings import cutensor
 from numbagpu.cli import main
 from numbagpu.cli.demo import command as demo
-from numbagpu.cli.demo import pictures, pipeline
+from numbagpu.cli.demo import compiling, pictures, pipeline, trace
 from numbagpu.core import libraries
+from numbagpu.jit import jobs
 from tests import ROOT
+from tests.jit.test_notices import forget_kernels
 
 STEPS = ["htj2k.decode", "astype", "dot_general", "rfft2", "low-pass kernel", "irfft2", "scale"]
 STEPS += ["to_host", "total"]
@@ -121,6 +123,26 @@ def test_steps_on_the_gpu(size):
     run = pipeline.process(imagecodecs.htj2k_encode(image), pipeline.gpu_backend())
     assert_array_equal(run.pixels, image)
     assert_allclose(run.planes, pipeline.expected(image), atol=demo.TOLERANCE)
+
+
+def test_what_is_compiled_side_by_side_is_what_the_steps_use(new_stream, monkeypatch):
+    def keys_used_by(*calls):
+        forget_kernels()
+        used.clear()
+        for call in calls:
+            call()
+        return {job.key() for job in used if "htj2k" not in job.title}
+
+    used, listed, fetch = [], [], jobs.fetch
+    monkeypatch.setattr(jobs, "fetch", lambda job: used.append(job) or fetch(job))
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "precompile", lambda needed, likely: listed.extend(needed))
+        compiling.compile_for_the_gpu(9, 14)
+    ahead = keys_used_by(*(job.build for job in listed if isinstance(job, compiling.Calls)))
+    backend = pipeline.Backend(ng, "gpu", new_stream(), lambda *_: None)
+    encoded = imagecodecs.htj2k_encode(noise(9, 14))
+    steps = (lambda: pipeline.process(encoded, backend), lambda: trace.run(on_gpu=True))
+    assert ahead == keys_used_by(*steps) != set()
 
 
 @pytest.mark.emulated

@@ -13,8 +13,8 @@ from numbagpu.runtime.devices import current_device
 from tests.test_imports import run
 
 # Any other must have one signature. A cast where it is called ends a new duplicate.
-FOR_SEVERAL_TYPES = {"_copy": 3, "pair_count": 3}
-FOR_SEVERAL_TYPES |= dict.fromkeys(("bits_at", "joined", "pattern", "_if_significant"), 2)
+FOR_SEVERAL_TYPES = {"_copy": 3, "pair_count": 2}
+FOR_SEVERAL_TYPES |= dict.fromkeys(("bits_at", "joined", "_if_significant"), 2)
 FOR_SEVERAL_TYPES |= dict.fromkeys(("bytes_down_from", "_context_from_above", "covering"), 2)
 FOR_SEVERAL_TYPES |= dict.fromkeys(("to_colours", "to_integer"), 2)
 

@@ -42,8 +42,9 @@ def header_byte(state: Any, position: int) -> Any:
     return 0
 
 
-@subroutine
+@portable
 def _fill(state: Any, wanted: int) -> None:
+    """As a call, it would make parsing 5% slower."""
     position, bits, count = state.header_position, state.bits, state.bit_count
     if position > state.header_length + _LOOK_AHEAD:
         raise Damaged("a packet's header is truncated, or overruns its tile-part")
