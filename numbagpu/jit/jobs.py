@@ -7,10 +7,13 @@ import functools
 from collections.abc import Sequence
 from typing import Protocol
 
+from numbagpu.core import forks
 from numbagpu.jit import disk_cache, notices
 
 # How long to wait for another process's compilation. It may be stopped, as in a debugger.
 PATIENCE_SECONDS = 60.0
+
+_precompiling = forks.lock()
 
 
 class Job(Protocol):
@@ -49,12 +52,16 @@ def precompile(needed: Sequence[Job], likely: Sequence[Job] = ()) -> None:
     The longest jobs should come first. ``likely`` ones go only to helpers that would be idle.
     Whatever is still missing afterwards is left to ``fetch``, which also reports its errors.
     """
-    needed = _missing(needed)
-    if len(needed) < 2 or disk_cache.problem():
-        return
+    # Other threads would claim the jobs, only to queue for Numba's lock while the helpers idle.
+    with _precompiling:
+        if len(needed := _missing(needed)) > 1 and not disk_cache.problem():
+            _build_side_by_side(needed, _missing(likely))
+
+
+def _build_side_by_side(needed: Sequence[Job], likely: Sequence[Job]) -> None:
     from numbagpu.jit import helpers  # A warm start does without it, and without ``subprocess``.
 
-    tasks = [functools.partial(_build_unclaimed, job) for job in (*needed, *_missing(likely))]
+    tasks = [functools.partial(_build_unclaimed, job) for job in (*needed, *likely)]
     # Of the processes that share a cache, one has helpers. The others only share out the jobs.
     with notices.waiting(needed[0].title), disk_cache.claim("helpers") as is_first:
         count = min(helpers.process_count(), len(tasks)) - 1 if is_first else 0

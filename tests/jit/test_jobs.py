@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -69,6 +70,12 @@ def test_jobs_run_side_by_side_and_leave_only_their_entries(folder):
     assert not is_running(helper)
     assert [disk_cache.load(name) for name in "ab"] == [b"a", b"b"]
     assert len(list(disk_cache.entries_folder().iterdir())) == 2
+
+
+def test_threads_that_start_together_leave_the_helpers_their_jobs(folder):
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(jobs.precompile, [overlapping(folder)] * 4))
+    assert builders(folder, "a") == [os.getpid()] != builders(folder, "b")
 
 
 def test_a_warm_cache_starts_nothing(folder, no_helpers):

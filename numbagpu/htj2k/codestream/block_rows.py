@@ -18,9 +18,9 @@ from numbagpu.htj2k.codestream.state import (
     coded_at,
     copy_bytes,
     precinct_at,
+    precinct_band_at,
     reserve,
     resolution_at,
-    share_at,
     style_at,
 )
 from numbagpu.htj2k.tables import BLOCK
@@ -38,21 +38,21 @@ def write_blocks(state: Any) -> None:
         precinct = precinct_at(state.precincts, state.precinct_count, index)
         if not precinct.is_needed:
             continue
-        if not precinct.shares:
+        if not precinct.bands:
             open_precinct(state, precinct)
         resolution = resolution_at(state.resolutions, state.resolution_count, precinct.resolution)
         state.component, state.resolution = resolution.component, resolution.number
         for each in range(resolution.band_count):
             band = band_at(resolution.bands, resolution.band_count, each)
-            share = share_at(precinct.shares, resolution.band_count, each)
-            _write_share(state, resolution, band, share, precinct.bodies)
+            grid = precinct_band_at(precinct.bands, resolution.band_count, each)
+            _write_precinct_band(state, resolution, band, grid, precinct.bodies)
     state.component = state.resolution = -1
 
 
 @portable
-def _write_share(state: Any, resolution: Any, band: Any, share: Any, bodies: int) -> None:
-    i0, i1 = max(share.i0, band.wanted_i0), min(share.i0 + share.across, band.wanted_i1)
-    j0, j1 = max(share.j0, band.wanted_j0), min(share.j0 + share.down, band.wanted_j1)
+def _write_precinct_band(state: Any, resolution: Any, band: Any, grid: Any, bodies: int) -> None:
+    i0, i1 = (max(grid.i0, band.wanted_i0), min(grid.i0 + grid.across, band.wanted_i1))
+    j0, j1 = (max(grid.j0, band.wanted_j0), min(grid.j0 + grid.down, band.wanted_j1))
     if i0 >= i1 or j0 >= j1:
         return
     style = style_at(state.styles, state.component_count, resolution.component)
@@ -62,11 +62,11 @@ def _write_share(state: Any, resolution: Any, band: Any, share: Any, bodies: int
     image, payload, step = state.image, state.payload_offset, as_float32(int32(band.step))
     origin, pitch, x0, x1 = band.origin, band.pitch, band.x0, band.x1
     region_shift, causal, planes = style.region_shift, style.causal, band.planes
-    blocks, block_count = share.blocks, share.across * share.down
+    blocks, block_count = grid.blocks, grid.across * grid.down
     for j in range(j0, j1):
         top = max(j << y, band.y0)
         height = min((j + 1) << y, band.y1) - top
-        first_row, first_block = (j - j0) * (i1 - i0) - i0, (j - share.j0) * share.across - share.i0
+        first_row, first_block = ((j - j0) * (i1 - i0) - i0, (j - grid.j0) * grid.across - grid.i0)
         for i in range(i0, i1):
             left = max(i << x, x0)
             row = _block_at(rows, count, first_row + i)

@@ -87,8 +87,8 @@ def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
     resolution.precinct_x, resolution.precinct_y = x, y
     resolution.block_x = min(byte(state, style.coding + 1) + 2, x - halved)
     resolution.block_y = min(byte(state, style.coding + 2) + 2, y - halved)
-    resolution.share_x = x - halved - resolution.block_x
-    resolution.share_y = y - halved - resolution.block_y
+    resolution.blocks_x = x - halved - resolution.block_x
+    resolution.blocks_y = y - halved - resolution.block_y
     resolution.first_column, resolution.first_row = resolution.x0 >> x, resolution.y0 >> y
     resolution.first_precinct = state.precinct_count
     resolution.across = resolution.down = 0

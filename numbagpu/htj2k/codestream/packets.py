@@ -10,23 +10,23 @@ from numbagpu.htj2k.codestream.markers import EPH, SOP
 from numbagpu.htj2k.codestream.state import (
     CODED,
     LAYER_SHIFT,
+    PRECINCT_BAND,
     SCRATCH,
-    SHARE,
     Damaged,
     band_at,
     coded_at,
     count_steps,
     number,
     part_at,
+    precinct_band_at,
     reserve,
     resolution_at,
-    share_at,
     zeroed,
 )
 from numbagpu.jit.intrinsics.words import bit_length
 from numbagpu.jit.portable import items_at, portable, subroutine
 
-_CODED_BYTES, _SHARE_BYTES = CODED.itemsize, SHARE.itemsize
+_CODED_BYTES, _PRECINCT_BAND_BYTES = CODED.itemsize, PRECINCT_BAND.itemsize
 _INCLUSION, _MISSING_PLANES = 0, 1
 _MOST_MISSING_PLANES = 74
 _LONGEST_SEGMENT = 65535
@@ -122,23 +122,23 @@ def read_ones(state: Any) -> Any:
 
 
 @portable
-def nodes_at_height(share: Any, height: int) -> tuple[int, int]:
+def nodes_at_height(grid: Any, height: int) -> tuple[int, int]:
     """How many a tag tree has across, and in all."""
-    across = ((share.across - 1) >> height) + 1
-    return across, across * (((share.down - 1) >> height) + 1)
+    across = ((grid.across - 1) >> height) + 1
+    return across, across * (((grid.down - 1) >> height) + 1)
 
 
 @portable
-def read_tag(state: Any, share: Any, tree: int, i: int, j: int, threshold: int) -> Any:
-    """A leaf's value in one of a share's two tag trees, or anything above ``threshold``.
+def read_tag(state: Any, grid: Any, tree: int, i: int, j: int, threshold: int) -> Any:
+    """A leaf's value in one of a precinct band's two tag trees, or anything above ``threshold``.
 
     A node is twice its lower bound, plus one once that is exact. The walk starts from the nearest
     ancestor that takes no more bits, which is seldom far, and not from the root.
     """
-    nodes = items_at(share.trees + 4 * tree * share.node_count, share.node_count, int32)
+    nodes = items_at(grid.trees + 4 * tree * grid.node_count, grid.node_count, int32)
     bound = height = start = 0
-    while start < share.node_count:
-        across, size = nodes_at_height(share, height)
+    while start < grid.node_count:
+        across, size = nodes_at_height(grid, height)
         node = int64(nodes[start + (j >> height) * across + (i >> height)])
         if node & 1 or node >> 1 > threshold:
             bound = node >> 1
@@ -147,7 +147,7 @@ def read_tag(state: Any, share: Any, tree: int, i: int, j: int, threshold: int) 
         height += 1
     while height and bound <= threshold:
         height -= 1
-        across, size = nodes_at_height(share, height)
+        across, size = nodes_at_height(grid, height)
         start -= size
         place = start + (j >> height) * across + (i >> height)
         bound = max(bound, int64(nodes[place]) >> 1)
@@ -167,23 +167,23 @@ def open_precinct(state: Any, precinct: Any) -> None:
     """Makes its blocks and tag trees, which is put off until they are used."""
     resolution = resolution_at(state.resolutions, state.resolution_count, precinct.resolution)
     precinct.bodies = reserve(state, SCRATCH, 8 * state.layers)
-    precinct.shares = reserve(state, SCRATCH, resolution.band_count * _SHARE_BYTES)
-    x, y = resolution.share_x, resolution.share_y
+    precinct.bands = reserve(state, SCRATCH, resolution.band_count * _PRECINCT_BAND_BYTES)
+    x, y = resolution.blocks_x, resolution.blocks_y
     for index in range(resolution.band_count):
         band = band_at(resolution.bands, resolution.band_count, index)
-        share = share_at(precinct.shares, resolution.band_count, index)
-        share.i0, share.j0 = max(precinct.column << x, band.i0), max(precinct.row << y, band.j0)
-        share.across = min((precinct.column + 1) << x, band.i1) - share.i0
-        share.down = min((precinct.row + 1) << y, band.j1) - share.j0
-        if share.across <= 0 or share.down <= 0:
-            share.across = share.down = 0
+        grid = precinct_band_at(precinct.bands, resolution.band_count, index)
+        grid.i0, grid.j0 = (max(precinct.column << x, band.i0), max(precinct.row << y, band.j0))
+        grid.across = min((precinct.column + 1) << x, band.i1) - grid.i0
+        grid.down = min((precinct.row + 1) << y, band.j1) - grid.j0
+        if grid.across <= 0 or grid.down <= 0:
+            grid.across = grid.down = 0
             continue
-        share.node_count = 0
-        for height in range(int64(bit_length(uint32((share.across - 1) | (share.down - 1)))) + 1):
-            share.node_count += nodes_at_height(share, height)[1]
-        size = share.across * share.down * _CODED_BYTES
-        share.blocks = zeroed(state, size + 8 * share.node_count)
-        share.trees = share.blocks + size
+        grid.node_count = 0
+        for height in range(int64(bit_length(uint32((grid.across - 1) | (grid.down - 1)))) + 1):
+            grid.node_count += nodes_at_height(grid, height)[1]
+        size = grid.across * grid.down * _CODED_BYTES
+        grid.blocks = zeroed(state, size + 8 * grid.node_count)
+        grid.trees = grid.blocks + size
 
 
 @subroutine
@@ -195,12 +195,14 @@ def read_packet(state: Any, precinct: Any) -> bool:
     if not _begin_packet(state):
         return False
     if take(state, 1):
-        if not precinct.shares:
+        if not precinct.bands:
             open_precinct(state, precinct)
         for index in range(resolution.band_count):
-            _read_share(state, share_at(precinct.shares, resolution.band_count, index))
+            _read_precinct_band(
+                state, precinct_band_at(precinct.bands, resolution.band_count, index)
+            )
     _end_packet_header(state)
-    if precinct.shares:
+    if precinct.bands:
         items_at(precinct.bodies, state.layers, int64)[state.layer] = state.position
     state.position += state.body_length
     if state.position > state.part_end:
@@ -251,19 +253,19 @@ def _end_packet_header(state: Any) -> None:
 
 
 @subroutine
-def _read_share(state: Any, share: Any) -> None:
-    count, layer = share.across * share.down, state.layer
+def _read_precinct_band(state: Any, grid: Any) -> None:
+    count, layer = grid.across * grid.down, state.layer
     count_steps(state, count)
-    for j in range(share.down):
-        for i in range(share.across):
-            block = coded_at(share.blocks, count, j * share.across + i)
+    for j in range(grid.down):
+        for i in range(grid.across):
+            block = coded_at(grid.blocks, count, j * grid.across + i)
             if block.passes:
                 if not take(state, 1):
                     continue
             else:
-                if read_tag(state, share, _INCLUSION, i, j, layer) > layer:
+                if read_tag(state, grid, _INCLUSION, i, j, layer) > layer:
                     continue
-                missing = read_tag(state, share, _MISSING_PLANES, i, j, _MOST_MISSING_PLANES)
+                missing = read_tag(state, grid, _MISSING_PLANES, i, j, _MOST_MISSING_PLANES)
                 if missing > _MOST_MISSING_PLANES:
                     end_header(state)  # Truncation looks the same, and is the better message.
                     raise Damaged("a block has more missing bit-planes than any can have")

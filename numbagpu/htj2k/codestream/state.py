@@ -98,9 +98,9 @@ TILE = integers("first_part last_part part_count declared_parts")
 # ``next`` is -1 in a tile's last part. ``packed`` is its place in the joined PPM markers.
 PART = integers("header body end is_cut next packed packed_length")
 
-# Sizes are exponents. A precinct's share of a sub-band is 2^share_x blocks across.
+# Sizes are exponents. A precinct is 2^blocks_x blocks across in each sub-band.
 RESOLUTION = integers(
-    "x0 y0 x1 y1 component number precinct_x precinct_y block_x block_y share_x share_y "
+    "x0 y0 x1 y1 component number precinct_x precinct_y block_x block_y blocks_x blocks_y "
     "first_column first_row across down first_precinct bands band_count"
 )
 # Blocks are numbered on the grid anchored at 0: [i0, i1) exist, and [wanted_i0, wanted_i1) are
@@ -108,10 +108,10 @@ RESOLUTION = integers(
 BAND = integers(
     "x0 y0 x1 y1 i0 j0 i1 j1 wanted_i0 wanted_j0 wanted_i1 wanted_j1 origin pitch planes step"
 )
-# ``shares`` is 0 until it is opened. ``bodies`` has the position of each layer's packet body.
-PRECINCT = integers("resolution column row next_layer is_needed shares bodies")
-# The blocks of a precinct in one sub-band, and their two tag trees, each of ``node_count`` nodes.
-SHARE = integers("i0 j0 across down blocks trees node_count")
+# ``bands`` is 0 until it is opened. ``bodies`` has the position of each layer's packet body.
+PRECINCT = integers("resolution column row next_layer is_needed bands bodies")
+# The grid of a precinct's blocks in one sub-band, and its two tag trees of ``node_count`` nodes.
+PRECINCT_BAND = integers("i0 j0 across down blocks trees node_count")
 
 # What packets have said about a block. A segment's place is its layer, shifted by LAYER_SHIFT,
 # plus its offset in that packet's body, whose position is unknown until the header ends.
@@ -145,7 +145,7 @@ part_at = row_reader(PART)
 resolution_at = row_reader(RESOLUTION)
 band_at = row_reader(BAND)
 precinct_at = row_reader(PRECINCT)
-share_at = row_reader(SHARE)
+precinct_band_at = row_reader(PRECINCT_BAND)
 coded_at = row_reader(CODED)
 
 

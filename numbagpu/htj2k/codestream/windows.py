@@ -196,7 +196,7 @@ def _read_step(state: Any, style: Any, band: Any, r: int, kind: int) -> None:
 def _mark_precincts(state: Any, resolution: Any) -> None:
     for index in range(resolution.band_count):
         band = band_at(resolution.bands, resolution.band_count, index)
-        x, y = resolution.share_x, resolution.share_y
+        x, y = resolution.blocks_x, resolution.blocks_y
         for row in range(band.wanted_j0 >> y, shift_up(band.wanted_j1, y)):
             start = resolution.first_precinct + (row - resolution.first_row) * resolution.across
             for column in range(band.wanted_i0 >> x, shift_up(band.wanted_i1, x)):

@@ -32,7 +32,7 @@ _TABLES = (
 
 
 class Jobs(NamedTuple):
-    """Each list has its longest job first."""
+    """The long jobs come first in each list, so that the processes finish together."""
 
     needed: list[Job]  # By every stream.
     likely: list[Job]  # By every stream, but which one depends on its wavelet.
@@ -47,7 +47,7 @@ def jobs_for(device: Device | None) -> Jobs:
         decoder = map(job_of, (host._decode_blocks, host._decode_quads, store_host.store_tiles))
         wavelets = map(job_of, reversed(wavelet_host.SYNTHESISERS))
         refinement = map(job_of, (host._decode_refinements, host._refine_row))
-        return Jobs([*decoder, *parser, *tables], [*wavelets], [*refinement, *packed])
+        return Jobs([*parser, *decoder, *tables], [*wavelets], [*refinement, *packed])
     # The CPU does without these, and so without numba.cuda.
     from numbagpu.htj2k.blockcoder import work
     from numbagpu.htj2k.pipeline import uploads

@@ -20,13 +20,7 @@ from numbagpu.htj2k.transform.arithmetic import (
     sample_range,
 )
 from numbagpu.htj2k.transform.outputs import Outputs
-from numbagpu.htj2k.transform.tiling import (
-    TILE_FIELDS,
-    Tiling,
-    covering,
-    tile_finder,
-    tile_height,
-)
+from numbagpu.htj2k.transform.tiling import TILE_FIELDS, Tiling, covering, tile_finder, tile_height
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import items_at, portable, record_reader
 

@@ -8,13 +8,7 @@ import numpy as np
 
 from numbagpu.htj2k.tables import Matrix, Syntheses
 from numbagpu.htj2k.transform.arithmetic import WAVELETS
-from numbagpu.htj2k.transform.tiling import (
-    TILE_FIELDS,
-    Tiling,
-    covering,
-    tile_finder,
-    tile_height,
-)
+from numbagpu.htj2k.transform.tiling import TILE_FIELDS, Tiling, covering, tile_finder, tile_height
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import portable, record_reader
 

@@ -95,14 +95,16 @@ def _synthesise_and_store(
     stores, tiles, _, samples, widest = listed_stores
     jobs, stages = wavelet_jobs.list_jobs(syntheses, HOST_TILING)
     table, ring = jobs.ctypes.data, ring_words(int(jobs["width"].max(initial=0)))
-    makers = None
+    strip_jobs = None
     if stages and samples >= tiles * _SAMPLES_A_TASK:
-        makers = _makers_of_strips(stores, jobs, stages[-1], map_tasks.threads)
-    for reversible, first, count, stage_tiles, _, stage_samples in stages[: -1 if makers else None]:
+        strip_jobs = _jobs_of_strips(stores, jobs, stages[-1], map_tasks.threads)
+    for reversible, first, count, stage_tiles, _, stage_samples in stages[
+        : -1 if strip_jobs else None
+    ]:
         words = (arena, arena, table + first * jobs.itemsize, count)
         _share(map_tasks, stage_tiles, stage_samples, SYNTHESISERS[reversible], words, ring)
-    if makers:
-        for row, rows in enumerate(makers):
+    if strip_jobs:
+        for row, rows in enumerate(strip_jobs):
             _run_strips(stores[row : row + 1], jobs[rows], arena, scratch, map_tasks)
     else:
         words = (arena, scratch, stores.ctypes.data, len(stores))
@@ -131,7 +133,7 @@ def _share(
         run(0)
 
 
-def _makers_of_strips(
+def _jobs_of_strips(
     stores: Any, jobs: Any, last_stage: list[int], threads: int
 ) -> list[list[int]] | None:
     """For each store, the jobs that make its sources; or None if strips do not suit them all."""
@@ -151,11 +153,8 @@ def _run_strips(store: Any, jobs: Any, arena: int, scratch: int, map_tasks: Any)
     width, height, reversible, first_tile = store[
         ["width", "height", "reversible", "first_tile"]
     ].item()
-    synthesise, strips, tasks = (
-        SYNTHESISERS[reversible],
-        -(-height // HOST_LINES),
-        map_tasks.threads,
-    )
+    synthesise, tasks = SYNTHESISERS[reversible], map_tasks.threads
+    strips = -(-height // HOST_LINES)
     strip_bytes, job_tiles = 4 * HOST_LINES * int(jobs["pitch"][0]), jobs["first_tile"].tolist()
     job_table, store_table = jobs.ctypes.data, store.ctypes.data
 
