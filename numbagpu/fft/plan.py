@@ -7,7 +7,7 @@ from typing import Any
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
-from numbagpu.fft import rules
+from numbagpu.fft import rules, version_1
 from numbagpu.fft.cufft import callbacks, linking
 from numbagpu.fft.transforms import plan_transform
 from numbagpu.jit.intrinsics.arguments import CompileError
@@ -211,15 +211,21 @@ class Plan:
         state = {"shape": self.shape, "dtype": self.dtype, "_request": self._request}
         state["_held"] = None if self._held is None else set()
         for role, given in self._functions.items():
-            if isinstance(given, tuple):  # Another library's array may not survive a pickle.
-                given = tuple(adopt_input(p) if is_on_device(p) else p for p in given)
-            state[role] = given
+            if given is not None:
+                function, *parameters = given if isinstance(given, tuple) else (given,)
+                if function.__module__ == "__main__" or "<" in function.__qualname__:
+                    # No other process could import it, but Numba's dispatcher pickles its code.
+                    function = getattr(self._callbacks, role).compiled
+                # Another library's array may not survive a pickle.
+                parameters = [adopt_input(p) if is_on_device(p) else p for p in parameters]
+                state[role] = function, *parameters
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.shape, self.dtype = state["shape"], state["dtype"]
         self._request, self._held = state["_request"], state["_held"]
-        self._set_up(state.get("load"), state.get("store"))
+        functions = version_1.functions_of(state) if "_job" in state else state
+        self._set_up(functions.get("load"), functions.get("store"))
 
     def __enter__(self) -> Plan:
         return self

@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import pickle
 import tracemalloc
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -192,3 +193,26 @@ def test_what_version_1_stored_still_works():
     assert_identical(ng.to_host(array), a)
     assert np.allclose(ng.to_host(plan.execute(array)), np.fft.rfft(a, norm="ortho"), atol=1e-4)
     assert np.allclose(ng.to_host(contraction(array, array)), a @ a.T)
+
+
+def weigh(x, i, weights, factor):
+    return x[i] * weights[i % 8] * factor
+
+
+def halve(out, i, value):
+    out[i] = value / 2
+
+
+def test_version_1_stored_callbacks_and_sublists_too():
+    """Commit fbbf396 wrote the file. Its functions were put in by name, to suit any Python."""
+    plan, contraction = pickle.loads(Path(__file__).with_name("version_1.pickle").read_bytes())
+    a = np.arange(32, dtype="float32").reshape(4, 8)
+    x = ng.to_device(a)
+    for each in plan, pickle.loads(pickle.dumps(plan)):
+        assert np.allclose(ng.to_host(each.execute(x)), np.fft.rfft(a * a[0]), atol=1e-3)
+    assert np.array_equal(ng.to_host(contraction(x, x)), a @ a.T)
+
+
+def test_a_plan_with_a_lambda_needs_no_other_pickler():
+    plan = pickle.loads(pickle.dumps(ng.fft.Plan(2, "complex64", load=lambda x, i: 2 * x[i])))
+    assert ng.to_host(plan.execute(ng.to_device(np.complex64([1, 2])))).tolist() == [6, -2]

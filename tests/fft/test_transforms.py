@@ -584,3 +584,14 @@ def test_the_result_has_the_order_of_the_input(name, shape, dtype, arguments, or
     result = getattr(ng.fft, name)(ng.to_device(host), **arguments)
     assert result.flags[order]
     assert_transform(ng.to_host(result), name, host, **arguments)
+
+
+@pytest.mark.emulated
+def test_an_out_in_fortran_order_takes_rows_and_then_columns(emulator):
+    host = random_array((1024, 6), "float32")
+    x, out = ng.to_device(host), ng.empty((1024, 4), "complex64", order="F")
+    before = emulator.calls.copy()
+    ng.fft.rfft2(x, out=out)
+    calls = emulator.calls - before
+    assert (calls["cufftXtExec"], calls["cuLaunchKernelEx"]) == (2, 0)
+    assert_transform(ng.to_host(out), "rfft2", host)

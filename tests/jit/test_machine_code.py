@@ -76,7 +76,7 @@ def test_machine_code(case, cc, monkeypatch):
     call, name, is_double = CASES[case]
     launches, load = [], launcher._function
     monkeypatch.setattr(
-        launcher, "_function", lambda d, step: launches.append(step) or load(d, step)
+        launcher, "_function", lambda *given: launches.append(given[-1]) or load(*given)
     )
     ng.cache.clear()
     call()

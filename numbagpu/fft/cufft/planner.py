@@ -27,6 +27,8 @@ from numbagpu.runtime.dispatch.programs import Builder, Overlap
 # From this length, a pass that both reads and writes at a stride is far slower than one that
 # writes contiguously (measured on an H200: by 1.4 to 2.8 times).
 _LONG = 1024
+# For powers of two up to this, one transposing pass is a single kernel, where a 2-D plan takes two.
+_LONGEST_ONE_KERNEL = 8192
 # Below this, a pass over an array takes no longer than its launch.
 _LARGE_BYTES = 1 << 20
 
@@ -255,19 +257,30 @@ class _Planner:
         is_last = len(pending) == 1 and (first.kind == C2R or len(self.problem.stages) == 1)
         return self.order if is_last and order != self.order else None
 
+    def _is_better_apart(self, source: View, pending: list[Stage]) -> bool:
+        """Whether one real matrix goes faster by rows and then, transposing, by columns."""
+        if pending[0].kind != rules.R2C or len(pending) != 2:
+            return False
+        if self.order is not None and self.order != with_fastest(self.order, (pending[1].axis,)):
+            return False
+        n = pending[1].n
+        is_alone = source.size == pending[0].n * n and n.bit_count() == 1
+        return is_alone and n <= _LONGEST_ONE_KERNEL and _is_long_and_strided(source, pending[1:])
+
     def _pass_from(self, source: View, pending: list[Stage], may_overwrite: bool) -> _Pass | None:
         """The best target for ``source``, and as many stages as one plan can take there."""
         first = pending[0]
         shape = resized(source.shape, {first.axis: first.output_length})
         _, dtype = rules.item_dtypes(first.kind, self.problem.work)
         better_order = self._better_order(source, pending)
+        is_apart = self._is_better_apart(source, pending)
         targets = [
-            self._out_for(source, shape, dtype),
+            None if is_apart else self._out_for(source, shape, dtype),
             self.builder.temporary(shape, dtype, better_order) if better_order else None,
             source if may_overwrite and first.kind == C2C else None,
             self.builder.temporary(shape, dtype, source.order()),
         ]
-        stages = _slowest_first(source, pending)[-MOST_AXES:]
+        stages = _slowest_first(source, pending)[-1 if is_apart else -MOST_AXES :]
         for target in filter(None, targets):
             for start in range(len(stages)):
                 if batches := describe(source, target, stages[start:]):
