@@ -20,7 +20,7 @@ from tests.htj2k.end_to_end import encode, picture
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = {
     page: page.read_text(encoding="utf-8")
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
 }
 MANUAL = "\n".join(PAGES.values())
 COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
@@ -117,6 +117,14 @@ def test_every_name_exists():
     assert "fft.spectral_filter" in names
     for name in names:
         pkgutil.resolve_name(f"numbagpu.{name}")
+
+
+def test_every_path_exists():
+    """In the pages for contributors, a path starts at the checkout or at the package."""
+    text = PAGES[ROOT / "CONTRIBUTING.md"] + PAGES[ROOT / "docs" / "architecture.md"]
+    paths = set(re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", text.partition("### Test data")[0]))
+    assert "runtime/threads.py" in paths
+    assert [p for p in paths if not ((ROOT / p).exists() or (ROOT / "numbagpu" / p).exists())] == []
 
 
 def prose(page):
