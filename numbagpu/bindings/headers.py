@@ -10,7 +10,7 @@ from typing import Any
 
 from numbagpu.core import libraries
 from numbagpu.core.errors import OutOfMemoryError, VendorError
-from numbagpu.jit import disk_cache
+from numbagpu.jit.cache import disk_cache
 
 # The members of cudaDataType_t, by NumPy's names.
 DATA_TYPES = {

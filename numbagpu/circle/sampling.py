@@ -26,6 +26,7 @@ from numbagpu.core.circle_rules import P
 from numbagpu.core.layout import Ints, View, dense_strides
 from numbagpu.jit.intrinsics.access import WIDEST, loader, storer
 from numbagpu.jit.intrinsics.indexing import (
+    WHOLE_WARP,
     block_index,
     divide,
     divisor,
@@ -33,7 +34,6 @@ from numbagpu.jit.intrinsics.indexing import (
     loop_table,
     thread_index,
 )
-from numbagpu.jit.intrinsics.warps import WHOLE_WARP
 from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.jit.straight_line import Int32, Int64, UInt32, straight_line
 from numbagpu.ops.steps import add_copy, staged

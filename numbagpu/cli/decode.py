@@ -19,7 +19,7 @@ from numbagpu.bindings import driver
 from numbagpu.cli import formats, info
 from numbagpu.cli.errors import CommandError, describe
 from numbagpu.cli.files import Folder, open_folder
-from numbagpu.jit import notices
+from numbagpu.jit.cache import notices
 
 # A batch's streams and pixels are all in memory at once.
 BATCH_BYTES = 256 << 20

@@ -9,7 +9,7 @@ from importlib import metadata
 import numbagpu
 from numbagpu.bindings import cufft, cutensor
 from numbagpu.core import libraries
-from numbagpu.jit import disk_cache
+from numbagpu.jit.cache import disk_cache
 
 _PACKAGES = (
     "numpy",

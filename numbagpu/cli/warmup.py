@@ -13,7 +13,7 @@ import numbagpu
 from numbagpu.cli import info, workloads
 from numbagpu.cli.errors import CommandError, describe
 from numbagpu.cli.workloads import Task
-from numbagpu.jit import disk_cache, helpers, notices
+from numbagpu.jit.cache import disk_cache, helpers, notices
 
 MOST_JOBS_BY_DEFAULT = 8  # Each holds a CUDA context, of about half a gigabyte.
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import numbagpu as ng
 from numbagpu.cli import sample_streams
-from numbagpu.jit import jobs
+from numbagpu.jit.cache import jobs
 
 TRANSFORM_LENGTHS = tuple(1 << bits for bits in range(6, 15))
 COLUMN_LENGTHS = tuple(1 << bits for bits in range(10, 23))

@@ -11,7 +11,7 @@ from numbagpu.core.layout import View
 from numbagpu.fft.row_grid import PER_THREAD, THREADS, find_row, grid_over, interleaved_rows
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.conversions import complex_product, storage
-from numbagpu.jit.intrinsics.phases import half_turns
+from numbagpu.jit.intrinsics.instructions import half_turns
 from numbagpu.jit.language import cuda, device_function
 from numbagpu.ops.steps import add_copy, staged
 from numbagpu.runtime.dispatch.call import run

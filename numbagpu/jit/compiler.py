@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from numbagpu.core import libraries
-from numbagpu.jit import disk_cache, notices
+from numbagpu.jit.cache import disk_cache, notices
 
 # The most threads of a block, and optionally the fewest blocks that a multiprocessor must hold.
 Bounds = int | tuple[int, int]
@@ -79,7 +79,7 @@ class KernelJob(NamedTuple):
         from numba import int64
         from numba.cuda import dispatcher
 
-        from numbagpu.jit import helpers
+        from numbagpu.jit.cache import helpers
 
         if helpers.is_helper:  # Numba would make a CUDA context, just to ask for the architecture.
             dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=self.cc)

@@ -18,7 +18,8 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
-from numbagpu.jit import disk_cache, jobs, notices, whole_program
+from numbagpu.jit import whole_program
+from numbagpu.jit.cache import disk_cache, jobs, notices
 
 _SCALARS = {int: numba.int64, bool: numba.boolean, type(None): numba.none}
 _functions: dict[tuple[str, str], Callable[..., Any]] = {}

@@ -10,7 +10,7 @@ from llvmlite import ir
 from numba import types
 
 from numbagpu.core import libraries
-from numbagpu.jit import notices
+from numbagpu.jit.cache import notices
 
 _SCALARS = {
     types.void: ir.VoidType(),

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbagpu.jit import notices
+from numbagpu.jit.cache import notices
 
 # Takes a plain launch's stream handle, its arguments and whether it waits. Gives its new stream,
 # or None.

@@ -18,7 +18,7 @@ from numbagpu.cli import main
 from numbagpu.cli.demo import command as demo
 from numbagpu.cli.demo import compiling, pictures, pipeline, trace
 from numbagpu.core import libraries
-from numbagpu.jit import jobs
+from numbagpu.jit.cache import jobs
 from tests import ROOT
 from tests.jit.test_notices import forget_kernels
 

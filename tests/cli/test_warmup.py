@@ -11,7 +11,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.cli import main, sample_streams, workloads
-from numbagpu.jit import disk_cache, notices
+from numbagpu.jit.cache import disk_cache, notices
 from tests.jit.test_notices import compile_for, forget_kernels
 from tests.terminal import stderr_on_a_terminal
 

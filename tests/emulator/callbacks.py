@@ -7,7 +7,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 
-from numbagpu.jit import ltoir, notices
+from numbagpu.jit import ltoir
+from numbagpu.jit.cache import notices
 from numbagpu.jit.language import cuda, device_function, intrinsic
 from tests.emulator.faults import require
 from tests.emulator.kernels import images

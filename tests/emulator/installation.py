@@ -7,7 +7,8 @@ import types
 import warnings
 
 from numbagpu.bindings import cublas, cufft, cutensor, driver, headers
-from numbagpu.jit import compiler, disk_cache, ltoir, numba_objects, user_kernels
+from numbagpu.jit import compiler, ltoir, numba_objects, user_kernels
+from numbagpu.jit.cache import disk_cache
 from tests.emulator import callbacks
 from tests.emulator.contexts import COMPUTE_CAPABILITY
 from tests.emulator.kernels import images

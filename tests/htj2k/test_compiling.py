@@ -8,7 +8,8 @@ import pytest
 import numbagpu as ng
 from numbagpu.cli import sample_streams
 from numbagpu.htj2k.pipeline.compiling import jobs_for
-from numbagpu.jit import helpers, host, jobs
+from numbagpu.jit import host
+from numbagpu.jit.cache import helpers, jobs
 from numbagpu.runtime.devices import current_device
 from tests.test_imports import run
 

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from numbagpu.jit import helpers
+from numbagpu.jit.cache import helpers
 
 
 def wait_until(condition):

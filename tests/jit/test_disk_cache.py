@@ -14,7 +14,8 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.bindings import headers
-from numbagpu.jit import compiler, disk_cache
+from numbagpu.jit import compiler
+from numbagpu.jit.cache import disk_cache
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.launcher import Kernel
 

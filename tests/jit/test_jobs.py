@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from numbagpu.jit import disk_cache, helpers, jobs
+from numbagpu.jit.cache import disk_cache, helpers, jobs
 from tests import ROOT
 from tests.jit.jobs import Note, builders, wait_until
 

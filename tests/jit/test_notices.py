@@ -9,7 +9,7 @@ import numba
 import pytest
 
 import numbagpu as ng
-from numbagpu.jit import disk_cache, notices
+from numbagpu.jit.cache import disk_cache, notices
 from numbagpu.jit.host import host_function
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.launcher import Kernel

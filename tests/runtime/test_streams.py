@@ -10,7 +10,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.bindings import driver
-from numbagpu.jit import notices
+from numbagpu.jit.cache import notices
 from numbagpu.runtime.dispatch.launcher import Kernel
 from numbagpu.runtime.memory import pool
 from numbagpu.runtime.memory.holds import holds_of

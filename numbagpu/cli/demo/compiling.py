@@ -9,7 +9,8 @@ import numpy as np
 
 import numbagpu as ng
 from numbagpu.cli.demo import pipeline, trace
-from numbagpu.jit import compiler, disk_cache, jobs
+from numbagpu.jit import compiler
+from numbagpu.jit.cache import disk_cache, jobs
 
 
 class Calls(NamedTuple):

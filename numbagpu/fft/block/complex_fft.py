@@ -11,9 +11,9 @@ import numpy as np
 from numbagpu.fft.block import stages
 from numbagpu.fft.block.stages import RadixStage, roots
 from numbagpu.jit.intrinsics.conversions import complex_product
+from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.jit.intrinsics.items import set_shared_item, table_reader
 from numbagpu.jit.intrinsics.unrolling import unrolled
-from numbagpu.jit.intrinsics.warps import WARP
 from numbagpu.jit.language import cuda, device_function
 
 MOST_TABULATED = 1024

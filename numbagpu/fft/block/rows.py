@@ -18,7 +18,7 @@ from numbagpu.fft.block.access import UNSEGMENTED, Segments, segment_of
 from numbagpu.fft.block.complex_fft import ThreadGroup
 from numbagpu.fft.block.operations import Variant
 from numbagpu.fft.rules import complex_dtype
-from numbagpu.jit.intrinsics.access import from_words
+from numbagpu.jit.intrinsics.access import from_words, prefetch
 from numbagpu.jit.intrinsics.indexing import (
     block_index,
     divide,
@@ -27,7 +27,6 @@ from numbagpu.jit.intrinsics.indexing import (
     loop_table,
     thread_index,
 )
-from numbagpu.jit.intrinsics.prefetch import prefetch
 from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.ops.steps import add_copy, add_scaled_copy
 from numbagpu.runtime.devices import Device

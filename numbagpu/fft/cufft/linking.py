@@ -19,7 +19,8 @@ from numbagpu.fft.cufft.batches import (
 )
 from numbagpu.fft.cufft.callback_kernels import CallbackSpec
 from numbagpu.fft.rules import C2C, C2R, Problem
-from numbagpu.jit import compiler, disk_cache, ltoir
+from numbagpu.jit import compiler, ltoir
+from numbagpu.jit.cache import disk_cache
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder
 

@@ -18,8 +18,8 @@ from numbagpu.fft.row_grid import PER_THREAD, THREADS, find_row, grid_over, inte
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.jit.intrinsics.access import from_words
 from numbagpu.jit.intrinsics.conversions import complex_product, storage
+from numbagpu.jit.intrinsics.instructions import half_turns
 from numbagpu.jit.intrinsics.items import load_item, store_item
-from numbagpu.jit.intrinsics.phases import half_turns
 from numbagpu.jit.language import cuda, device_function
 from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 

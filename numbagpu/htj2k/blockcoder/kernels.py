@@ -30,8 +30,13 @@ from numbagpu.htj2k.blockcoder.refinement import decode_refinements, refinement_
 from numbagpu.htj2k.blockcoder.status import EXPONENT_TOO_LARGE, OK
 from numbagpu.htj2k.tables import BLOCK
 from numbagpu.jit.intrinsics.access import storer
-from numbagpu.jit.intrinsics.indexing import block_index, thread_index
-from numbagpu.jit.intrinsics.warps import WARP, WHOLE_WARP, inclusive_sum
+from numbagpu.jit.intrinsics.indexing import (
+    WARP,
+    WHOLE_WARP,
+    block_index,
+    inclusive_sum,
+    thread_index,
+)
 from numbagpu.jit.intrinsics.words import i32, larger, shift_left, shift_right, smaller, u32
 from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.jit.portable import items_at, record_reader

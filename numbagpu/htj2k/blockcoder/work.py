@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from numbagpu.htj2k.blockcoder import kernels
 from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
-from numbagpu.jit.intrinsics.warps import WARP
+from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
 from numbagpu.runtime.streams.stream import Stream

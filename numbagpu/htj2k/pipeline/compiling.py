@@ -9,8 +9,8 @@ from numbagpu.htj2k.blockcoder import host
 from numbagpu.htj2k.codestream import headers, markers, planning, progression, tile_parts, windows
 from numbagpu.htj2k.pipeline import joining, loading
 from numbagpu.htj2k.transform import outputs, store_host, store_jobs, wavelet_host, wavelet_jobs
+from numbagpu.jit.cache.jobs import Job, precompile
 from numbagpu.jit.host import job_of
-from numbagpu.jit.jobs import Job, precompile
 
 if TYPE_CHECKING:
     from numbagpu.runtime.devices import Device

@@ -10,8 +10,7 @@ import numpy as np
 from numbagpu.htj2k.transform import store_kernel, viewer, wavelet_jobs, wavelet_kernel
 from numbagpu.htj2k.transform.tiling import Tiling
 from numbagpu.htj2k.transform.work import Reconstruction
-from numbagpu.jit.intrinsics.indexing import block_index, thread_index
-from numbagpu.jit.intrinsics.warps import WARP
+from numbagpu.jit.intrinsics.indexing import WARP, block_index, thread_index
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
 from numbagpu.runtime.streams.stream import Stream
 

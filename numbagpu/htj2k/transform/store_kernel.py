@@ -18,8 +18,7 @@ from numbagpu.htj2k.transform.arithmetic import (
 from numbagpu.htj2k.transform.store_jobs import find_tile, read_job, store_pixel
 from numbagpu.htj2k.transform.tiling import Tiling
 from numbagpu.jit.intrinsics.access import item_bytes, loader, storer
-from numbagpu.jit.intrinsics.indexing import block_index, thread_index
-from numbagpu.jit.intrinsics.warps import WARP
+from numbagpu.jit.intrinsics.indexing import WARP, block_index, thread_index
 from numbagpu.jit.language import cuda, device_function
 
 WARPS = 4

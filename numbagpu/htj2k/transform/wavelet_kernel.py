@@ -16,9 +16,8 @@ from numbagpu.htj2k.transform.arithmetic import WAVELETS, Wavelet, mirror
 from numbagpu.htj2k.transform.tiling import Tiling
 from numbagpu.htj2k.transform.wavelet_jobs import WAVELET_JOB, find_tile, read_job
 from numbagpu.jit.intrinsics.access import loader, storer
-from numbagpu.jit.intrinsics.indexing import block_index, thread_index
+from numbagpu.jit.intrinsics.indexing import WARP, WHOLE_WARP, block_index, thread_index
 from numbagpu.jit.intrinsics.instructions import opaque
-from numbagpu.jit.intrinsics.warps import WARP, WHOLE_WARP
 from numbagpu.jit.language import cuda, device_function
 
 WARPS = 4

@@ -11,8 +11,13 @@ from typing import Any
 import numpy as np
 
 from numbagpu.core.layout import real_dtype
-from numbagpu.jit.intrinsics.bfloat16 import bfloat_to_single, single_to_bfloat
-from numbagpu.jit.intrinsics.instructions import double_to_half, half_to_single, single_to_half
+from numbagpu.jit.intrinsics.instructions import (
+    bfloat_to_single,
+    double_to_half,
+    half_to_single,
+    single_to_bfloat,
+    single_to_half,
+)
 from numbagpu.jit.language import device_function, types
 
 _STORED_FORMS = {"bool": "uint8", "float16": "uint16", "bfloat16": "uint16"}

@@ -1,4 +1,4 @@
-"""Turns a flat index into byte offsets, and prepares on the host the constants that this needs."""
+"""A thread's place in its grid and its warp, and the byte offsets of a flat index."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from typing import Any
 from numbagpu.core.layout import Axis, Ints
 from numbagpu.jit.intrinsics.instructions import multiply_high, reverse_word
 from numbagpu.jit.language import cuda, device_function, types
+
+WARP = 32
+WHOLE_WARP = 0xFFFFFFFF
 
 # A kernel's table of loops has one of two lengths, whatever the rank. Merged loops have two items
 # or more each, so the longer one serves any array that fits in a terabyte.
@@ -72,3 +75,13 @@ def thread_index() -> Any:
 @device_function
 def block_index() -> Any:
     return types.int64(types.uint32(cuda.blockIdx.x))
+
+
+@device_function
+def inclusive_sum(value: int, lane: int) -> Any:
+    """The sum of an int32 over this lane and those before it."""
+    total = types.int32(value)
+    for level in range(5):
+        earlier = cuda.shfl_up_sync(WHOLE_WARP, total, 1 << level)
+        total = types.int32(total + earlier) if lane >= 1 << level else total
+    return total

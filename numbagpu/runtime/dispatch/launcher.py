@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from numbagpu.bindings import driver, headers
 from numbagpu.core.errors import VendorError
 from numbagpu.core.layout import Ints, View
-from numbagpu.jit import compiler, disk_cache, jobs, notices
+from numbagpu.jit import compiler
+from numbagpu.jit.cache import disk_cache, jobs, notices
 from numbagpu.jit.language import types
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Action, Place

@@ -19,7 +19,7 @@ from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.bindings import cublas, cutensor, driver
 from numbagpu.core.errors import OutOfMemoryError, VendorError
 from numbagpu.core.layout import span
-from numbagpu.jit import disk_cache
+from numbagpu.jit.cache import disk_cache
 from numbagpu.ops.elementwise import copy
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder, Overlap, Program

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numbagpu.core.layout import Axis, Ints
 from numbagpu.jit.intrinsics.indexing import (
+    WARP,
     block_index,
     divide,
     divisor,
@@ -19,7 +20,6 @@ from numbagpu.jit.intrinsics.indexing import (
     loop_table,
     thread_index,
 )
-from numbagpu.jit.intrinsics.warps import WARP
 from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder

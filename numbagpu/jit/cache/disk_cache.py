@@ -21,7 +21,7 @@ from collections.abc import Iterator, Mapping
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 _IMPORT = re.compile(rb"^from (numbagpu[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _UNUSED_SECONDS = 30 * 24 * 3600
 _DIGEST_BYTES = 32

@@ -18,7 +18,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from numbagpu.core import forks
-from numbagpu.jit import disk_cache
+from numbagpu.jit.cache import disk_cache
 
 PATIENCE_SECONDS = 2.0
 BURST_GAP_SECONDS = 10.0

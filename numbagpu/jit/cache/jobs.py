@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from numbagpu.core import forks
-from numbagpu.jit import disk_cache, notices
+from numbagpu.jit.cache import disk_cache, notices
 
 # How long to wait for another process's compilation. It may be stopped, as in a debugger.
 PATIENCE_SECONDS = 60.0
@@ -59,7 +59,7 @@ def precompile(needed: Sequence[Job], likely: Sequence[Job] = ()) -> None:
 
 
 def _build_side_by_side(needed: Sequence[Job], likely: Sequence[Job]) -> None:
-    from numbagpu.jit import helpers  # A warm start does without it, and without ``subprocess``.
+    from numbagpu.jit.cache import helpers
 
     tasks = [functools.partial(_build_unclaimed, job) for job in (*needed, *likely)]
     # Of the processes that share a cache, one has helpers. The others only share out the jobs.

@@ -1,0 +1,1 @@
+"""Compiled code on disk, and the processes that fill it."""
