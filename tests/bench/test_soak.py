@@ -20,7 +20,7 @@ from bench.harness.environment import Environment
 from bench.soak import command, damage, report
 from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
 from numbagpu.bindings import driver
-from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.allocations import Allocation
 from numbagpu.runtime.streams.events import Event
 
@@ -206,7 +206,7 @@ def test_plans_that_retire_and_are_never_destroyed_are_a_leak(soak_with, monkeyp
         ng.cache.clear()
 
     with monkeypatch.context() as patch:
-        patch.setattr(plan_cache._Usage, "is_idle", lambda _: False)
+        patch.setattr(plans._Usage, "is_idle", lambda _: False)
         failures = soak_with(retire_a_plan)
     ng.synchronize()  # Destroys them, as later tests count plans.
     assert any(failure.startswith("a leak: live plans") for failure in failures), failures

@@ -34,7 +34,7 @@ def recording_its_process(path):
     """As source, since importing this module would take a worker seconds."""
     source = """
 import os
-from numbagpu.jit import notices
+from numbagpu.jit.cache import notices
 with notices.compiling("something"):
     path.write_text(str(os.getpid()))
 """

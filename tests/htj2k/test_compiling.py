@@ -63,7 +63,7 @@ if {is_emulated}:
 import numbagpu as ng
 from numbagpu.cli import sample_streams
 from numbagpu.htj2k.pipeline.compiling import jobs_for
-from numbagpu.jit import jobs
+from numbagpu.jit.cache import jobs
 
 used, fetch = {{}}, jobs.fetch
 jobs.fetch = lambda job: used.update({{job.key(): job}}) or fetch(job)

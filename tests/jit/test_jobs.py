@@ -20,7 +20,7 @@ pytestmark = [
 
 HEAD = """
 import sys
-from numbagpu.jit import jobs
+from numbagpu.jit.cache import jobs
 from tests.jit.jobs import Note
 folder = sys.argv[1]
 """

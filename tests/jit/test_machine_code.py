@@ -93,10 +93,10 @@ def test_machine_code(case, cc, monkeypatch):
 
 
 TWIDDLING_CALLS = {
-    "dct 2": (lambda: ng.fft.dct(single(9, 6)), {"rearrange", "unpack"}),
-    "dct 4, many axes": (lambda: ng.fft.dct(single(*[3] * 6, 4)[(slice(2),) * 6], 4), {"pack"}),
+    "dct 2": (lambda: ng.fft.dct(single(9, 6)), {"reorder"}),
+    "dct 4, many axes": (lambda: ng.fft.dct(single(*[3] * 6, 4)[(slice(2),) * 6], 4), {"reorder"}),
     "layer": (lambda: ng.fft.layer(ng.empty(8, "complex64"), 1), {"butterflies"}),
-    "dct 3 double": (lambda: ng.fft.dct(ng.empty(6, "float64"), 3), {"pack"}),
+    "dct 3 double": (lambda: ng.fft.dct(ng.empty(6, "float64"), 3), {"reorder"}),
 }
 
 
@@ -105,9 +105,9 @@ def test_cosine_and_layer_kernels(case, monkeypatch):
     call, names = TWIDDLING_CALLS[case]
     launches, load = {}, launcher._function
 
-    def note(device, step):
-        launches[step.kernel.make.__name__] = step
-        return load(device, step)
+    def note(device, kernel, step):
+        launches[kernel.make.__name__] = step
+        return load(device, kernel, step)
 
     monkeypatch.setattr(launcher, "_function", note)
     ng.cache.clear()
