@@ -98,7 +98,8 @@ class _Pool:
                     while self._count < min(count, _MOST_THREADS):
                         # Counted first, so that not even an interrupt gives two threads a mailbox.
                         self._count += 1
-                        given = scheduler(), self._words, (self._count - 1) * MAILBOX_WORDS
+                        index = (self._count - 1) * MAILBOX_WORDS
+                        given = scheduler(), self._words, index, threading.get_native_id()
                         threading.Thread(None, self._serve, "numbagpu", given, daemon=True).start()
                 except RuntimeError:  # The system allows no more just now.
                     self._count -= 1
@@ -110,7 +111,9 @@ class _Pool:
         self._requests.extend([request] * count)
         scheduler().post(*mailboxes, 1, PYTHON)
 
-    def _serve(self, compiled: Scheduler, words: Any, index: int) -> None:
+    def _serve(self, compiled: Scheduler, words: Any, index: int, starter: int) -> None:
+        if threading.get_native_id() == starter:  # A green thread, whose sleep would stop all.
+            return
         mailbox = ctypes.addressof(words) + 8 * index
         words[index + 1] = held_lock()
         while True:
@@ -155,13 +158,15 @@ def share(work: Callable[[], None], stop: Callable[[], None], threads: int) -> N
         if threads > 1:
             _pool.ask(job.assist, threads - 1)
         work()
+    except BaseException as error:
+        job.errors.insert(0, error)
     finally:
         try:
             stop()
         finally:
             job.close()
+            del job.errors[1:]  # An idle helper may still hold the job, and they hold frames.
     if job.errors:
-        del job.errors[1:]
         raise job.errors.pop()
 
 

@@ -213,6 +213,11 @@ def test_version_1_stored_callbacks_and_sublists_too():
     assert np.array_equal(ng.to_host(contraction(x, x)), a @ a.T)
 
 
+def test_version_1_named_other_modules_for_errors_and_the_reference():
+    assert pickle.loads(b"cnumbagpu.errors\nOutOfMemoryError\n.") is ng.OutOfMemoryError
+    assert pickle.loads(b"cnumbagpu.reference.einstein\nContraction\n.") is ng.reference.Contraction
+
+
 def test_a_plan_with_a_lambda_needs_no_other_pickler():
     plan = pickle.loads(pickle.dumps(ng.fft.Plan(2, "complex64", load=lambda x, i: 2 * x[i])))
     assert ng.to_host(plan.execute(ng.to_device(np.complex64([1, 2])))).tolist() == [6, -2]

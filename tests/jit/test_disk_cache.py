@@ -238,3 +238,16 @@ def test_only_our_own_unused_entries_are_removed(folder):
         os.utime(path, (0, 0))
     disk_cache.store("key", b"payload")
     assert [path.exists() for path in (old, recent, other)] == [False, True, True]
+
+
+def test_a_full_disk_is_a_problem_though_it_takes_an_empty_file(tmp_path, monkeypatch):
+    resource = pytest.importorskip("resource")
+    monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path))
+    assert disk_cache.problem() is None
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        found = disk_cache.problem()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert "NUMBAGPU_CACHE_DIR" in found

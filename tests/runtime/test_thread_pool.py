@@ -1,10 +1,13 @@
 """The pool of host threads, with compiled tasks and with Python's."""
 
 import ctypes
+import gc
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from numbagpu.jit.native.scheduler import MOST_ARGUMENTS
@@ -63,3 +66,29 @@ def test_many_callers_lose_no_task_and_no_thread():
     count = threads._pool._count + 1
     barrier = threading.Barrier(count, timeout=60)
     threads.map_tasks(lambda _: barrier.wait(), count, count)
+
+
+def test_green_threads_leave_the_work_to_the_caller(monkeypatch):
+    """gevent runs a ``Thread`` on the system thread that started it."""
+    monkeypatch.setattr(threads, "_pool", threads._Pool())
+    monkeypatch.setattr(threading.Thread, "start", threading.Thread.run)
+    done = []
+    threads.map_tasks(done.append, 5, 3)
+    assert done == [0, 1, 2, 3, 4]
+
+
+def test_nothing_is_held_after_the_caller_and_a_helper_both_fail():
+    def fail_together():
+        held, barrier = np.zeros(1), threading.Barrier(2)
+
+        def task(_):
+            barrier.wait()
+            raise OSError(held.size)
+
+        with pytest.raises(OSError):
+            threads.map_tasks(task, 2, 2)
+        return weakref.ref(held)
+
+    held = fail_together()
+    gc.collect()
+    assert held() is None

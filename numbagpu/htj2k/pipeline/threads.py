@@ -18,7 +18,7 @@ def _default_count() -> int:
 
 
 class TaskMapper:
-    """``core.threads.map_tasks`` on at most ``threads`` threads, the caller's included."""
+    """``runtime.threads.map_tasks`` on at most ``threads`` threads, the caller's included."""
 
     def __init__(self) -> None:
         self.threads = _default_count()

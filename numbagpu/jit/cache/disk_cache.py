@@ -29,6 +29,7 @@ _ABI = EXTENSION_SUFFIXES[0]  # Unlike the version, it tells 3.14 from 3.14t.
 _USER = os.geteuid() if sys.platform != "win32" else 0
 # Readable by all, so that a cache which root warms in an image serves the image's users.
 _FOLDER_MODE, _ENTRY_MODE = 0o755, 0o644
+_PROBE_BYTES = 1 << 20  # A full disk still takes an empty file.
 _POLL_SECONDS = 0.02
 
 _claims: set[tuple[int, Path]] = set()
@@ -179,7 +180,8 @@ def problem() -> str | None:
     """Why new entries cannot be kept, and the remedy; None if they can."""
     try:
         _make_folders()
-        tempfile.TemporaryFile(dir=entries_folder()).close()
+        with tempfile.TemporaryFile(dir=entries_folder()) as file:
+            file.write(bytes(_PROBE_BYTES))
     except OSError as error:
         return _describe(error)
     return None
