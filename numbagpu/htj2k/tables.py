@@ -77,7 +77,6 @@ STORE = np.dtype(
 
 # Annotations that give a host function its signature ahead of its first call.
 Block = Annotated[Any, BLOCK]
-Blocks = Annotated[Any, BLOCK, 1]
 Syntheses = Annotated[Any, SYNTHESIS, 1]
 Stores = Annotated[Any, STORE, 1]
 Words = Annotated[Any, np.int32, 1]

@@ -16,6 +16,7 @@ from numbagpu import htj2k
 from numbagpu.htj2k.blockcoder.host import decode_blocks
 from numbagpu.htj2k.blockcoder.status import EXPONENT_TOO_LARGE, OK
 from numbagpu.htj2k.tables import BLOCK
+from numbagpu.jit import host
 from tests.htj2k.end_to_end import (
     DATA,
     MANIFEST,
@@ -123,6 +124,8 @@ def test_truncation_is_noticed(device):
 @pytest.mark.parametrize(("device", "copies"), [("cpu", 200), ("gpu", 8)])
 def test_corruption_gives_pixels_or_a_decode_error_and_leaks_nothing(device, copies):
     htj2k.decode(encode(PIXELS), device=device)
+    for symbol in host._on_demand:  # Meeting one raises too, but only the first time.
+        host._pointer_for(symbol).value = None
     before = held_arrays()
     fuzz(device, copies, 1 << (20 if device == "cpu" else 15))
     with pytest.raises(htj2k.DecodeError):

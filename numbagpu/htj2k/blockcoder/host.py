@@ -6,7 +6,7 @@ serial; the compiler vectorises the others, which do the arithmetic.
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 from numba import int64, types
@@ -52,10 +52,10 @@ from numbagpu.htj2k.blockcoder.status import (
     OK,
     SHORT_SEGMENT,
 )
-from numbagpu.htj2k.tables import Block, Blocks
+from numbagpu.htj2k.tables import BLOCK, Block
 from numbagpu.jit.host import NotLinked, compiled_on_demand, host_function, separately_compiled
 from numbagpu.jit.intrinsics.words import i32, larger, shift_right, u32
-from numbagpu.jit.portable import items_at, portable, prefetch_for_writing
+from numbagpu.jit.portable import items_at, portable, prefetch_for_writing, record_reader
 
 # A row is nine runs with a word for each quad: the exponents; for each of its two columns, the
 # length of the upper sample and that of both; and the four samples. Fixed distances and equal
@@ -68,15 +68,20 @@ _STREAM = 4 * _ROW_WORDS
 _QUADS = _STREAM + 4 * STREAM_WORDS
 _SCRATCH_WORDS = _QUADS // 4 + 2048
 _CACHE_LINE = 64
+_block_at = record_reader(BLOCK)
 
 
 def decode_blocks(blocks: Any, payload_address: int, arena_address: int, statuses: Any) -> None:
-    """Decodes the rows of a BLOCK table, and gives each a status. It releases the GIL."""
+    """Decodes the rows of a BLOCK table, and gives each a status. It releases the GIL.
+
+    Both arrays are contiguous. They go by address, or Numba would leak them at ``NotLinked``.
+    """
     scratch = np.empty(_SCRATCH_WORDS, np.int32)
     addresses = (payload_address, arena_address, TABLE.ctypes.data, scratch.ctypes.data)
+    tables = blocks.ctypes.data, statuses.ctypes.data
     while True:
         try:
-            return _decode_blocks(blocks, statuses, *map(int, addresses))
+            return _decode_blocks(*tables, len(blocks), *map(int, addresses))
         except NotLinked as missing:
             missing.link()
 
@@ -270,15 +275,11 @@ def _decode_block(block: Any, payload: int, target: int, table: int, scratch: in
 
 @host_function
 def _decode_blocks(
-    blocks: Blocks,
-    statuses: Annotated[Any, np.uint8, 1],
-    payload: int,
-    arena: int,
-    table: int,
-    scratch: int,
+    blocks: int, results: int, count: int, payload: int, arena: int, table: int, scratch: int
 ) -> None:
-    for row in range(len(blocks)):
-        block = blocks[row]
+    statuses = items_at(results, count, types.uint8)
+    for row in range(count):
+        block = _block_at(blocks, row)
         width, height, pitch = types.int64(block.width), types.int64(block.height), block.pitch
         start = arena + 4 * block.target
         target = items_at(start, (height - 1) * pitch + width, i32)
