@@ -169,7 +169,7 @@ def _rearranged(subscripts: Any, view: View, casting: str) -> View | None:
 
 def operand_numbers(conj: Any) -> Ints:
     numbers = tuple(conj) if isinstance(conj, Iterable) else (conj,)
-    if bool not in map(type, numbers):
+    if not any(isinstance(number, bool | np.bool_) for number in numbers):
         with contextlib.suppress(TypeError):
             return as_ints(numbers)
     raise TypeError(f"conj takes the numbers of operands, such as [0], not {conj!r}")

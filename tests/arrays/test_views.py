@@ -234,6 +234,7 @@ class TestReshape:
         check_view_or_copy(x, lambda a: a.reshape(shape, order=order))
         check_view_or_copy(x, lambda a: a.reshape(*shape))
 
+    @pytest.mark.skipif(np.__version__.startswith("2.0."), reason="NumPy 2.0 has no such argument")
     @given(inputs(["float32"]), st.sampled_from("CFA"), st.booleans(), st.data())
     def test_copy_argument(self, layout, order, copy, data):
         x, shape = mirror(layout, bits()), data.draw(reshapings(layout.shape))

@@ -123,6 +123,7 @@ class TestProperties:
     def test_several_axes(self, name, data):
         check_any_layouts(name, data.draw(calls_nd(name)), data)
 
+    @pytest.mark.skipif(np.__version__.startswith("2.0."), reason="NumPy 2.0 has another order")
     @pytest.mark.parametrize("name", N_D)
     @given(data=st.data())
     def test_repeated_axes(self, name, data):

@@ -30,8 +30,6 @@ from numbagpu.runtime.streams.stream import Stream, side_stream
 THRESHOLD_BYTES = 32 << 20  # Below it, waking threads costs more than they save.
 CHUNK_BYTES = 4 << 20  # Each costs some 60 us with the GIL held, whatever its size.
 PLAIN_CHUNK_BYTES = 2 << 20  # With smaller ones, the threads queue for the driver.
-# From here plain chunks are twice as large: fewer driver calls then outweigh a longer last copy.
-LONG_BYTES = 128 << 20
 CHUNKS_A_CALL = 16  # Then the compiled loop returns to Python, which notices an interrupt.
 SLOTS = 2
 THREADS = min(12, usable_cores())
@@ -177,7 +175,7 @@ class _Conversion:
 
 def _copy_plain(host: HostArray, x: Any, stream: Stream, uploads: bool) -> None:
     nbytes, cursor = host.nbytes, ctypes.c_int64()
-    transfer = _Transfer(stream, PLAIN_CHUNK_BYTES * (2 if nbytes >= LONG_BYTES else 1))
+    transfer = _Transfer(stream, PLAIN_CHUNK_BYTES)
     send = "cuMemcpyHtoDAsync_v2" if uploads else "cuMemcpyDtoHAsync_v2"
     loop, names = staged_copy.loop(uploads), (send, "cuEventRecord", "cuEventSynchronize")
     # An upload goes through the cache, from which the bus reads faster.

@@ -167,7 +167,6 @@ def check_plain_round_trip(nbytes, offset):
 @given(st.integers(1, 30), st.integers(-199, 0), st.integers(0, 63), st.integers(1, 4))
 def test_plain_bytes_of_any_length(small_chunks, monkeypatch, chunks, extra, offset, threads):
     monkeypatch.setattr(staging, "THREADS", threads)
-    monkeypatch.setattr(staging, "LONG_BYTES", 2000)
     check_plain_round_trip(200 * chunks + extra, offset)
 
 
