@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.arrays.captured_state import State
 from numbagpu.arrays.creation import empty
 from numbagpu.graphs import executables
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture
-from numbagpu.graphs.state import State
 from numbagpu.ops.elementwise import copy, plan_copy
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import plan_cache

@@ -1,4 +1,4 @@
-"""Notices when something that a ``graphed`` function reads, besides its arguments, has changed.
+"""Notices when something that a captured function reads, besides its arguments, has changed.
 
 That is what its code names: attributes of ``self`` and of other objects, closure variables and
 globals, the items of containers among those, and the same for the functions that it calls.
@@ -33,12 +33,14 @@ _MISSING = object()
 class State:
     """What can be reached from ``roots`` now. ``arrays`` are the device arrays there, by id.
 
-    It reads the code of the roots' own packages, and any that is not installed.
+    It reads the code of the roots' own packages, and any that is not installed. ``is_complete``
+    is false if it passed over the contents of a large container or a large or pinned host array.
     """
 
     def __init__(self, roots: list[Any]) -> None:
         self._packages = {_package_of(each) for root in roots for each in (root, type(root))}
         self.arrays: dict[int, Any] = {}
+        self.is_complete = True
         self._readers: list[Callable[[], Any]] = []
         self._values: list[Any] = []
         self._sized: list[Any] = []
@@ -123,6 +125,8 @@ class State:
                 self._hosts.append(value)
                 if value.flags.writeable:
                     self._undo.append(functools.partial(np.copyto, value, value.copy()))
+            elif value.size:
+                self.is_complete = False
         elif isinstance(value, types.ModuleType | type):
             if self._is_users(value):
                 self._owners.append((value, set()))
@@ -149,6 +153,7 @@ class State:
         if not isinstance(value, tuple):
             self._watch_size(value)
         if len(value) > _MOST_ITEMS:
+            self.is_complete = False
             return
         if isinstance(value, tuple):
             self._pending += value
