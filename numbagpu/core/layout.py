@@ -164,13 +164,19 @@ class View(NamedTuple):
         """Stands in for the first item's address in questions of alignment."""
         return self.phase + self.offset
 
+    def in_slot(self, slot: int) -> View:
+        return View(self.shape, self.strides, self.dtype, self.offset, slot, self.phase)
+
     def moving_strides(self) -> list[int]:
         """The strides of the axes that have more than one item."""
         return [s for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
 
     def is_aligned(self) -> bool:
-        itemsize = self.dtype.itemsize
-        return alignment(self.start, *self.moving_strides(), limit=itemsize) == itemsize
+        offsets = self.phase + self.offset
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent > 1:
+                offsets |= stride
+        return not offsets % self.dtype.itemsize
 
     def may_overlap_itself(self) -> bool:
         """False only if each axis steps over all that the faster ones reach."""
@@ -190,6 +196,8 @@ class View(NamedTuple):
 
     def order(self) -> Ints:
         """The axes from slowest to fastest. Unit and broadcast axes keep their places."""
+        if len(self.shape) < 2:
+            return (0,) * len(self.shape)
         axes = list(range(len(self.shape)))
         moving = [a for a in axes if self.shape[a] > 1 and self.strides[a]]
         by_stride = sorted(moving, key=lambda a: -abs(self.strides[a]))
@@ -219,6 +227,8 @@ class View(NamedTuple):
 
     def broadcast_to(self, shape: Ints) -> View:
         """As in an assignment, so leading unit axes may be dropped as well as added."""
+        if self.shape == shape and 1 not in shape:
+            return self
         extra = max(len(self.shape) - len(shape), 0)
         missing = max(len(shape) - len(self.shape), 0)
         extents = (1,) * missing + self.shape[extra:]

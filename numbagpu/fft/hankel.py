@@ -17,11 +17,11 @@ from numbagpu.arrays import Out
 from numbagpu.core.errors import MissingLibraryError
 from numbagpu.fft import scipy_rules
 from numbagpu.fft.convolution.filtering import add_filter
-from numbagpu.fft.convolution.products import add_product
 from numbagpu.fft.host_tables import add_table
 from numbagpu.fft.operands import declare_result, reversed_along
 from numbagpu.fft.rules import checked_length, complex_dtype
 from numbagpu.ops.scalars import as_scalar
+from numbagpu.ops.steps import add_product
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder

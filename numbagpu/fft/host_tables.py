@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from numbagpu.bindings import driver
 from numbagpu.core.layout import DType, View
-from numbagpu.ops.map_kernels import Mapping
-from numbagpu.ops.steps import ZERO
-from numbagpu.ops.traversal import Walk, launch_for
+from numbagpu.ops.steps import copy_launch
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.plan_cache import Table
 from numbagpu.runtime.dispatch.programs import Action, Builder, Place
@@ -45,9 +43,7 @@ class _Fetch(NamedTuple):
     table: int
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
-        walk = Walk.over(*self.views, *self.views).in_widest_items()
-        carrier = walk.target.dtype.name
-        launch = launch_for(Mapping("copy", carrier, carrier, carrier), walk, ZERO)
+        launch = copy_launch(*self.views, *self.views)
         queue, table = launch.bind(device, [(-1, 0), *places]), self.table
 
         def action(

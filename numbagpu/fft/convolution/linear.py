@@ -11,8 +11,8 @@ import numpy as np
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
 from numbagpu.fft.convolution import overlap_save, rules, spectra, tilings
-from numbagpu.fft.convolution.products import add_product
 from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along
+from numbagpu.ops.steps import add_product
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
-from numbagpu.core.layout import DType, Ints, View, resized
-from numbagpu.fft.convolution.products import add_product, add_product_in_place, is_dense
+from numbagpu.core.layout import DType, Ints, View, axes_of, coalesce, resized
 from numbagpu.fft.convolution.rules import Convolution
 from numbagpu.fft.cufft.planner import add_transform
 from numbagpu.fft.operands import add_padded_copy, cropped, with_fastest
-from numbagpu.ops.steps import add_copy
+from numbagpu.jit.intrinsics.access import WIDEST
+from numbagpu.ops.steps import add_copy, add_product
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # The transforms' length along each of their axes. A real transform halves the last.
@@ -24,7 +24,7 @@ def add_filter(
         dtype.kind == "c"
         and target.dtype == dtype
         and source.without_repeats((axis,)).shape == source.shape
-        and is_dense(target)
+        and _is_dense(target)
         and target.strides[axis] == dtype.itemsize
         and builder.overlap(source, target) is not Overlap.PARTIAL
         and builder.overlap(response, target) is Overlap.NONE
@@ -32,6 +32,12 @@ def add_filter(
     lengths, scratch = {axis: target.shape[axis]}, target if target_can_hold_spectrum else None
     spectrum = _add_spectrum(builder, source, dtype, lengths, target=scratch)
     _add_inverse_of_product(builder, spectrum, response, dtype, lengths, (0,), target)
+
+
+def _is_dense(view: View) -> bool:
+    """Whether the items, in some order of the axes, run on from an address fit for wide access."""
+    strides = [axis.strides for axis in coalesce(axes_of(view))]
+    return strides in ([], [(view.dtype.itemsize,)]) and view.start % WIDEST == 0
 
 
 def add_convolution(builder: Builder, convolution: Convolution) -> None:
@@ -83,11 +89,9 @@ def _add_inverse_of_product(
     """Uses up ``spectrum`` to fill ``target`` with the normalised inverse, from ``starts`` on."""
     axes, s, weights = tuple(lengths), tuple(lengths.values()), weights.without_repeats()
     product, shape = spectrum, tuple(map(max, spectrum.shape, weights.shape))
-    if shape == spectrum.shape:
-        add_product_in_place(builder, spectrum, weights, 1 / math.prod(s))
-    else:  # The weights broadcast the spectrum.
+    if shape != spectrum.shape:  # The weights broadcast the spectrum.
         product = builder.temporary(shape, spectrum.dtype, with_fastest(spectrum.order(), axes))
-        add_product(builder, spectrum, weights, spectrum.dtype, product, factor=1 / math.prod(s))
+    add_product(builder, spectrum, weights, spectrum.dtype, product, factor=1 / math.prod(s))
     name = "ifft" if dtype.kind == "c" else "irfft"
     whole = target if resized(shape, lengths) == target.shape else None
     signal = add_transform(builder, name, product, s, axes, may_overwrite=True, target=whole)

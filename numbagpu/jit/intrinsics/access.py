@@ -19,7 +19,7 @@ def item_bytes(item: Any) -> int:
     return int(item.bitwidth) // 8
 
 
-def _pointer(builder: Any, address: Any, nbytes: int) -> Any:
+def pointer_to(builder: Any, address: Any, nbytes: int) -> Any:
     word = ir.IntType(8 * nbytes) if nbytes <= 4 else ir.VectorType(ir.IntType(32), nbytes // 4)
     return builder.inttoptr(address, word.as_pointer(GLOBAL))
 
@@ -30,7 +30,7 @@ def _as_words(builder: Any, value: Any, nbytes: int) -> list[Any]:
     ]  # fmt: skip
 
 
-def _split(context: Any, builder: Any, value: Any, item: Any, count: int) -> list[Any]:
+def split(context: Any, builder: Any, value: Any, item: Any, count: int) -> list[Any]:
     """Reads ``count`` items out of the bits of ``value``."""
     part = getattr(item, "underlying_float", item)
     part_type, total = context.get_value_type(part), count * item.bitwidth // part.bitwidth
@@ -54,8 +54,8 @@ def _split(context: Any, builder: Any, value: Any, item: Any, count: int) -> lis
     ]
 
 
-def _join(builder: Any, items: list[Any], item: Any, word_type: Any) -> Any:
-    """The inverse of ``_split``."""
+def join(builder: Any, items: list[Any], item: Any, word_type: Any) -> Any:
+    """The inverse of ``split``."""
     parts = items
     if isinstance(item, types.Complex):
         parts = [builder.extract_value(value, k) for value in items for k in (0, 1)]
@@ -92,10 +92,10 @@ def loader(width: int) -> Any:
     def load(_: Any, items: Any, k: Any, address: Any) -> Any:
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
             nbytes = width * item_bytes(items.dtype)
-            value = builder.load(_pointer(builder, args[2], nbytes), align=nbytes)
+            value = builder.load(pointer_to(builder, args[2], nbytes), align=nbytes)
             slots = _slots(context, builder, items, args[0], args[1], width)
             for slot, item in zip(
-                slots, _split(context, builder, value, items.dtype, width), strict=True
+                slots, split(context, builder, value, items.dtype, width), strict=True
             ):
                 builder.store(item, slot)
 
@@ -111,9 +111,9 @@ def storer(width: int) -> Any:
     def store(_: Any, address: Any, items: Any, k: Any) -> Any:
         def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
             nbytes = width * item_bytes(items.dtype)
-            pointer = _pointer(builder, args[0], nbytes)
+            pointer = pointer_to(builder, args[0], nbytes)
             slots = _slots(context, builder, items, args[1], args[2], width)
-            value = _join(
+            value = join(
                 builder, [builder.load(s) for s in slots], items.dtype, pointer.type.pointee
             )
             builder.store(value, pointer, align=nbytes)
@@ -145,8 +145,8 @@ def from_words(_: Any, kind: Any, low: Any, high: Any) -> Any:
             value = builder.trunc(args[1], ir.IntType(8 * nbytes))
         else:
             words = ir.VectorType(ir.IntType(32), nbytes // 4)
-            value = _join(builder, list(args[1 : 1 + nbytes // 8]), types.int64, words)
-        return _split(context, builder, value, item, 1)[0]
+            value = join(builder, list(args[1 : 1 + nbytes // 8]), types.int64, words)
+        return split(context, builder, value, item, 1)[0]
 
     return item(kind, types.int64, types.int64), codegen
 

@@ -8,9 +8,10 @@ signature. All but the addresses, the scalar and the stream are packed once, whe
 from __future__ import annotations
 
 import functools
+import operator
 import struct
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.bindings import driver, headers
@@ -22,7 +23,7 @@ from numbagpu.jit.language import types
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Action, Place
 from numbagpu.runtime.streams.stream import Stream
-from numbagpu.runtime.thread_state import ThreadState, thread_state
+from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
 
 SCALAR_BYTES = 16
 _MOST_BLOCKS = (1 << 31) - 1
@@ -30,6 +31,7 @@ _loading = threading.RLock()
 PORTABLE_CLUSTER = 8
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # Of CUlaunchAttributeID.
 _ATTRIBUTE = struct.Struct("I4x3I52x")
+_HEAD, _REST = struct.Struct("8I"), struct.Struct("3Q")  # Of a launch, around its stream.
 
 
 @functools.cache  # Which also keeps the memory alive.
@@ -86,11 +88,13 @@ class Launch(NamedTuple):
     scalar: bytes | bool | None = None
     tables: tuple[int, ...] = ()
     scalar_bytes: int = SCALAR_BYTES  # More for a kernel that takes several scalars.
+    is_flat: bool = False  # The constants are signed words, and all words are one parameter.
 
     def parameter_types(self) -> tuple[Any, ...]:
         scalar_words = 0 if self.scalar is None else self.scalar_bytes // 8
         words = len(self.views) + len(self.tables) + scalar_words
-        return tuple(_type_of(value) for value in (*[0] * words, *self.constants))
+        values = (*[0] * words, *self.constants)
+        return (_type_of(values),) if self.is_flat else tuple(map(_type_of, values))
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
         if not self.tables:
@@ -109,60 +113,46 @@ class Launch(NamedTuple):
     def _bind(self, device: Device, places: Sequence[Place]) -> Action:
         if self.blocks > _MOST_BLOCKS:
             raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
-        start, function = (
-            driver.by_address("cuLaunchKernelEx"),
-            _function(device, self.kernel, self),
-        )
-        words = [word & (1 << 64) - 1 for word in _flatten(self.constants)]
-        tail = struct.pack(f"{len(words)}Q", *words)
+        kernel, start = self.kernel, driver.by_address("cuLaunchKernelEx")
+        function = _function(device, kernel, self)
+        words = self.constants if self.is_flat else tuple(map(_signed, _flatten(self.constants)))
+        tail = struct.pack(f"{len(words)}q", *words)
         if isinstance(self.scalar, bytes):
-            tail = self.scalar.ljust(self.scalar_bytes, b"\0") + tail
-        arguments = f"{len(places)}Q{self.scalar_bytes if self.scalar is True else 0}s{len(tail)}s"
-        before_stream = struct.pack("8I", *self.kernel.dimensions(self.blocks))
-        after_stream = struct.pack("3Q", *self.kernel.attributes(), struct.calcsize(arguments))
-        pack = struct.Struct(f"32sQ24s{arguments}").pack_into
+            tail = self.scalar.ljust(self.scalar_bytes, b"\0")[: self.scalar_bytes] + tail
+        own_bytes = self.scalar_bytes if self.scalar is True else 0
+        pack, nbytes = _packer(len(places), own_bytes, len(tail))
+        head = _HEAD.pack(*kernel.dimensions(self.blocks))
+        rest = _REST.pack(*kernel.attributes(), nbytes)
+        indices, offsets = zip(*places, strict=True)
+        pointers: Callable[[list[int]], Iterable[int]]
+        if len(indices) > 1 and not any(offsets):  # It takes a third of the time of the other.
+            pointers = operator.itemgetter(*indices)
+        else:
+            pointers = lambda found: [found[k] + offset for k, offset in places]  # noqa: E731
 
         def action(
             thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, _: Any
         ) -> None:
-            pointers = [addresses[index] + offset for index, offset in places]
-            pack(
-                thread.buffer,
-                0,
-                before_stream,
-                stream.handle,
-                after_stream,
-                *pointers,
-                scalar,
-                tail,
-            )
+            pack(thread.buffer, 0, head, stream.handle, rest, *pointers(addresses), scalar, tail)
             if status := start(thread.address, function, 0, thread.extra):
                 raise driver.error("cuLaunchKernelEx", status)
 
-        if len(places) != 2:
-            return action
-        (source, source_offset), (target, target_offset) = places
+        return action
 
-        def unary_action(
-            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, _: Any
-        ) -> None:
-            """The same without the list, for the commonest kernels."""
-            read, written = addresses[source] + source_offset, addresses[target] + target_offset
-            pack(
-                thread.buffer,
-                0,
-                before_stream,
-                stream.handle,
-                after_stream,
-                read,
-                written,
-                scalar,
-                tail,
-            )
-            if status := start(thread.address, function, 0, thread.extra):
-                raise driver.error("cuLaunchKernelEx", status)
 
-        return unary_action
+@functools.cache
+def _packer(pointers: int, scalar_bytes: int, tail_bytes: int) -> tuple[Callable[..., None], int]:
+    """What writes a launch into a thread's buffer, and the size of its arguments."""
+    nbytes = 8 * pointers + scalar_bytes + tail_bytes
+    if nbytes > MAX_ARGUMENT_BYTES:
+        raise ValueError(
+            "the operands have too many axes that cannot be merged; make them contiguous first"
+        )
+    return struct.Struct(f"32sQ24s{pointers}Q{scalar_bytes}s{tail_bytes}s").pack_into, nbytes
+
+
+def _signed(word: int) -> int:
+    return (word + (1 << 63) & (1 << 64) - 1) - (1 << 63)
 
 
 def launch(kernel: Kernel, stream: Stream, blocks: int, *words: int) -> None:
@@ -193,12 +183,12 @@ def _type_of(value: Any) -> Any:
 
 def _function(device: Device, kernel: Kernel, launch: Launch | None) -> int:
     """The kernel's handle on this device: from memory, else from disk, else compiled."""
-    if kernel not in device.resources:
+    if (function := device.resources.get(kernel)) is None:
         with _loading:
-            if kernel not in device.resources:
+            if (function := device.resources.get(kernel)) is None:
                 parameters = launch.parameter_types() if launch else None
-                device.resources[kernel] = _load(kernel, parameters, device)
-    return int(device.resources[kernel])
+                function = device.resources[kernel] = _load(kernel, parameters, device)
+    return int(function)
 
 
 def job_of(

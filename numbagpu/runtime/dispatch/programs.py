@@ -76,8 +76,8 @@ class Builder:
         overlaps: Sequence[Overlap],
     ) -> None:
         self.device = device
-        self.inputs = tuple(x.view._replace(slot=slot) for slot, x in enumerate(inputs))
-        self.out = None if out is None else out.view._replace(slot=len(inputs))
+        self.inputs = tuple([x.view.in_slot(slot) for slot, x in enumerate(inputs)])
+        self.out = None if out is None else out.view.in_slot(len(inputs))
         self.encode: Callable[[Any], bytes] | None = None  # Turns the call's scalars into bytes.
         self.warning: Warning | None = None  # Issued by every call.
         self.report: Any = None  # What the planner has to say of its work. The program keeps it.
@@ -93,10 +93,12 @@ class Builder:
         """How two views lie, given that only ``out`` can share memory with an input."""
         if source.slot == target.slot:
             return Overlap.SAME if source == target else Overlap.PARTIAL
-        if self.out is None or target.slot != self.out.slot or source.slot >= len(self.inputs):
+        if self.out is None or target.slot != self.out.slot:
+            return Overlap.NONE
+        if not 0 <= source.slot < len(self.inputs):
             return Overlap.NONE
         whole = self._overlaps[source.slot]
-        if whole is Overlap.SAME and source._replace(slot=target.slot) != target:
+        if whole is Overlap.SAME and source.in_slot(target.slot) != target:
             return Overlap.PARTIAL
         return whole
 
@@ -116,7 +118,7 @@ class Builder:
 
     def temporary(self, shape: Ints, dtype: DType, order: Sequence[int] | None = None) -> View:
         slot = len(self.inputs) + 1 + len(self._temporaries)
-        view = View(shape, dense_strides(shape, dtype.itemsize, order), dtype, slot=slot)
+        view = View(shape, dense_strides(shape, dtype.itemsize, order), dtype, 0, slot)
         self._temporaries[slot] = view
         return view
 
@@ -156,21 +158,25 @@ class Builder:
     def finish(self) -> Program:
         assert self._result is not None, "the planner declared no result"
         result, program = self._result, Program()
-        offsets, program.scratch_bytes = self._lay_out_scratch(result.slot)
-
-        def place(view: View) -> Place:
-            if view.slot in offsets:
-                return len(self.inputs) + 1, offsets[view.slot] + view.offset
-            return min(view.slot, len(self.inputs)), view.offset
-
-        program.actions = tuple(
-            step.bind(self.device, [place(view) for view in step.views]) for step in self.steps
-        )
+        last, offsets = len(self.inputs), {}
+        program.scratch_bytes = 0
+        if len(self._temporaries) > (self.out is None):
+            offsets, program.scratch_bytes = self._lay_out_scratch(result.slot)
+        actions = []
+        for step in self.steps:
+            places = [
+                (last + 1, offsets[x.slot] + x.offset)
+                if x.slot in offsets
+                else (x.slot if x.slot < last else last, x.offset)
+                for x in step.views
+            ]
+            actions.append(step.bind(self.device, places))
+        program.actions = tuple(actions)
         program.encode, program.warning, program.report = self.encode, self.warning, self.report
         program.overwritten = tuple(self._claimed)
         program.plans = tuple(map(PlanRequest, self._plans))
         program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)
-        program.result_bytes = size_class(_nbytes(result))
+        program.result_bytes = size_class(program.result.size * result.dtype.itemsize)
         return program
 
     def _lay_out_scratch(self, result_slot: int) -> tuple[dict[int, int], int]:

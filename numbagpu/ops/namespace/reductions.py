@@ -1,0 +1,291 @@
+"""The reductions and the cumulative functions. ``ops/statistics.py`` has what each computes."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numbagpu.arrays import Out
+from numbagpu.core.layout import as_dtype, as_ints
+from numbagpu.ops.statistics import Reduction, plan_cumulative, plan_reduction
+from numbagpu.runtime.dispatch.call import run
+
+__all__ = [
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumulative_prod", "cumulative_sum", "max",
+    "mean", "min", "prod", "std", "sum", "var",
+]  # fmt: skip
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PARAMETERS = {
+    "x": "x : CUDA array\n        Of any dtype and strides.",
+    "axis": "axis : int or tuple of int, optional\n        The axes to reduce, by default all.",
+    "dtype": """dtype : dtype_like, optional
+        That of the result, to which the items are cast first.""",
+    "correction": """correction : float, default 0
+        The sum of squares is divided by the number of items less this. NumPy calls it ``ddof``.""",
+    "keepdims": """keepdims : bool, default False
+        Whether the reduced axes stay, with a length of one.""",
+    "include_initial": """include_initial : bool, default False
+        Whether the result begins with the value for no items, and so is one longer.""",
+    "out": """out : CUDA array, optional
+        Receives the result, which is cast under the rule "same_kind". It may overlap `x`.""",
+    "stream": """stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.""",
+}
+_ONE_AXIS = "axis : int, optional\n        By default the index is into the flattened array."
+_SCANNED_AXIS = "axis : int, optional\n        It may be left out if the array has only one."
+_SECTIONS = """Parameters
+    ----------
+    {parameters}
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array.
+
+    Raises
+    ------
+    TypeError
+        If an array is on the host, or the result does not cast to the dtype of `out`.
+    ValueError
+        If an axis is out of range, or `out` has another shape.
+
+    Examples
+"""
+
+
+def _with_sections(**special: str) -> Callable[[Function], Function]:
+    """Puts the sections that these functions share before a docstring's example."""
+
+    def complete(function: Any) -> Any:
+        code = function.__code__
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        parameters = "\n    ".join((_PARAMETERS | special)[name] for name in names)
+        if function.__doc__:
+            sections = _SECTIONS.format(parameters=parameters)
+            if "\n    Examples" not in function.__doc__:  # Python 3.13 strips the indentation.
+                sections = sections.replace("\n    ", "\n")
+            function.__doc__ = function.__doc__.replace("Examples\n", sections)
+        function.__module__ = "numbagpu"  # Which is what a pickle names.
+        return function
+
+    return complete
+
+
+def _reduce(
+    name: str,
+    x: Any,
+    axis: Any,
+    keepdims: bool,
+    out: Any,
+    stream: Any,
+    dtype: Any = None,
+    correction: float = 0,
+) -> Any:
+    if axis is not None:
+        axis = (axis,) if type(axis) is int else as_ints(axis)
+    if dtype is not None:
+        dtype = as_dtype(dtype).name
+    reduction = tuple.__new__(Reduction, (name, axis, bool(keepdims), dtype, correction))
+    return run(plan_reduction, reduction, (x,), out, stream)
+
+
+@_with_sections()
+def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """Whether every item is true, or not zero.
+
+    Examples
+    --------
+    >>> print(ng.all(ng.asarray([[1, 0], [1, 1]]), axis=1))
+    [False  True]
+    """
+    result: Out = _reduce("all", x, axis, keepdims, out, stream)
+    return result
+
+
+@_with_sections()
+def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """Whether some item is true, or not zero.
+
+    Examples
+    --------
+    >>> print(ng.any(ng.asarray([[0, 0], [0, 1]]), axis=1))
+    [False  True]
+    """
+    result: Out = _reduce("any", x, axis, keepdims, out, stream)
+    return result
+
+
+@_with_sections(axis=_ONE_AXIS)
+def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The index of the largest item, as an int64.
+
+    It is the first of several that are equal, and NaN counts as the largest. No items are a
+    `ValueError`.
+
+    Examples
+    --------
+    >>> print(ng.argmax(ng.asarray([3, 9, 9])))
+    1
+    """
+    result: Out = _reduce("argmax", x, None if axis is None else operator.index(axis), keepdims, out, stream)
+    return result
+
+
+@_with_sections(axis=_ONE_AXIS)
+def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The index of the smallest item, as an int64.
+
+    It is the first of several that are equal, and NaN counts as the smallest. No items are a
+    `ValueError`.
+
+    Examples
+    --------
+    >>> print(ng.argmin(ng.asarray([3, 1, 1])))
+    1
+    """
+    result: Out = _reduce("argmin", x, None if axis is None else operator.index(axis), keepdims, out, stream)
+    return result
+
+
+@_with_sections()
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The number of items that are true, or not zero, as an int64.
+
+    Examples
+    --------
+    >>> print(ng.count_nonzero(ng.asarray([3, 0, 1])))
+    2
+    """
+    result: Out = _reduce("count_nonzero", x, axis, keepdims, out, stream)
+    return result
+
+
+@_with_sections()
+def max(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The largest item, or NaN if there is one.
+
+    No items are a `ValueError`.
+
+    Examples
+    --------
+    >>> print(ng.max(ng.asarray([[1, 8], [5, 2]]), axis=0))
+    [5 8]
+    """
+    result: Out = _reduce("max", x, axis, keepdims, out, stream)
+    return result
+
+
+@_with_sections()
+def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The arithmetic mean, which for integers is a float64.
+
+    Examples
+    --------
+    >>> print(ng.mean(ng.asarray([1, 2])))
+    1.5
+    """
+    result: Out = _reduce("mean", x, axis, keepdims, out, stream, dtype)
+    return result
+
+
+@_with_sections()
+def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The smallest item, or NaN if there is one.
+
+    No items are a `ValueError`.
+
+    Examples
+    --------
+    >>> print(ng.min(ng.asarray([[1, 8], [5, 2]]), axis=0))
+    [1 2]
+    """
+    result: Out = _reduce("min", x, axis, keepdims, out, stream)
+    return result
+
+
+@_with_sections()
+def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The product of the items. Integers widen to 64 bits.
+
+    Examples
+    --------
+    >>> print(ng.prod(ng.asarray([2, 3, 4])))
+    24
+    """
+    result: Out = _reduce("prod", x, axis, keepdims, out, stream, dtype)
+    return result
+
+
+@_with_sections()
+def std(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The standard deviation, which for integers is a float64.
+
+    Examples
+    --------
+    >>> print(ng.std(ng.asarray([1, 5])))
+    2.0
+    """
+    result: Out = _reduce("std", x, axis, keepdims, out, stream, dtype, float(correction))
+    return result
+
+
+@_with_sections()
+def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The sum of the items. Integers widen to 64 bits.
+
+    Floats are added in a tree, and halves in float32. The same call always gives the same bits.
+
+    Examples
+    --------
+    >>> print(ng.sum(ng.asarray([200, 100], dtype="uint8")))
+    300
+    """
+    result: Out = _reduce("sum", x, axis, keepdims, out, stream, dtype)
+    return result
+
+
+@_with_sections()
+def var(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The variance, which for integers is a float64.
+
+    It takes one pass, which is not harmed by a mean that is far from zero.
+
+    Examples
+    --------
+    >>> print(ng.var(ng.asarray([1, 5]), correction=1))
+    8.0
+    """
+    result: Out = _reduce("var", x, axis, keepdims, out, stream, dtype, float(correction))
+    return result
+
+
+@_with_sections(axis=_SCANNED_AXIS)
+def cumulative_prod(x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The running product along an axis. Integers widen to 64 bits.
+
+    Examples
+    --------
+    >>> print(ng.cumulative_prod(ng.asarray([2, 3, 4])))
+    [ 2  6 24]
+    """
+    return run(plan_cumulative, _scan("prod", axis, dtype, include_initial), (x,), out, stream)
+
+
+@_with_sections(axis=_SCANNED_AXIS)
+def cumulative_sum(x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+    """The running sum along an axis. Integers widen to 64 bits.
+
+    Examples
+    --------
+    >>> print(ng.cumulative_sum(ng.asarray([2, 3, 4])))
+    [2 5 9]
+    """
+    return run(plan_cumulative, _scan("sum", axis, dtype, include_initial), (x,), out, stream)
+
+
+def _scan(name: str, axis: Any, dtype: Any, include_initial: bool) -> tuple[Any, ...]:
+    axis = None if axis is None else operator.index(axis)
+    return name, axis, None if dtype is None else as_dtype(dtype).name, bool(include_initial)
