@@ -92,7 +92,7 @@ def resize(entries: int, nbytes: int | None = None) -> None:
     Parameters
     ----------
     entries : int
-        The most plans to keep, at first 64. 0 turns caching off.
+        The most plans to keep, at first 4096. 0 turns caching off.
     nbytes : int, optional
         The most bytes that they may hold, at first 1280 MiB. A plan of over half that is not kept.
         By default this bound stays as it is.

@@ -24,7 +24,8 @@ HALFWAY = "halfway"
 
 KERNEL_SHAPES = 8000
 KERNEL_WINDOW = 256
-# Two windows fit in the plan cache, so that plans are built and evicted at the pace of the drift.
+PLANS = 64
+# Two windows fit in so many, so that plans are built and evicted at the pace of the drift.
 VENDOR_SHAPES = 300
 VENDOR_WINDOW = 24
 # Few lengths, since the code that cuFFT loads for each stays loaded; the batch makes a plan new.
@@ -67,9 +68,14 @@ def rows() -> Iterator[Row]:
     ng.cache.clear()
     ng.memory.trim()
     readings, evictions = [], []
-    for _ in _stretches():
-        readings.append([gauge.read() for gauge in GAUGES])
-        evictions.append(ng.cache.stats().evictions)
+    usual = ng.cache.stats().max_entries
+    ng.cache.resize(PLANS)
+    try:
+        for _ in _stretches():
+            readings.append([gauge.read() for gauge in GAUGES])
+            evictions.append(ng.cache.stats().evictions)
+    finally:
+        ng.cache.resize(usual)
     middle = SAMPLES // 2 - 1
     evicted = evictions[-1] - evictions[middle]
     if not evicted:

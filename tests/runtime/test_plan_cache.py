@@ -8,6 +8,9 @@ import pytest
 import numbagpu as ng
 from numbagpu.bindings import cufft, cutensor
 from numbagpu.core import libraries
+from numbagpu.runtime.dispatch import plan_cache
+from numbagpu.runtime.dispatch.call import run
+from numbagpu.runtime.memory import operands
 from tests.runtime.helpers import (
     MATMUL,
     assert_close,
@@ -33,7 +36,7 @@ def counting():
 
 
 def test_both_vendors_share_one_cache_and_the_least_recently_used_goes():
-    assert ng.cache.stats().max_entries == 64
+    assert ng.cache.stats().max_entries == 4096
     ng.cache.resize(2)
     counts = counting()
     transform(8), contract(3), transform(8)
@@ -43,6 +46,28 @@ def test_both_vendors_share_one_cache_and_the_least_recently_used_goes():
     contract(3)
     assert counts() == (2, 4, 2)
     assert ng.cache.stats().entries == 2
+
+
+def test_a_cycle_through_many_batch_sizes_plans_each_once():
+    x, counts = ng.to_device(random((200, 4), "float32")), counting()
+    for _ in range(2):
+        for batch in range(1, 201):
+            spectrum = ng.fft.rfft(x[:batch])
+    assert counts() == (200, 200, 0)
+    assert_close(spectrum, np.fft.rfft(ng.to_host(x)))
+
+
+def test_as_many_programs_and_layouts_are_kept_as_the_cache_has_plans():
+    planned, x = [], ng.empty(plan_cache.DEFAULT_ENTRIES, "uint8")
+
+    def planner(builder, _):
+        planned.append(builder.result((0, *builder.inputs[0].shape), x.dtype))
+
+    operands._layouts.clear()
+    for _ in range(2):
+        for size in range(x.size):
+            run(planner, None, (x[:size],), None, None)
+    assert len(planned) == x.size
 
 
 def test_the_bound_in_bytes():

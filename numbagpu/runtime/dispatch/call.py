@@ -37,7 +37,7 @@ Planner = Callable[[Builder, Any], object]
 Remembered = TypeVar("Remembered")
 Result = TypeVar("Result")
 
-_MOST_PROGRAMS = 2048
+_MOST_PROGRAMS = 8192
 _programs: dict[tuple[Any, ...], Any] = {}
 recall: Callable[[tuple[Any, ...]], Any] = _programs.get
 NO_PLANS: tuple[Sequence[plans.Plan], int] = ((), 0)

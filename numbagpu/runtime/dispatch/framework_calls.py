@@ -19,7 +19,7 @@ from numbagpu.runtime.streams.stream import legacy_stream
 # array of that library.
 Reader = Callable[[Any, list[int]], Layout | None]
 
-_MOST_READINGS = 4096
+_MOST_READINGS = 16384
 _enclosing, _fetch = enclosing.get, plan_cache.cache.fetch
 
 

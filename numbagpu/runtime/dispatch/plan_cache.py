@@ -19,7 +19,7 @@ from numbagpu.runtime.memory.pool import size_class
 from numbagpu.runtime.streams.device_waits import captures_of
 from numbagpu.runtime.streams.stream import side_stream
 
-DEFAULT_ENTRIES = 64
+DEFAULT_ENTRIES = 4096  # Each batch size has its own plan, and programs cycle through many.
 DEFAULT_BYTES = 1280 << 20  # Both directions' twiddles for 2^28 words, and 256 MiB for the rest.
 
 
@@ -136,7 +136,7 @@ class PlanCache:
         return plan and self._admit(plan, built=False)
 
     def insert(self, key: PlanKey, plan: Plan) -> None:
-        self.discard(lambda other: other == key)
+        self._remove(key)
         self._register(key, plan)
 
     def _register(self, key: PlanKey, plan: Plan) -> Plan:
@@ -149,12 +149,15 @@ class PlanCache:
             return {key: plan for key, plan in self._alive.items() if condition(key)}
 
     def discard(self, condition: Callable[[PlanKey], bool]) -> None:
-        for key, plan in self.entries_where(condition).items():
-            with self._lock:
-                self._alive.pop(key, None)
-                if plan in self._entries:
-                    del self._entries[plan]
-                    self.retained_bytes -= plan.nbytes
+        for key in self.entries_where(condition):
+            self._remove(key)
+
+    def _remove(self, key: PlanKey) -> None:
+        with self._lock:
+            plan = self._alive.pop(key, None)
+            if plan is not None and plan in self._entries:
+                del self._entries[plan]
+                self.retained_bytes -= plan.nbytes
 
     def _find(self, key: PlanKey) -> Plan:
         plan = self._alive.get(key)

@@ -10,7 +10,7 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.memory.allocations import Allocation
 from numbagpu.runtime.streams.stream import Stream
 
-_MOST_LAYOUTS = 4096
+_MOST_LAYOUTS = 16384
 
 
 class Layout:
