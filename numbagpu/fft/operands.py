@@ -32,12 +32,14 @@ def with_fastest(order: Sequence[int], axes: Sequence[int]) -> Ints:
 
 
 def with_last(view: View, axis: int) -> View:
+    if axis == len(view.shape) - 1:
+        return view
     return view.permute(with_fastest(range(len(view.shape)), (axis,)))
 
 
 def cropped(view: View, shape: Ints) -> View:
     """No longer than ``shape`` along any axis."""
-    return view._replace(shape=tuple(map(min, view.shape, shape)))
+    return view if view.shape == shape else view._replace(shape=tuple(map(min, view.shape, shape)))
 
 
 def reversed_along(view: View, axes: Ints) -> View:

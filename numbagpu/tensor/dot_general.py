@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor.backends import cutensor, scaling, staging
 from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
-from numbagpu.tensor.dtypes import check_addend, compute_type
+from numbagpu.tensor.dtypes import check_addend, compute_type, name_of
 from numbagpu.tensor.subscripts import Sublists
 
 __all__ = ["dot_general"]
@@ -121,7 +122,7 @@ def plan_dot_general(builder: Builder, options: tuple[Any, ...]) -> None:
     _check_dtypes(lhs, rhs, builder.out, (alpha_type, beta_type))
     compute = compute_type(lhs.dtype, precision)
     if reads_out:
-        check_addend(builder.out, lhs.dtype, "no")
+        check_addend(None if builder.out is None else builder.out.dtype, lhs.dtype, "no")
 
     (_, rhs_labels), labels = dot_general_sublists(lhs.shape, rhs.shape, *dimensions)
     assert labels is not None
@@ -156,7 +157,7 @@ def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:
 def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[type, type]) -> None:
     if lhs.dtype != rhs.dtype:
         raise TypeError(f"lhs has dtype {lhs.dtype} but rhs has {rhs.dtype}; cast one with astype")
-    if lhs.dtype.name not in _DTYPES:
+    if name_of(lhs.dtype) not in _DTYPES:
         raise TypeError(f"dtype {lhs.dtype} is not supported; cast to one of {', '.join(_DTYPES)}")
     if out is not None and out.dtype != lhs.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the operands have {lhs.dtype}")
@@ -165,6 +166,7 @@ def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[ty
             raise TypeError(f"{name} is complex, but the operands are {lhs.dtype}; cast them first")
 
 
+@functools.lru_cache(maxsize=_MOST_KNOWN)
 def _normalized(name: str, rank: int, contract: Ints, batch: Ints) -> tuple[Ints, Ints]:
     roles: dict[int, str] = {}
     for role, axes in (("contracting", contract), ("batch", batch)):

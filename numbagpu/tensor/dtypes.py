@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from numbagpu.core.layout import DType, View, as_dtype
+from numbagpu.core.layout import DType, as_dtype
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
 _REDUCED_PRECISIONS = {"tf32": "TF32", "3xtf32": "3XTF32"}
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
+
+
+@functools.cache
+def name_of(dtype: DType) -> str:
+    """NumPy takes microseconds over it."""
+    return dtype.name
 
 
 def is_inexact(dtype: DType) -> bool:
@@ -37,33 +44,33 @@ def promoted(dtypes: Sequence[DType]) -> DType:
     return _SINGLE if _HALF in dtypes else BFLOAT16
 
 
-def work_dtype(inputs: Sequence[View], out: View | None, name: str | None, casting: str) -> DType:
+def work_dtype(inputs: Sequence[DType], out: DType | None, name: str | None, casting: str) -> DType:
     """The dtype asked for, or else that of the operands and ``out`` together."""
     if casting not in _CASTINGS:
         raise ValueError(f"casting must be one of {', '.join(_CASTINGS)}, not {casting!r}")
-    dtypes = [x.dtype for x in (*inputs, out) if x is not None]
+    dtypes = [x for x in (*inputs, out) if x is not None]
     work = promoted(dtypes) if name is None else as_dtype(name)
     for number, x in enumerate(inputs):
-        if not _can_cast(x.dtype, work, casting):
+        if not _can_cast(x, work, casting):
             raise TypeError(
-                f"operand {number} has dtype {x.dtype}, which cannot be cast to {work} under the "
+                f"operand {number} has dtype {x}, which cannot be cast to {work} under the "
                 f"rule {casting!r}; cast it with astype, or pass a looser casting"
             )
-    if out is not None and not _can_cast(work, out.dtype, casting):
+    if out is not None and not _can_cast(work, out, casting):
         raise TypeError(
-            f"the result has dtype {work}, which cannot be cast to out's {out.dtype} under the "
+            f"the result has dtype {work}, which cannot be cast to out's {out} under the "
             f"rule {casting!r}; give an out of dtype {work}"
         )
     return work
 
 
-def check_addend(out: View | None, work: DType, casting: str) -> None:
+def check_addend(out: DType | None, work: DType, casting: str) -> None:
     """With a beta other than zero, ``out`` is an operand too."""
     if out is None:
         raise ValueError("beta is not zero, so out must be given: it holds what beta multiplies")
-    if not _can_cast(out.dtype, work, casting):
+    if not _can_cast(out, work, casting):
         raise TypeError(
-            f"beta is not zero, so out is read, but its {out.dtype} cannot be cast to {work} under "
+            f"beta is not zero, so out is read, but its {out} cannot be cast to {work} under "
             f"the rule {casting!r}; leave dtype unset, or pass a looser casting"
         )
 
@@ -91,7 +98,7 @@ def check_scalars(dtype: DType, alpha_type: type, beta_type: type) -> None:
 def compute_type(dtype: DType, precision: str | None) -> str:
     """The end of a cuTENSOR compute descriptor's name."""
     if precision in (None, "highest"):
-        return "64F" if dtype.name in ("float64", "complex128") else "32F"
+        return "64F" if name_of(dtype) in ("float64", "complex128") else "32F"
     if precision not in _REDUCED_PRECISIONS:
         raise ValueError(
             f"precision must be None, 'highest', 'tf32' or '3xtf32', not {precision!r}"

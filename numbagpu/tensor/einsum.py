@@ -152,7 +152,7 @@ def _destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
 @functools.lru_cache(maxsize=1024)
 def _find_destinations(subscripts: Any, rank: int, casting: str) -> Ints | None:
     """For each of the operand's axes, the result's axis that it becomes."""
-    dtypes.work_dtype([View((), (), np.dtype(bool))], None, None, casting)  # Checks the name.
+    dtypes.work_dtype([np.dtype(bool)], None, None, casting)  # Checks the name.
     expression = resolve(subscripts, [(1,) * rank])
     if not planner.only_rearranges(expression):
         return None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Collection, Sequence
 
 from numbagpu.bindings import driver
 from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.core.layout import DType, Ints
-from numbagpu.runtime.devices import Device
+from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.runtime.memory.plans import Plan
 from numbagpu.tensor import paths
@@ -18,10 +17,12 @@ from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
 from numbagpu.tensor.backends.routes import Route
 from numbagpu.tensor.dtypes import is_inexact
 
+_capacity_of = per_device(lambda device: driver.device_memory(device.ordinal))
+
 
 def check_fits(device: Device, what: str, shape: Ints, dtype: DType) -> None:
     """Before any vendor is asked to plan for it. The pool refuses what only nearly fits."""
-    nbytes, capacity = math.prod(shape) * dtype.itemsize, driver.device_memory(device.ordinal)
+    nbytes, capacity = math.prod(shape) * dtype.itemsize, _capacity_of(device)
     if nbytes > capacity:
         raise OutOfMemoryError(
             f"{what} of shape {shape} needs {nbytes:,} bytes, but the device has {capacity:,}; "
@@ -56,14 +57,14 @@ class Network:
             kernels.add(builder, pending, out, reads_out)
             return
         self.routes = []
-        steps = paths.steps([x.labels for x in pending], out.labels, path)
+        steps = paths.steps(tuple([x.labels for x in pending]), out.labels, path)
         for (left, right), step in zip(path, steps, strict=True):
             rhs, lhs = pending.pop(right), pending.pop(left)
-            with scaling.unscaled(builder, self._dtype):
-                lhs = self._summed_to(lhs, step.kept.union(rhs.labels))
-                rhs = self._summed_to(rhs, step.kept.union(lhs.labels))
-                if pending:
-                    pending.append(self._intermediate((lhs, rhs), step.kept))
+            lhs = self._summed_to(lhs, step.kept.union(rhs.labels))
+            rhs = self._summed_to(rhs, step.kept.union(lhs.labels))
+            if pending:
+                pending.append(self._intermediate((lhs, rhs), step.kept))
+                with scaling.unscaled(builder, self._dtype):
                     self._add_pair(Pair(lhs, rhs, pending[-1], self._compute, False))
         self._add_pair(Pair(lhs, rhs, out, self._compute, reads_out))
 
@@ -78,15 +79,17 @@ class Network:
         if needed.issuperset(x.labels):
             return x
         total = self._intermediate([x], needed)
-        kernels.add(self._builder, [x], total, False)
+        with scaling.unscaled(self._builder, self._dtype):
+            kernels.add(self._builder, [x], total, False)
         return total
 
     def _add_pair(self, pair: Pair) -> None:
-        route = routes.KERNEL
-        with contextlib.ExitStack() as stack:
-            if is_inexact(self._dtype) and (self._autotune or not routes.needs_no_library(pair)):
-                pair = stack.enter_context(staging.for_vendors(self._builder, pair))
-                route = self._choose(pair)
+        if is_inexact(self._dtype) and (self._autotune or not routes.needs_no_library(pair)):
+            with staging.for_vendors(self._builder, pair) as described:
+                route = self._choose(described)
+                routes.add(self._builder, described, route)
+        else:
+            route = routes.KERNEL
             routes.add(self._builder, pair, route)
         self.routes.append(route)
 

@@ -6,10 +6,11 @@ A path is opt_einsum's: each step names places in a list of operands, and append
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numbagpu.core.layout import Ints, as_ints
@@ -19,6 +20,7 @@ Path = tuple[Ints, ...]
 Labels = frozenset[int]
 
 _MOST_SLICES = 1024
+_MOST_PATHS = 256
 
 
 class Step(NamedTuple):
@@ -75,7 +77,7 @@ def find(expression: Expression, optimize: Any, limit: int | None) -> Path:
     if isinstance(optimize, str):
         optimize = _optimizer(optimize)
     if count <= 2 or not optimize or 0 in expression.extents.values():
-        return _in_pairs([tuple(range(count))], count)
+        return _in_pairs((tuple(range(count)),), count)
     search = _optimizer("auto") if optimize is True else optimize
     path = _search(search, expression, limit)
     if limit is not None and not (path and all(len(step) <= 2 for step in path)):
@@ -111,7 +113,8 @@ def _search(search: Any, expression: Expression, limit: int | None) -> Path:
         return ()
 
 
-def _in_pairs(path: Sequence[Ints], count: int) -> Path:
+@functools.lru_cache(maxsize=_MOST_PATHS)
+def _in_pairs(path: Path, count: int) -> Path:
     """Checks a path, and takes its steps of three operands or more from left to right."""
     given, actual = list(range(count)), list(range(count))  # Operands by name, in either path.
     pairs: list[Ints] = []
@@ -130,7 +133,8 @@ def _in_pairs(path: Sequence[Ints], count: int) -> Path:
     return tuple(pairs) or ((0,),)
 
 
-def steps(inputs: Sequence[Ints], output: Ints, path: Path) -> list[Step]:
+@functools.lru_cache(maxsize=_MOST_PATHS)
+def steps(inputs: tuple[Ints, ...], output: Ints, path: Path) -> tuple[Step, ...]:
     operands = [frozenset(labels) for labels in inputs]
     uses = collections.Counter(label for labels in (*operands, output) for label in labels)
     found = []
@@ -141,7 +145,7 @@ def steps(inputs: Sequence[Ints], output: Ints, path: Path) -> list[Step]:
         operands.append(frozenset(label for label in involved if uses[label]))
         uses.update(operands[-1])
         found.append(Step(involved, operands[-1]))
-    return found
+    return tuple(found)
 
 
 def flops(expression: Expression, path: Path) -> int:
@@ -156,9 +160,12 @@ def slices(
     expression: Expression, path: Path, limit: int | None
 ) -> Iterator[dict[int, tuple[int, int]]]:
     """Ranges of some labels, within each of which no intermediate is over the limit."""
+    if limit is None:
+        yield {}
+        return
     extents, lengths = expression.extents, dict(expression.extents)
     between = [step.kept for step in steps(expression.inputs, expression.output, path)[:-1]]
-    while limit and (over := [kept for kept in between if size(kept, lengths) > limit]):
+    while over := [kept for kept in between if size(kept, lengths) > limit]:
         uses = collections.Counter(a for kept in over for a in sorted(kept) if lengths[a] > 1)
         label = max(uses, key=lambda a: (uses[a], a in expression.output, lengths[a]))
         lengths[label] = -(-lengths[label] // 2)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -51,19 +52,20 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
     """``key`` has the fields of ``Options``."""
     options, inputs = Options(*key), builder.inputs
     expression = resolve(options.subscripts, [x.shape for x in inputs])
-    dtype = dtypes.work_dtype(inputs, builder.out, options.dtype, options.casting)
-    compute = dtypes.compute_type(dtype, options.precision)
-    dtypes.check_scalars(dtype, options.alpha_type, options.beta_type)
-    if options.reads_out:
-        dtypes.check_addend(builder.out, dtype, options.casting)
+    dtype, compute, builder.warning = _arithmetic(
+        tuple([x.dtype for x in inputs]),
+        None if builder.out is None else builder.out.dtype,
+        options.dtype,
+        options.casting,
+        options.precision,
+        (options.alpha_type, options.beta_type),
+        options.reads_out,
+    )
     operands = _operands(inputs, expression, options.conj, dtype)
     limit = paths.item_limit(expression, options.memory_limit)
     path = paths.find(expression, options.optimize, limit)
     order = _axis_order(options.order, operands, expression.output)
     result = builder.result(expression.shape, dtype, order)
-    casts = [*((x.dtype, dtype) for x in inputs), (dtype, result.dtype)]
-    casts += [(result.dtype, dtype)] * options.reads_out
-    builder.warning = next(filter(None, (cast_warning(*cast) for cast in casts)), None)
     builder.report = Report()
     whole = Labelled(result, expression.output)
     if 0 in expression.extents.values():
@@ -96,6 +98,28 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
     is_large = len(network.plans) > plan_cache.DEFAULT_ENTRIES // 2
     plans = frozenset(network.plans if is_large else ())
     builder.report = Report(tuple(map(str, network.routes)), plans)
+
+
+@functools.lru_cache(maxsize=1024)
+def _arithmetic(
+    inputs: tuple[DType, ...],
+    out: DType | None,
+    name: str | None,
+    casting: str,
+    precision: str | None,
+    scalar_types: tuple[type, type],
+    reads_out: bool,
+) -> tuple[DType, str, Warning | None]:
+    """The dtype to work in, its compute type, and any warning about the casts."""
+    dtype = dtypes.work_dtype(inputs, out, name, casting)
+    compute = dtypes.compute_type(dtype, precision)
+    dtypes.check_scalars(dtype, *scalar_types)
+    if reads_out:
+        dtypes.check_addend(out, dtype, casting)
+    casts = [(x, dtype) for x in inputs]
+    if out is not None:
+        casts += [(dtype, out), *[(out, dtype)] * reads_out]
+    return dtype, compute, next(filter(None, (cast_warning(*cast) for cast in casts)), None)
 
 
 def only_rearranges(expression: Expression) -> bool:

@@ -13,7 +13,7 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
 from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.dtypes import promoted
+from numbagpu.tensor.dtypes import name_of, promoted
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 
@@ -151,7 +151,8 @@ def matmul(
 
 
 def plan_matmul(builder: Builder, parameters: tuple[Any, ...]) -> None:
-    _plan_product(builder, matmul_sublists(*(x.shape for x in builder.inputs)), *parameters)
+    a, b = builder.inputs
+    _plan_product(builder, matmul_sublists(a.shape, b.shape), *parameters)
 
 
 def matmul_sublists(a: Ints, b: Ints) -> Sublists:
@@ -174,7 +175,7 @@ def matmul_sublists(a: Ints, b: Ints) -> Sublists:
 
 def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune: bool) -> None:
     """As in a ufunc, ``out`` has no say in the dtype."""
-    dtype = promoted([x.dtype for x in builder.inputs]).name
+    dtype = name_of(promoted([x.dtype for x in builder.inputs]))
     options = Options(sublists, dtype, precision=precision, autotune=autotune, casting="same_kind")
     plan(builder, options)
 

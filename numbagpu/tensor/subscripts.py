@@ -6,6 +6,7 @@ A label is a letter's code or a sublist's integer. The axes under an ellipsis co
 from __future__ import annotations
 
 import collections
+import functools
 import operator
 import string
 from collections.abc import Callable, Sequence
@@ -30,7 +31,7 @@ class Expression(NamedTuple):
 
     @property
     def shape(self) -> Ints:
-        return tuple(self.extents[label] for label in self.output)
+        return tuple(map(self.extents.__getitem__, self.output))
 
 
 def split_interleaved(arguments: Sequence[Any]) -> tuple[Sublists, Sequence[Any]]:
@@ -53,6 +54,15 @@ def _sublist(labels: Any) -> Term:
 
 
 def resolve(subscripts: str | Sublists, shapes: Sequence[Ints]) -> Expression:
+    inputs, output, name = _labelled(subscripts, tuple(map(len, shapes)))
+    return Expression(inputs, output, _extents(inputs, shapes, name))
+
+
+@functools.lru_cache(maxsize=1024)
+def _labelled(
+    subscripts: str | Sublists, ranks: Ints
+) -> tuple[tuple[Ints, ...], Ints, Callable[[int], str]]:
+    """The labels of the operands and of the output, and what an error calls a label."""
     is_text = isinstance(subscripts, str)
     terms, output = _parse(subscripts) if isinstance(subscripts, str) else subscripts
 
@@ -61,14 +71,13 @@ def resolve(subscripts: str | Sublists, shapes: Sequence[Ints]) -> Expression:
             return f"axis {label} of the ellipsis"
         return f"index {chr(label)!r}" if is_text else f"index {label}"
 
-    if len(terms) != len(shapes):
-        raise ValueError(f"the subscripts name {len(terms)} operands, but {len(shapes)} were given")
+    if len(terms) != len(ranks):
+        raise ValueError(f"the subscripts name {len(terms)} operands, but {len(ranks)} were given")
     inputs = tuple(
-        _labels(term, len(shape), f"operand {number}")
-        for number, (term, shape) in enumerate(zip(terms, shapes, strict=True))
+        _labels(term, rank, f"operand {number}")
+        for number, (term, rank) in enumerate(zip(terms, ranks, strict=True))
     )
-    extents = _extents(inputs, shapes, name)
-    return Expression(inputs, _output(output, inputs, name), extents)
+    return inputs, _output(output, inputs, name), name
 
 
 def _parse(text: str) -> Sublists:

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import numbagpu as ng
 import numbagpu.reference as ref
 from numbagpu.arrays.export import mark_as_bfloat
+from numbagpu.runtime.dispatch import plan_cache
 from tests.helpers import (
     Layout,
     address,
@@ -166,8 +167,11 @@ def test_permutations_and_diagonals_are_views_unless_an_order_is_given():
 
 @pytest.mark.parametrize("module", [ng, ref], ids=["device", "reference"])
 def test_more_labels_than_letters_and_more_steps_than_cached_plans(
-    libraries_take_small_work, module
+    libraries_take_small_work, module, monkeypatch
 ):
+    ng.cache.clear()
+    monkeypatch.setattr(plan_cache, "DEFAULT_ENTRIES", 64)
+    monkeypatch.setattr(plan_cache.cache, "max_entries", 64)
     rng = np.random.default_rng(0)
     sizes = [2 + k % 9 * (k // 9 + 1) % 13 for k in range(71)]
     matrices = [rng.random(shape) / shape[1] for shape in itertools.pairwise(sizes)]
@@ -283,3 +287,14 @@ def test_as_a_backend_of_opt_einsum(subscripts, backend):
     operands = operands_for(subscripts, {"a": 2, "b": 3, "c": 4, "d": 5})
     result = opt_einsum.contract(subscripts, *(x.device for x in operands), backend=backend)
     assert_einsum(ng.to_host(result), subscripts, [x.host for x in operands])
+
+
+def test_new_extents_are_checked_but_the_subscripts_are_parsed_once(monkeypatch):
+    b = ng.to_device(np.ones((3, 2), "float32"))
+    ng.einsum("pq,qr->rp", b.T, b)
+    monkeypatch.setattr("numbagpu.tensor.subscripts._parse", None)
+    for rows in 0, 1, 5:
+        result = ng.einsum("pq,qr->rp", ng.to_device(np.ones((rows, 3), "float32")), b)
+        assert np.array_equal(ng.to_host(result), np.full((2, rows), 3))
+    with pytest.raises(ValueError, match="'q' has extent 2 in operand 0"):
+        ng.einsum("pq,qr->rp", b, b)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -67,8 +68,8 @@ def describe(source: View, target: View, stages: Sequence[Stage]) -> list[Batch]
         return None
 
     # Both pointers of every execution, the real one too, need the alignment of a complex item.
-    starts = (source.start, target.start, *(stride for axis in loops for stride in axis.strides))
-    if any(start % complex_size for start in starts) or not (
+    steps = [stride for axis in loops for stride in axis.strides]
+    if math.gcd(source.start, target.start, *steps) % complex_size or not (
         source.is_aligned() and target.is_aligned()
     ):
         return None
@@ -81,19 +82,25 @@ def describe(source: View, target: View, stages: Sequence[Stage]) -> list[Batch]
 
     name = _DOUBLE_KINDS[kind] if complex_size == 16 else kind
     part = max(2, _MOST_ITEMS // items // 2 * 2)  # Even, which keeps real rows aligned.
-    batches = []
-    for index in itertools.product(*(range(axis.extent) for axis in loops)):
+    starts = [(source.offset, target.offset)]
+    for extent, (read, written) in loops:
+        starts = [(a + k * read, b + k * written) for a, b in starts for k in range(extent)]
+    batches, (read, written) = [], batch.strides
+    for a, b in starts:
         for first in range(0, batch.extent, part):
-            steps = list(zip((*index, first), (*loops, batch), strict=True))
-            views = [
-                view._replace(offset=view.offset + sum(k * axis.strides[side] for k, axis in steps))
-                for side, view in enumerate((source, target))
-            ]
-            count = min(part, batch.extent - first)
-            batches.append(Batch(Transform(name, lengths, count, from_side, to_side), *views))
+            transform = Transform(
+                name, lengths, min(part, batch.extent - first), from_side, to_side
+            )
+            views = _at(source, a + first * read), _at(target, b + first * written)
+            batches.append(Batch(transform, *views))
     return batches
 
 
+def _at(view: View, offset: int) -> View:
+    return view if offset == view.offset else view._replace(offset=offset)
+
+
+@functools.lru_cache(maxsize=1024)
 def has_large_prime(n: int) -> bool:
     for factor in range(2, _LARGEST_DIRECT_PRIME + 1):
         while n % factor == 0:

@@ -95,8 +95,11 @@ def _can_load_half_spectrum(builder: Builder, problem: Problem) -> bool:
 
 
 def _has_order(view: View, order: Ints) -> bool:
-    dense = view._replace(strides=dense_strides(view.shape, view.dtype.itemsize, order))
-    return view.moving_strides() == dense.moving_strides()
+    dense = dense_strides(view.shape, view.dtype.itemsize, order)
+    return (
+        view.strides == dense
+        or view.moving_strides() == view._replace(strides=dense).moving_strides()
+    )
 
 
 def _commuting_runs(stages: Sequence[Stage]) -> Iterator[list[Stage]]:

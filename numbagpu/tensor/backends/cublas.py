@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -38,7 +37,8 @@ def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
         products = matrices.as_products(wanted)
         assert products is not None
         builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.tensors]))
-        add_copy(builder, views[OUT], slab.out.view)
+        if OUT in copied:
+            add_copy(builder, views[OUT], slab.out.view)
 
 
 def _add_permuted(builder: Builder, x: Labelled, like: View, with_values: bool) -> View:
@@ -77,13 +77,15 @@ class _Execution(NamedTuple):
     def _starts(self, places: Sequence[Place]) -> list[list[int]]:
         """The byte offsets of A, B and C, for each call."""
         loops, itemsize = self.products.loops, self.views[0].dtype.itemsize
-        return [
-            [
-                offset + itemsize * sum(i * x.strides[k] for i, x in zip(at, loops, strict=True))
-                for k, (_, offset) in zip(self.products.tensors, places, strict=True)
+        starts = [[offset for _, offset in places]]
+        for extent, strides in loops:
+            steps = [itemsize * strides[k] for k in self.products.tensors]
+            starts = [
+                [offset + i * step for offset, step in zip(start, steps, strict=True)]
+                for start in starts
+                for i in range(extent)
             ]
-            for at in itertools.product(*(range(loop.extent) for loop in loops))
-        ]
+        return starts
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
         handle, nbytes, starts = _handle(device), self.workspace_bytes, self._starts(places)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor.backends.pairs import Labelled, Pair
 from numbagpu.tensor.backends.scaling import BETA_OFFSET, NBYTES
+from numbagpu.tensor.dtypes import name_of
 
 _PLAN_BYTES = 64 << 10  # An estimate. The plan lives on the host.
 _EXPANSION = 16
@@ -40,29 +42,24 @@ def try_plan(device: Device, pair: Pair, algorithm: str, rank: int) -> plans.Pla
         raise
 
 
+@functools.lru_cache(maxsize=1)  # ``add`` follows ``try_plan``.
 def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
-    modes = pair.modes()
-    if not all(any(mode.strides[tensor] for mode in modes) for tensor in range(3)):
-        modes.append(Axis(1, (1, 1, 1)))  # Rank 0 is not a documented operand.
+    modes = pair.modes
+    if not (modes and all(map(any, zip(*[mode.strides for mode in modes], strict=True)))):
+        modes = [*modes, Axis(1, (1, 1, 1))]  # Rank 0 is not a documented operand.
 
     def described(tensor: int, x: Labelled) -> cutensor.Tensor:
-        own = sorted(
-            (mode.strides[tensor], k) for k, mode in enumerate(modes) if mode.strides[tensor]
-        )
-        return cutensor.Tensor(
-            modes=tuple(k for _, k in own),
-            extents=tuple(modes[k].extent for _, k in own),
-            strides=tuple(stride for stride, _ in own),
-            alignment=x.alignment(),
-            conjugate=x.conjugate and pair.dtype.kind == "c",
-        )
+        own = [(steps[tensor], k, n) for k, (n, steps) in enumerate(modes) if steps[tensor]]
+        strides, numbers, extents = zip(*sorted(own), strict=True)
+        conjugate = x.conjugate and pair.dtype.kind == "c"
+        return cutensor.Tensor(numbers, extents, strides, x.alignment(), conjugate)
 
-    lhs, rhs, out = (described(tensor, x) for tensor, x in enumerate(pair.tensors))
+    lhs, rhs, out = map(described, range(3), pair.tensors)
     # For such a result, a workspace saves a quarter of the time at best, and may be as large.
     expands = pair.out.view.size >= _EXPANSION * (pair.lhs.view.size + pair.rhs.view.size)
     is_lean = expands and algorithm == "DEFAULT"
     return cutensor.Contraction(
-        pair.dtype.name, pair.compute, lhs, rhs, out, algorithm, rank, is_lean
+        name_of(pair.dtype), pair.compute, lhs, rhs, out, algorithm, rank, is_lean
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from numbagpu.bindings.cublas import LARGEST, Gemm, Matrix
 from numbagpu.core.layout import Axis, Ints, dense_strides
 from numbagpu.tensor.backends.pairs import LHS, OUT, RHS, Labelled, Pair, volume
+from numbagpu.tensor.dtypes import name_of
 
 _MOST_CALLS = 16
 _UNIT = Axis(1, (0, 0, 0))
@@ -26,9 +28,10 @@ class Products(NamedTuple):
     loops: list[Axis]
 
 
+@functools.lru_cache(maxsize=1)  # The choice of a route asks, and then the route itself.
 def as_products(pair: Pair) -> Products | None:
     """The largest matrices that the tensors hold as they lie. Other axes make the batch."""
-    groups = pair.groups()
+    groups = pair.groups
     is_misaligned_half = pair.dtype.itemsize == 2 and any(x.alignment() < 16 for x in pair.tensors)
     if len(groups.summed) > 1 or is_misaligned_half:
         return None
@@ -37,11 +40,11 @@ def as_products(pair: Pair) -> Products | None:
 
 
 def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) -> Iterator[Products]:
-    modes = pair.modes()
+    modes = pair.modes
     for row, column in itertools.product(rows or [_UNIT], columns or [_UNIT]):
-        others = (mode for mode in modes if mode not in (row, column, k))
+        others = [mode for mode in modes if mode not in (row, column, k)]
         *loops, batch = sorted(others, key=lambda mode: mode.extent) or [_UNIT]
-        if volume(loops) > _MOST_CALLS or max(x.extent for x in (row, column, k, batch)) > LARGEST:
+        if volume(loops) > _MOST_CALLS or max(row, column, k, batch).extent > LARGEST:
             continue
         # A row-major result is the column-major product of the operands the other way round.
         for m, n, first, second in (row, column, LHS, RHS), (column, row, RHS, LHS):
@@ -50,8 +53,9 @@ def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) ->
             if a and b and (leading := _leading(OUT, m, n)):
                 c = Matrix("N", leading, batch.strides[OUT])
                 sizes = (m.extent, n.extent, k.extent, batch.extent)
-                gemm = Gemm(pair.dtype.name, pair.compute, *sizes, a, b, c)
+                gemm = Gemm(name_of(pair.dtype), pair.compute, *sizes, a, b, c)
                 yield Products(gemm, (first, second, OUT), loops)
+                break
 
 
 def _operand(x: Labelled, tensor: int, rows: Axis, columns: Axis, batch: Axis) -> Matrix | None:
@@ -75,6 +79,8 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
 
     The axes of each role keep the order that they have in a tensor that stays, else the largest.
     """
+    if not copied:
+        return pair
     tensors = pair.tensors
     leaders = sorted(range(3), key=lambda k: (k in copied, -tensors[k].view.size))
     ranked = list(dict.fromkeys(a for k in leaders for a in tensors[k].in_memory_order()))
@@ -91,7 +97,7 @@ def permuted(pair: Pair, copied: Ints) -> Pair:
         return Labelled(x.view._replace(strides=strides, offset=0, phase=0), x.labels)
 
     lhs, rhs, out = (laid_out(x) if k in copied else x for k, x in enumerate(tensors))
-    return pair._replace(lhs=lhs, rhs=rhs, out=out)
+    return pair.with_tensors(lhs, rhs, out)
 
 
 def slabs_of(pair: Pair, copied: Ints) -> list[Pair]:
@@ -123,7 +129,7 @@ def _along(pair: Pair, label: int, count: int) -> list[Pair]:
     def slab(start: int) -> Pair:
         stop = min(start + step, extent)
         lhs, rhs, out = (x.narrowed(label, start, stop).squeezed() for x in pair.tensors)
-        return pair._replace(lhs=lhs, rhs=rhs, out=out)
+        return pair.with_tensors(lhs, rhs, out)
 
     return [slab(start) for start in range(0, extent, step)]
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
@@ -22,6 +24,8 @@ class Labelled(NamedTuple):
     def diagonal(cls, view: View, labels: Ints, conjugate: bool = False) -> Labelled:
         """Makes one axis of those that share a label."""
         distinct = tuple(dict.fromkeys(labels))
+        if len(distinct) == len(labels):
+            return cls(view, labels, conjugate)
         shape, strides = diagonal_shape(view.shape, view.strides, [*map(distinct.index, labels)])
         return cls(view._replace(shape=shape, strides=strides), distinct, conjugate)
 
@@ -50,6 +54,8 @@ class Labelled(NamedTuple):
         return self._replace(view=self.view.narrow(self.labels.index(label), start, stop))
 
     def squeezed(self) -> Labelled:
+        if 1 not in self.view.shape:
+            return self
         return self.without([label for label, extent in self.extents().items() if extent == 1])
 
     def alignment(self) -> int:
@@ -67,11 +73,13 @@ class Groups(NamedTuple):
     summed: list[Axis]
 
 
-class Pair(NamedTuple):
+@dataclasses.dataclass(eq=False)
+class Pair:
     """``out = alpha * lhs . rhs + beta * out``, in one dtype, with nothing empty.
 
     Every label occurs in two or three of the tensors. ``compute`` is from ``compute_type``, and
-    ``reads_out`` is whether beta is other than zero.
+    ``reads_out`` is whether beta is other than zero. It is never changed, so what is worked out
+    from it can be kept.
     """
 
     lhs: Labelled
@@ -88,19 +96,23 @@ class Pair(NamedTuple):
     def dtype(self) -> DType:
         return self.out.view.dtype
 
+    def with_tensors(self, lhs: Labelled, rhs: Labelled, out: Labelled) -> Pair:
+        return Pair(lhs, rhs, out, self.compute, self.reads_out)
+
+    @functools.cached_property
     def modes(self) -> list[Axis]:
         """The fewest loops, with strides in items, so that equal work looks the same."""
         itemsize = self.dtype.itemsize
-        extents = self.lhs.extents() | self.rhs.extents()
-        strides = [x.strides() for x in self.tensors]
-        return coalesce(
-            Axis(extent, tuple(own.get(label, 0) // itemsize for own in strides))
-            for label, extent in extents.items()
-        )
+        loops: dict[int, tuple[int, list[int]]] = {}
+        for tensor, (view, labels, _) in enumerate(self.tensors):
+            for label, extent, stride in zip(labels, view.shape, view.strides, strict=True):
+                loops.setdefault(label, (extent, [0, 0, 0]))[1][tensor] = stride // itemsize
+        return coalesce([Axis(extent, tuple(strides)) for extent, strides in loops.values()])
 
+    @functools.cached_property
     def groups(self) -> Groups:
         groups = Groups([], [], [], [])
-        for mode in self.modes():
+        for mode in self.modes:
             in_lhs, in_rhs, in_out = map(bool, mode.strides)
             if not in_out:
                 groups.summed.append(mode)
@@ -115,11 +127,12 @@ def without_broadcasts(operands: Sequence[Labelled], among: Collection[int]) -> 
     """An operand that is constant along one of these axes leaves it to another that has it."""
     found = list(operands)
     for k, x in enumerate(found):
-        if constant := {a for a, stride in x.strides().items() if not stride and a in among}:
+        if 0 in x.view.strides:
+            constant = {a for a, stride in x.strides().items() if not stride and a in among}
             others = found[:k] + found[k + 1 :]
             found[k] = x.without(constant & {a for other in others for a in other.labels})
     return found
 
 
 def volume(axes: Iterable[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    return math.prod([axis.extent for axis in axes])

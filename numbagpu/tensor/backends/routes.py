@@ -47,8 +47,8 @@ CUTENSOR_VARIANTS = (*_RANKED[:4], *_OTHERS[:2], *_RANKED[4:], *_OTHERS[2:])
 
 def needs_no_library(pair: Pair) -> bool:
     """Whether there is nothing to tile, or so little work that a call's time is the host's."""
-    _, rows, columns, summed = pair.groups()
-    if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes()) <= SMALL_PRODUCT:
+    _, rows, columns, summed = pair.groups
+    if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes) <= SMALL_PRODUCT:
         return True
     return not (rows or columns) if summed else not (rows and columns)
 
@@ -57,12 +57,16 @@ def untuned(pair: Pair) -> Route:
     """A function of the layouts alone, so that results repeat bit for bit."""
     if needs_no_library(pair):
         return KERNEL
-    if pair.compute == "3XTF32" or volume(pair.modes()) < _LARGE_PRODUCT:
+    if pair.compute == "3XTF32" or volume(pair.modes) < _LARGE_PRODUCT:
         return CUTENSOR
     if products := matrices.as_products(pair):
         gemm = products.gemm
         if min(gemm.m, gemm.n, gemm.k) >= _NARROWEST_MATRIX:
             return CUBLAS
+        if max(map(len, pair.groups)) == 1:  # No copy could make the matrices larger.
+            return CUTENSOR
+    if max(pair.lhs.view.size, pair.rhs.view.size) < _FEWEST_ITEMS_TO_PERMUTE:
+        return CUTENSOR
     return next((x for x in _permuting(pair) if _is_worth_permuting(pair, x.copied)), CUTENSOR)
 
 
@@ -70,7 +74,7 @@ def _is_worth_permuting(pair: Pair, copied: Ints) -> bool:
     """Whether the copies are small beside the product. cuTENSOR would often make larger ones."""
     products = matrices.as_products(matrices.permuted(pair, copied))
     *operands, out = (x.view.size for x in pair.tensors)
-    if products is None or products.loops or max(operands) < _FEWEST_ITEMS_TO_PERMUTE:
+    if products is None or products.loops:
         return False
     if OUT in copied:
         return len(copied) == 1 and 2 * out <= max(operands)
@@ -80,7 +84,7 @@ def _is_worth_permuting(pair: Pair, copied: Ints) -> bool:
 
 def candidates(pair: Pair) -> list[Route]:
     """The likeliest winners come first, since tuning stops when its time is up."""
-    _, rows, columns, summed = pair.groups()
+    _, rows, columns, summed = pair.groups
     found = [untuned(pair), CUTENSOR]
     found += [CUBLAS] if matrices.as_products(pair) else []
     found += _permuting(pair)

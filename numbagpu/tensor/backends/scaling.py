@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,7 @@ _FORMATS = {"float32": "f12x", "float64": "d8x", "complex64": "2f8x", "complex12
 _WORD = (1 << 64) - 1
 
 
+@functools.cache
 def encoder(dtype: DType) -> Callable[[Any], bytes]:
     """Takes ``(alpha, beta)``, for a contraction in ``dtype``."""
     work = accumulator(dtype)

@@ -24,8 +24,10 @@ def writable(builder: Builder, out: Labelled, dtype: DType, reads_out: bool) -> 
     """A place for the result that is aligned, in ``dtype``, and apart from every input."""
     view = out.view
     apart = all(builder.overlap(x, view) is Overlap.NONE for x in builder.inputs)
-    usable = apart and view.dtype == dtype and view.is_aligned()
-    target = out if usable else _copied(builder, out, dtype, reads_out)
+    if apart and view.dtype == dtype and view.is_aligned():
+        yield out
+        return
+    target = _copied(builder, out, dtype, reads_out)
     yield target
     add_copy(builder, target.view, view)
 
@@ -33,17 +35,28 @@ def writable(builder: Builder, out: Labelled, dtype: DType, reads_out: bool) -> 
 @contextlib.contextmanager
 def for_vendors(builder: Builder, pair: Pair) -> Iterator[Pair]:
     """The same pair with aligned items, positive strides, and no tensor that overlaps itself."""
+    usable = [_can_describe(x.view) for x in pair.tensors]
+    if all(usable):
+        yield pair
+        return
     lhs, rhs, out = (
-        x if _can_describe(x.view) else _copied(builder, x, pair.dtype, is_read)
-        for x, is_read in zip(pair.tensors, (True, True, pair.reads_out), strict=True)
+        x if is_usable else _copied(builder, x, pair.dtype, is_read)
+        for x, is_usable, is_read in zip(
+            pair.tensors, usable, (True, True, pair.reads_out), strict=True
+        )
     )
-    yield pair._replace(lhs=lhs, rhs=rhs, out=out)
+    yield pair.with_tensors(lhs, rhs, out)
     add_copy(builder, out.view, pair.out.view)
 
 
 def _can_describe(view: View) -> bool:
-    forwards = all(stride > 0 for stride in view.moving_strides())
-    return forwards and view.is_aligned() and not view.may_overlap_itself()
+    """Whether each axis steps forwards, by whole items, over all that the faster ones reach."""
+    reach = itemsize = view.dtype.itemsize
+    for stride, extent in sorted(zip(view.strides, view.shape, strict=True)):
+        if extent > 1 and (stride < reach or stride % itemsize):
+            return False
+        reach += (extent - 1) * stride
+    return not view.start % itemsize
 
 
 def _copied(builder: Builder, x: Labelled, dtype: DType, with_values: bool) -> Labelled:

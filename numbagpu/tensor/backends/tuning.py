@@ -67,7 +67,7 @@ def _key(device: Device, pair: Pair) -> str:
     card = driver.device_name(device.ordinal), device.multiprocessors
     versions = cutensor.version(), cublas.version(), disk_cache.fingerprint(routes.__name__)
     tensors = [(x.alignment(), x.conjugate) for x in pair.tensors]
-    work = pair.dtype.name, pair.compute, pair.reads_out, pair.modes(), tensors
+    work = pair.dtype.name, pair.compute, pair.reads_out, pair.modes, tensors
     return repr(("fastest route", card, versions, work))
 
 
@@ -149,7 +149,7 @@ class _ScratchData:
         builder = Builder(self.device, inputs, result, [Overlap.NONE] * 2)
         views = (*builder.inputs, builder.result(result.view.shape, result.view.dtype))
         lhs, rhs, out = (x._replace(view=view) for x, view in zip(tensors, views, strict=True))
-        routes.add(builder, self._pair._replace(lhs=lhs, rhs=rhs, out=out), route)
+        routes.add(builder, self._pair.with_tensors(lhs, rhs, out), route)
         return builder.finish()
 
 
