@@ -6,7 +6,8 @@ Within it, the captured stream stands in for the default stream of Numba, PyTorc
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from numbagpu.bindings import driver, graphs
@@ -24,6 +25,8 @@ from numbagpu.runtime.memory.operands import Operand
 from numbagpu.runtime.streams import current_streams
 from numbagpu.runtime.streams.device_waits import captures_of
 from numbagpu.runtime.streams.stream import Stream, legacy_stream, side_stream
+
+_plain_stream: ContextVar[Any] = ContextVar("numbagpu.graphed", default=None)
 
 
 class OwnCapture(AllocatingCapture):
@@ -163,11 +166,30 @@ class OwnCapture(AllocatingCapture):
         self.spans.add((start + layout.low, start + layout.high, is_written))
 
 
+def default_launches_on(stream: Stream) -> contextlib.AbstractContextManager[None]:
+    """Has Numba's work that names no stream take its turn on this one, as it would in a capture.
+
+    The driver sees to that for a blocking stream.
+    """
+    return contextlib.nullcontext() if stream.blocking else _redirecting(stream)
+
+
+@contextlib.contextmanager
+def _redirecting(stream: Stream) -> Iterator[None]:
+    token, watcher = _plain_stream.set(stream.numba_stream), object()
+    try:
+        user_kernels.watch_launches(watcher, _redirect)
+        yield
+    finally:
+        user_kernels.unwatch_launches(watcher)
+        _plain_stream.reset(token)
+
+
 def _redirect(handle: int, arguments: Sequence[Any], waits: bool) -> Any:
-    """The stream for Numba's launch or copy, if it is this thread's and belongs in its capture."""
-    if stream_choice.current_capture() is None:
-        return None
+    """The stream for Numba's launch or copy, if this thread's capture or call takes it in."""
     named = handle if handle > driver.PER_THREAD_STREAM else None
+    if stream_choice.current_capture() is None:
+        return None if named else _plain_stream.get()
     stream = stream_choice.choose_stream(named, None)
     if stream.capture is None:
         return None

@@ -18,23 +18,27 @@ from numbagpu.arrays.captured_state import State
 from numbagpu.arrays.creation import empty
 from numbagpu.graphs import executables
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
-from numbagpu.graphs.capturing import OwnCapture
+from numbagpu.graphs.capturing import OwnCapture, default_launches_on
 from numbagpu.ops.elementwise import copy, plan_copy
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input
 from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.dispatch.ordering import library_streams, ordering, running
 from numbagpu.runtime.dispatch.stream_choice import choose_stream, enclosing
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.operands import check_device, layout_of
-from numbagpu.runtime.streams.stream import Stream
+from numbagpu.runtime.streams.stream import Stream, legacy_stream
 
 __all__ = ["GraphedStats", "graphed"]
 
 _Span = tuple[int, int, bool]  # A range of addresses, and whether the graph writes there.
 # A function may set something up at its first call. If it changes its state again, it always will.
 _MOST_CHANGES = 2
+# A graph keeps alive the arrays that it uses from outside. They are charged to it so that few such
+# graphs stay cached, but only up to this, since their owner usually keeps them anyway.
+_MOST_OUTSIDE_BYTES = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +57,7 @@ class GraphedStats:
         Captures for a signature that had no graph.
     updates : int
         Captures because a number among the arguments, or something else it reads, had changed.
+        Calls that run the function plainly, as while a number keeps changing, are not counted.
 
     Examples
     --------
@@ -74,6 +79,10 @@ class _CapturedCall:
 
     ``state`` is what else the function read. ``changes`` counts the captures in a row, up to this
     one, in which it changed some of that itself. A replay would not, so such a graph runs once.
+
+    ``scalars`` are the latest call's numbers, and ``is_drifting`` says that they have changed since
+    the last hit. A graph ``is_stale`` once the function has run plainly in its place. It is not
+    replayed even for its own numbers then, as the function may have stored other arrays somewhere.
     """
 
     def __init__(
@@ -86,10 +95,12 @@ class _CapturedCall:
     ) -> None:
         self.scalars, self.inputs, self.result, self.state = scalars, inputs, result, state
         self.changes = 0
+        self.is_drifting = self.is_stale = False
         self.written = [
             x._address in capture.written_addresses and x._layout.writeable for x in inputs
         ]
         self.outside = capture.spans
+        self._homes = capture.homes
         self._targets = [x if x._layout.writeable else _with_access(x, True) for x in inputs]
 
     def may_copy(self, arrays: list[Any]) -> bool:
@@ -103,6 +114,19 @@ class _CapturedCall:
         )
         return not any((a[2] or b[2]) and a[0] < b[1] and b[0] < a[1] for a, b in pairs)
 
+    def may_stand_aside(self, arrays: list[Any], stream: Stream) -> bool:
+        """Whether a plain call would find its arrays laid out, and its work ordered, as here."""
+        for x, own in zip(arrays, self.inputs, strict=True):
+            view, static = x._layout.view, own._layout.view
+            if x._address & 15 or not (
+                view is static or view.moving_strides() == static.moving_strides()
+            ):
+                return False
+        # Outside a capture, other libraries' work goes to their own streams.
+        device = stream.device
+        others = {*library_streams(device), *running(self._homes, device)} - {stream}
+        return not others or (stream.blocking and others == {legacy_stream(device)})
+
     def run(self, plan: plans.Plan, arguments: Arguments, stream: Stream) -> Any:
         for x, target in zip(arguments.arrays, self._targets, strict=True):
             copy(x, out=target, stream=stream)
@@ -111,6 +135,16 @@ class _CapturedCall:
             if written:
                 copy(own, out=x, stream=stream)
         return _hand_over(self.result, self.inputs, arguments, stream, must_copy=True)
+
+
+def _stands_aside(call: _CapturedCall, arguments: Arguments, stream: Stream) -> bool:
+    """Whether a number keeps changing. A capture would cost a plain call and much more besides."""
+    if not call.is_drifting or call.scalars == arguments.scalars or call.changes >= _MOST_CHANGES:
+        return False
+    if not call.may_stand_aside(arguments.arrays, stream):
+        return False
+    call.scalars, call.is_stale = arguments.scalars, True
+    return True
 
 
 def _hand_over(
@@ -193,12 +227,17 @@ class _Graphed:
         if chosen.capture is None:
             for x in arguments.arrays:
                 check_device(x._layout, chosen.device)
+            key = plan_cache.PlanKey(self._name, chosen.device, arguments.signature)
             with self._lock:
-                if plan := self._plan_for(arguments, chosen):
+                previous = plan_cache.cache.lookup(key)
+                if previous and _stands_aside(previous.native.call, arguments, chosen):
+                    with ordering(chosen, arguments.arrays, ()), default_launches_on(chosen):
+                        return self._call_plainly(arguments, chosen, must_copy=True)
+                if plan := self._plan_for(key, previous, arguments):
                     return plan.native.call.run(plan, arguments, chosen)
-        return self._call_plainly(arguments, chosen)
+        return self._call_plainly(arguments, chosen, must_copy=False)
 
-    def _call_plainly(self, arguments: Arguments, stream: Stream) -> Any:
+    def _call_plainly(self, arguments: Arguments, stream: Stream, must_copy: bool) -> Any:
         arrays = [x.view() for x in arguments.arrays]
         for x in arrays:
             x._stream = stream
@@ -208,7 +247,9 @@ class _Graphed:
             result = self._call_on(arrays, arguments, stream)
         finally:
             enclosing.reset(token)
-        return _hand_over(result, arrays, arguments, stream, must_copy=False)
+        if must_copy:
+            map_arrays(refuse_gradient, result)
+        return _hand_over(result, arrays, arguments, stream, must_copy)
 
     def _call_on(self, arrays: list[Any], arguments: Arguments, stream: Stream) -> Any:
         args, kwargs = arguments.with_arrays(arrays)
@@ -218,24 +259,26 @@ class _Graphed:
             kwargs["stream"] = stream.numba_stream
         return self._function(*args, **kwargs)
 
-    def _plan_for(self, arguments: Arguments, stream: Stream) -> plans.Plan | None:
+    def _plan_for(
+        self, key: plan_cache.PlanKey, previous: plans.Plan | None, arguments: Arguments
+    ) -> plans.Plan | None:
         """The graph that does what this call asks for, if one can."""
-        device = stream.device
-        key = plan_cache.PlanKey(self._name, device, arguments.signature)
-        previous = plan_cache.cache.lookup(key)
         old: _CapturedCall | None = previous.native.call if previous else None
+        has_new_numbers = old is not None and (old.is_stale or old.scalars != arguments.scalars)
         if old is not None:
             if old.changes >= _MOST_CHANGES:
                 return None
-            if not old.changes and old.scalars == arguments.scalars and old.state.is_unchanged():
+            if not (old.changes or has_new_numbers) and old.state.is_unchanged():
                 self._counts["hits"] += 1
+                old.is_drifting = False
                 return previous if old.may_copy(arguments.arrays) else None
         roots = [self._function, *arguments.objects]
         before = State(roots)
-        capture, inputs, result = self._capture(arguments, device, before)
+        capture, inputs, result = self._capture(arguments, key.device, before)
         plan, _ = executables.instantiate(capture, previous)
         new = _CapturedCall(capture, arguments.scalars, inputs, result, State(roots))
-        plan.native.call = new
+        plan.native.call, new.is_drifting = new, has_new_numbers
+        plan.nbytes += min(sum(high - low for low, high, _ in new.outside), _MOST_OUTSIDE_BYTES)
         if not before.is_kept_by(new.state):
             new.changes = 1 + (old.changes if old else 0)
         plan_cache.cache.insert(key, plan)
@@ -293,7 +336,8 @@ def graphed(function: Callable[..., Any]) -> Any:
     Each call copies its arrays into the graph's own, launches it, copies back those that the
     function writes, and returns copies of the results: the caller owns them. A number with a new
     value has the function captured again, as does a change to the attributes or variables that it
-    reads. One that keeps changing those itself is simply called.
+    reads. It is simply called while a number changes at every call, or if it keeps changing what it
+    reads itself.
 
     Parameters
     ----------

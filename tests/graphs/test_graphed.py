@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from tests.helpers import Described, names_in_pickle
-from tests.runtime.helpers import MIB, fresh_runtime  # noqa: F401
+from tests.runtime.helpers import MIB, Producer, fresh_runtime  # noqa: F401
 
 
 def counts(function):
@@ -48,7 +48,79 @@ def test_new_scalars_update_the_one_graph():
         "nan",
         "nan",
     ]
-    assert counts(f) == (1, 2, 1, 4)
+    assert counts(f) == (1, 1, 1, 2)
+
+
+def test_a_number_that_keeps_changing_is_captured_once_it_repeats():
+    def branching(library, x, k):
+        library.scale(x, -1, out=x)
+        return library.scale(x, k * k + 1) if k % 2 else library.copy(x[::-1])
+
+    f, host = ng.graphed(branching), np.array([1, 2], "float32")
+    x, seen = ng.to_device(host), []
+    for k in 1, 2, 3, 4, 2, 2, 2, 5, 5:
+        assert ng.to_host(f(ng, x, k)).tolist() == branching(ng.reference, host, k).tolist()
+        seen.append(counts(f)[1::2])
+    assert seen == [(0, 0), *[(0, 1)] * 4, (0, 2), (1, 2), (1, 3), (2, 3)]
+
+
+def test_the_caller_owns_the_results_while_a_number_keeps_changing():
+    x, buffer = numbers(1, 2), numbers(0, 0)
+    f = ng.graphed(lambda x, k: (ng.scale(x, k, out=buffer), x[1:], x))
+    results = [f(x, k) for k in range(5)]
+    ng.fill(x, 0)
+    assert [(a.item(0), b.item(), c is x) for a, b, c in results] == [
+        (k, 2, True) for k in range(5)
+    ]
+    assert counts(f) == (1, 0, 1, 1)
+
+
+@pytest.mark.parametrize("key", [np.s_[::2], np.s_[1:]])
+def test_a_changing_number_still_finds_its_arrays_dense_and_aligned(key):
+    f = ng.graphed(lambda x, k: (x.strides, x._address % 16))
+    assert {f(numbers(1, 2, 3, 4)[key], k) for k in range(4)} == {((4,), 0)}
+
+
+def test_a_changing_number_keeps_to_the_stream(new_stream, stall):
+    f, x, stream = ng.graphed(scaled), numbers(1), new_stream(blocking=False)
+    other = new_stream(blocking=False)
+    for k in range(3):
+        f(x, k, stream=stream)
+    with stall(other):
+        ng.fill(x, 2, stream=other)
+        y = f(x, 3, stream=stream)
+    assert (y.stream, y.item(), counts(f)) == (stream, 60, (1, 0, 1, 1))
+
+
+def test_numbas_launches_that_name_no_stream_follow_a_changing_number(new_stream, monkeypatch):
+    from numba.cuda.dispatcher import _Kernel
+
+    streams, stream = [], new_stream(blocking=False)
+    monkeypatch.setattr(_Kernel, "launch", lambda *args: streams.append(int(args[4].handle)))
+    launch = _Kernel.launch
+    f = ng.graphed(lambda k: _Kernel.launch(types.SimpleNamespace(debug=False), (), 1, 1, 0))
+    for k in range(4):
+        f(k, stream=stream)
+    assert streams[2:] == [ng.raw_stream(stream)] * 2
+    assert _Kernel.launch is launch
+
+
+def test_a_changing_number_is_captured_if_foreign_work_would_not_be_ordered(new_stream):
+    stream = new_stream(blocking=False)
+    theirs = Producer(numbers(1), stream)
+    f = ng.graphed(lambda k: ng.scale(theirs, k))
+    assert [f(k).item() for k in range(4)] == [0, 1, 2, 3]
+    assert counts(f) == (1, 0, 1, 3)
+
+
+def test_the_arrays_that_a_graph_keeps_alive_count_up_to_a_bound():
+    def retained(nbytes):
+        weights = ng.empty(nbytes, "uint8")
+        f = ng.graphed(lambda: ng.copy(weights[:: nbytes - 1]))
+        f()
+        return f.stats().retained_bytes // MIB
+
+    assert [retained(n * MIB) for n in (2, 40)] == [2, 16]
 
 
 def test_shapes_dtypes_and_options_have_graphs_of_their_own():
