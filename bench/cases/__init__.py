@@ -7,6 +7,7 @@ GROUPS = {
     name: f"{__name__}.{name}"
     for name in (
         "calls",
+        "shapes",
         "bandwidth",
         "bit_reverse",
         "transfers",
