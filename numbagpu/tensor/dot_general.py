@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from typing import Any
 
 import numpy as np
@@ -166,7 +165,6 @@ def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[ty
             raise TypeError(f"{name} is complex, but the operands are {lhs.dtype}; cast them first")
 
 
-@functools.lru_cache(maxsize=_MOST_KNOWN)
 def _normalized(name: str, rank: int, contract: Ints, batch: Ints) -> tuple[Ints, Ints]:
     roles: dict[int, str] = {}
     for role, axes in (("contracting", contract), ("batch", batch)):
