@@ -40,7 +40,7 @@ def exported(module):
         thing = getattr(module, name)
         if inspect.ismodule(thing):
             yield from exported(thing)
-        elif callable(thing):
+        elif callable(thing) and thing not in np.sctypeDict.values():
             yield f"{module.__name__}.{name}", thing
 
 
@@ -53,6 +53,8 @@ def definitions():
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 found.setdefault(node.name, []).append(module.removesuffix(".__init__"))
+            elif isinstance(node, ast.Assign) and path.name == "ufuncs.py":  # A row of its table.
+                found.setdefault(node.targets[0].id, []).append(module)
     return found
 
 
@@ -182,7 +184,7 @@ each_home = pytest.mark.parametrize("home", HOMES, ids=lambda home: home.__name_
 
 
 def test_every_public_name_is_written_out():
-    """Editors and ruff cannot see the docstring of a function that a factory makes."""
+    """Ruff cannot see the docstring of a function that a factory makes. Only ufuncs may be."""
     assert [name for name, thing in PUBLIC.items() if not home_of(name, thing)] == []
 
 

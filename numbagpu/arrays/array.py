@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import copyreg
-import numbers
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays import dask_hooks, export, pickling
+from numbagpu.arrays.methods import Methods
 from numbagpu.arrays.namespace import ng
 from numbagpu.core import views
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_ints, permutation
@@ -33,11 +32,11 @@ class Flags(dict[str, bool]):
             raise AttributeError(name) from None
 
 
-def _unpacked(arguments: tuple[Any, ...]) -> Ints:
+def unpacked(arguments: tuple[Any, ...]) -> Ints:
     return as_ints(arguments[0] if len(arguments) == 1 else arguments)
 
 
-class Array(Operand, NumbaArray):
+class Array(Methods, Operand, NumbaArray):
     """An array in device memory. It goes straight into a ``@cuda.jit`` kernel.
 
     Make one with `empty`, `zeros`, `to_device` or `asarray`. Other libraries take it without a
@@ -156,8 +155,12 @@ class Array(Operand, NumbaArray):
         return array
 
     def __getitem__(self, key: Any) -> Array:
-        """Basic indexing. One item comes as a 0-d array, still on the device; see ``item``."""
-        return self._viewed(views.index(self._layout.view, key))
+        """One item comes as a 0-d array, still on the device; see ``item``."""
+        try:
+            return self._viewed(views.index(self._layout.view, key))
+        except views.NotBasic:
+            pass
+        return ng._getitem(self, key)  # type: ignore[no-any-return]
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.setitem(key, value)
@@ -189,7 +192,7 @@ class Array(Operand, NumbaArray):
         >>> ng.to_host(ng.to_device(np.arange(4)).reshape(2, -1, order="F")).tolist()
         [[0, 2], [1, 3]]
         """
-        extents = views.resolve_shape(_unpacked(shape), self.size)
+        extents = views.resolve_shape(unpacked(shape), self.size)
         if self._resolved(order, "CFA") == "F":
             return self.T.reshape(extents[::-1], copy=copy).T
         view = None if copy else views.reshape(self._layout.view, extents)
@@ -247,7 +250,7 @@ class Array(Operand, NumbaArray):
             The view.
         """
         if len(arguments) != 1 or arguments[0] is not None:
-            axes = _unpacked(arguments) if arguments else axes
+            axes = unpacked(arguments) if arguments else axes
         return self._viewed(self._layout.view.permute(permutation(axes, self.ndim)))
 
     @property
@@ -275,14 +278,8 @@ class Array(Operand, NumbaArray):
         ValueError
             If one of the axes has another length.
         """
-        units = [a for a in range(self.ndim) if self.shape[a] == 1]
-        dropped = units if axis is None else normalize_axis_tuple(axis, self.ndim)
-        if not set(dropped) <= set(units):
-            raise ValueError(
-                f"cannot squeeze axis {axis} of shape {self.shape}: its size is not one"
-            )
-        kept = [a for a in range(self.ndim) if a not in dropped]
-        return self._viewed(self._layout.view.permute(kept))._bound(stream)
+        axes = None if axis is None else as_ints(axis)
+        return self._viewed(views.squeezed(self._layout.view, axes))._bound(stream)
 
     def view(self, dtype: Any = None) -> Array:
         """The same bytes as items of another dtype.
@@ -408,7 +405,7 @@ class Array(Operand, NumbaArray):
         Array
             A new array, or the array itself if it is real.
         """
-        return cast("Array", ng._conj(self, stream)) if self.dtype.kind == "c" else self
+        return cast("Array", ng.conj(self, stream=stream)) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
@@ -452,7 +449,7 @@ class Array(Operand, NumbaArray):
         >>> x.item(1, 0), x.item(-1)
         (3, 4)
         """
-        key = _unpacked(index)
+        key = unpacked(index)
         if len(key) == 1 and self.ndim != 1:
             if not -self.size <= key[0] < self.size:
                 raise IndexError(f"index {key[0]} is out of bounds for size {self.size}")
@@ -475,19 +472,13 @@ class Array(Operand, NumbaArray):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only a 0-d array of integers can be used as an integer")
+        return int(self.item())
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
         raise TypeError("an Array is not copied to the host implicitly; use numbagpu.to_host")
-
-    def __eq__(self, other: object) -> bool:
-        """Python's default would answer by identity, where NumPy's users expect each item's."""
-        if isinstance(other, numbers.Number | np.bool_ | list | tuple | NumbaArray):
-            raise TypeError(
-                "an Array has no == or !=; compare on the host after numbagpu.to_host, hand it to "
-                "CuPy or PyTorch, or use `is` for identity"
-            )
-        return NotImplemented
-
-    __hash__ = object.__hash__
 
     # Exchange
 
@@ -561,16 +552,20 @@ class Array(Operand, NumbaArray):
         Parameters
         ----------
         key : index
-            Integers, slices, ``None`` and ``...``.
-        value : scalar or CUDA array
+            Any that NumPy takes.
+        value : array_like or CUDA array
             It is broadcast, and cast to the array's dtype.
         stream : stream, optional
             Where the work is queued, by default on the array's stream.
         """
-        if np.isscalar(value) or (isinstance(value, np.ndarray) and not value.ndim):
-            ng.fill(self[key], value, stream=stream or None)
+        try:
+            target = self._viewed(views.index(self._layout.view, key))
+        except views.NotBasic:
+            target = None
+        if target is None:
+            ng._setitem(self, key, value, stream or None)
         else:
-            ng.copy(value, out=self[key], stream=stream or None)
+            ng._assign(target, value, stream or None)
 
     def split(self, section: int, stream: Any = 0) -> Iterator[Array]:
         """Cuts the array along its first axis, as Numba's arrays do.

@@ -9,42 +9,21 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.array import Array
+from numbagpu.arrays.namespace import ng
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
 from numbagpu.runtime.dispatch.call import run
-from numbagpu.runtime.dispatch.foreign import adopt, lasting
+from numbagpu.runtime.dispatch.foreign import adopt, is_on_device, lasting
 from numbagpu.runtime.dispatch.programs import Builder
 
 __all__ = ["asarray", "empty"]
 
 
-def asarray(x: Any) -> Array:
-    """An `Array` over the memory of any CUDA array. It never copies.
-
-    Over a tensor or a CuPy array, its calls follow that library's current stream.
-
-    Parameters
-    ----------
-    x : CUDA array
-        An array of Numba, CuPy, PyTorch or JAX, or anything with DLPack or the CUDA array
-        interface, at any strides.
-
-    Returns
-    -------
-    Array
-        A view that keeps the memory alive, or `x` itself if it is an `Array`. It is read-only if
-        `x` is, as a JAX array is.
-
-    Raises
-    ------
-    TypeError
-        If `x` is on the host, or its dtype is not supported. `to_device` uploads.
-
-    Examples
-    --------
-    >>> x = ng.zeros(3, "int32")
-    >>> ng.asarray(x) is x
-    True
-    """
+def asarray(
+    x: Any, dtype: Any = None, *, device: Any = None, copy: bool | None = None, stream: Any = None
+) -> Array:
+    """TODO"""
+    if not is_on_device(x):
+        return ng.to_device(np.asarray(x, dtype), stream=stream)
     array: Array = lasting(adopt(x))
     return array
 

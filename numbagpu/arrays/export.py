@@ -24,6 +24,7 @@ from numbagpu.runtime.dispatch.stream_choice import (
     refuse_outside,
     revalidated,
 )
+from numbagpu.runtime.dispatch.tracing import interrupt_trace
 from numbagpu.runtime.streams.stream import Stream, legacy_stream, side_stream
 
 DLPACK_CUDA = 2
@@ -37,6 +38,7 @@ _TYPE_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
 
 def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> None:
     """Comes before a plain Numba launch, which is ordered as our own calls are."""
+    interrupt_trace()
     allocation, device = x._allocation, x._layout.device
     chosen = legacy_stream(device) if stream <= driver.LEGACY_STREAM else owned_stream(stream)
     if (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu.arrays.namespace import ng
-from numbagpu.core.layout import View
+from numbagpu.core.layout import DType, View
 from numbagpu.runtime.dispatch.foreign import adopt
 from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.dispatch.tracing import Deferred
@@ -40,3 +40,13 @@ def form_of(x: Any) -> View:
         return framework.view_of(x)
     view: View = adopt(x)._layout.view
     return view
+
+
+def rank_of(x: Any) -> int:
+    """Unlike ``form_of``, it does not tie a fused function's trace to the shapes."""
+    return x.ndim if isinstance(x, Deferred) else len(form_of(x).shape)  # type: ignore[attr-defined]
+
+
+def dtype_of(x: Any) -> DType:
+    """As ``rank_of``."""
+    return x.dtype if isinstance(x, Deferred) else form_of(x).dtype  # type: ignore[attr-defined]

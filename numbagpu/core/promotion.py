@@ -23,7 +23,7 @@ def is_weak(kind: Kind) -> bool:
 
 
 def is_inexact(dtype: DType) -> bool:
-    return dtype.kind in "fc" or dtype.name == "bfloat16"
+    return dtype.kind not in "biu"
 
 
 def _resolved(kinds: Sequence[Kind], rule: Callable[..., Sequence[DType]]) -> list[DType]:

@@ -7,22 +7,24 @@ import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from numbagpu.core.layout import MAX_RANK, DType, Ints, View, as_shape, dense_strides
+from numbagpu.core.layout import MAX_RANK, DType, Ints, View, as_shape, dense_strides, permutation
+
+
+class NotBasic(IndexError):
+    """The key needs a copy, if it is valid at all."""
 
 
 def _as_index(item: Any) -> Any:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
-    if not isinstance(item, bool | np.bool_):
+    if not isinstance(item, bool) and (isinstance(item, np.integer) or not hasattr(item, "shape")):
         try:
             return operator.index(item)
         except TypeError:
             pass
-    raise IndexError(
-        "only integers, slices, Ellipsis and None are valid indices; for a "
-        f"{type(item).__name__}, hand the array to CuPy or PyTorch with from_dlpack"
-    )
+    raise NotBasic(f"a {type(item).__name__} is not an integer, a slice, Ellipsis or None")
 
 
 def _spelled_out(key: Any, rank: int) -> list[Any]:
@@ -61,7 +63,40 @@ def index(view: View, key: Any) -> View:
         raise IndexError(f"an array has at most {MAX_RANK} axes, not {len(shape)}")
     # A huge step leaves one item, and a stride that no longer fits in 64 bits.
     kept = tuple(s if abs(s) < 1 << 62 else 0 for s in strides)
-    return View(tuple(shape), kept, view.dtype, offset)
+    return View(tuple(shape), kept, view.dtype, offset, view.slot, view.phase)
+
+
+def hashable_key(key: Any) -> tuple[Any, ...]:
+    """A basic index, for ``indexed``. Before Python 3.12 a slice has no hash."""
+    return tuple(
+        tuple(n if n is None else operator.index(n) for n in (item.start, item.stop, item.step))
+        if isinstance(item, slice)
+        else item
+        for item in map(_as_index, key if isinstance(key, tuple) else (key,))
+    )
+
+
+def indexed(view: View, key: tuple[Any, ...]) -> View:
+    return index(view, tuple(slice(*item) if type(item) is tuple else item for item in key))
+
+
+def permuted(view: View, axes: Ints | None) -> View:
+    return view.permute(permutation(axes, len(view.shape)))
+
+
+def reshaped(view: View, shape: Ints) -> View | None:
+    """As ``reshape``, where one extent may be negative."""
+    return reshape(view, resolve_shape(shape, view.size))
+
+
+def squeezed(view: View, axes: Ints | None) -> View:
+    """Without those axes, or else all that have one item."""
+    rank = len(view.shape)
+    units = [axis for axis in range(rank) if view.shape[axis] == 1]
+    dropped = units if axes is None else normalize_axis_tuple(axes, rank)
+    if not set(dropped) <= set(units):
+        raise ValueError(f"cannot squeeze axis {axes} of shape {view.shape}: its size is not one")
+    return view.permute([axis for axis in range(rank) if axis not in dropped])
 
 
 def resolve_shape(requested: Ints, size: int) -> Ints:
@@ -112,4 +147,4 @@ def reinterpret(view: View, dtype: DType) -> View:
         raise ValueError(
             f"the last axis holds {view.shape[-1] * old} bytes, not a whole number of {dtype} items"
         )
-    return View((*view.shape[:-1], extent), (*view.strides[:-1], new), dtype, view.offset)
+    return View((*view.shape[:-1], extent), (*view.strides[:-1], new), dtype, *view[3:])

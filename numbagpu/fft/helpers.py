@@ -14,7 +14,7 @@ from numbagpu.jit.intrinsics.access import from_words
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.intrinsics.items import store_item
 from numbagpu.jit.language import types
-from numbagpu.ops.elementwise import cast_warning
+from numbagpu.ops.copies import cast_warning
 from numbagpu.ops.scalars import as_scalar, encoder
 from numbagpu.ops.steps import CALLS_SCALAR, add_copy, staged
 from numbagpu.runtime.dispatch.call import run

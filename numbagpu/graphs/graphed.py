@@ -19,7 +19,7 @@ from numbagpu.arrays.creation import empty
 from numbagpu.graphs import executables
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture, default_launches_on
-from numbagpu.ops.elementwise import copy, plan_copy
+from numbagpu.ops.copies import copy, plan_copy
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.call import run

@@ -19,7 +19,7 @@ from numbagpu.htj2k.jobs import JOB_DTYPE, Plane, check_targets, table_of
 from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.uploads import Upload, segments_of
 from numbagpu.htj2k.tables import STORE, SYNTHESIS, Tables
-from numbagpu.ops.elementwise import copy
+from numbagpu.ops.copies import copy
 from numbagpu.runtime.dispatch.call import queueing
 from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
 from numbagpu.runtime.dispatch.stream_choice import choose_stream

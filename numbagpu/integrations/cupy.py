@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
-from numbagpu.core.layout import as_dtype, diagonal_shape
+from numbagpu.core.layout import View, as_dtype, diagonal_shape
 from numbagpu.runtime.devices import Device, device_at
 from numbagpu.runtime.dispatch.call import run_adopted
 from numbagpu.runtime.dispatch.framework_calls import Readings, runner
@@ -49,6 +49,12 @@ class _CuPy(Framework):
     def number(self, value: Any, like: Any) -> Any:
         with like.device:
             return cupy.full((), value, np.asarray(value).dtype)
+
+    def view_of(self, x: Any) -> View:
+        return View(x.shape, x.strides, as_dtype(x.dtype))
+
+    def viewed(self, x: Any, view: View) -> Any:
+        return _ndarray(view.shape, view.dtype, x.data + view.offset, view.strides)
 
     def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
         shape, strides = diagonal_shape(x.shape, x.strides, axes)

@@ -22,6 +22,7 @@ from numbagpu.runtime.dispatch.frameworks import FrameworkAllocation
 from numbagpu.runtime.dispatch.launcher import PORTABLE_CLUSTER, attributes
 from numbagpu.runtime.dispatch.ordering import ordering
 from numbagpu.runtime.dispatch.stream_choice import choose_stream, ready_thread, usual_stream
+from numbagpu.runtime.dispatch.tracing import interrupt_trace
 from numbagpu.runtime.memory.operands import Operand, check_device, new_array
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
@@ -96,6 +97,7 @@ def launch(
         leaves.append(argument)
         arrays.append(argument)
         described.append(argument._layout)
+    interrupt_trace()
     first = arrays[0]._stream if arrays else None
     chosen = usual_stream(stream, first)
     if chosen is not None and (thread := ready_thread(chosen)) is not None:

@@ -45,14 +45,17 @@ class Scalars:
 
     def __init__(self) -> None:
         self._slots: list[tuple[int, Callable[[Any], bytes]]] = []
+        self._known: dict[Any, Node] = {}
 
     def node(self, x: Operand, dtype: DType, convert: Callable[[Any], Any] | None = None) -> Node:
         """The operand in that dtype. A number first goes through ``convert``, on the host."""
         if isinstance(x, Node):
             return cast(x, dtype)
-        encode = encoder(dtype)
-        self._slots.append((x.place, (lambda n: encode(convert(n))) if convert else encode))
-        return scalar(len(self._slots) - 1, dtype)
+        key = x.place, dtype, convert
+        if key not in self._known:
+            encode, self._known[key] = encoder(dtype), scalar(len(self._slots), dtype)
+            self._slots.append((x.place, (lambda n: encode(convert(n))) if convert else encode))
+        return self._known[key]
 
     def encoder(self) -> Callable[[Sequence[Any]], bytes] | None:
         slots = self._slots
@@ -88,9 +91,8 @@ def typed(function: Function, operands: Sequence[Operand], scalars: Scalars) -> 
     if function in _BOUNDS:
         return _clipped(_BOUNDS[function], operands, promoted(kinds), scalars)
     *dtypes, result = _dtypes(function, kinds)  # type: ignore[assignment]
-    if function in _COMPARISONS and int in map(getattr, operands, ("kind",) * 2, (None,) * 2):
-        if dtypes[0].kind in "iu":
-            return _compared(function, operands, dtypes[0], scalars)
+    if function in _COMPARISONS and dtypes[0].kind in "iu" and any(k is int for k in kinds):
+        return _compared(function, operands, dtypes[0], scalars)
     if function.startswith("pow"):
         return _power(function, operands, result, scalars)
     return node(function, result, *map(scalars.node, operands, dtypes))
@@ -118,18 +120,22 @@ def _dtypes(name: str, kinds: list[Kind]) -> list[DType]:
         ) from error
 
 
+@functools.cache
 def _saturator(dtype: DType) -> Callable[[int], int]:
     lowest, highest = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     return lambda number: min(max(number, lowest), highest)
 
 
+@functools.cache
+def _sider(dtype: DType) -> Callable[[int], int]:
+    """It gives -1 below the dtype's range, 1 above it, and 0 within."""
+    saturate = _saturator(dtype)
+    return lambda number: (number > saturate(number)) - (number < saturate(number))
+
+
 def _compared(name: str, operands: Sequence[Operand], dtype: DType, scalars: Scalars) -> Node:
     """Integers with a Python integer, which may lie beyond either end of their dtype."""
-    saturate = _saturator(dtype)
-
-    def side(number: int) -> int:
-        return (number > saturate(number)) - (number < saturate(number))  # type: ignore[no-any-return]
-
+    saturate, side = _saturator(dtype), _sider(dtype)
     zero = constant(0, _INT8)
     sides = [zero if isinstance(x, Node) else scalars.node(x, _INT8, side) for x in operands]
     within = node(name, BOOL, *(scalars.node(x, dtype, saturate) for x in operands))
@@ -203,7 +209,7 @@ def operands_of(kinds: Sequence[type | None], arrays: Sequence[Any], numbers: An
 
 
 @functools.lru_cache(maxsize=4096)
-def _typed_call(signature: Signature, *dtypes: DType) -> tuple[Node, Any]:
+def typed_call(signature: Signature, *dtypes: DType) -> tuple[Node, Any]:
     function, kinds = signature
     numbers = map(Number, range(len(kinds)), filter(None, kinds))
     operands = operands_of(kinds, list(map(item, range(len(dtypes)), dtypes)), numbers)
@@ -213,7 +219,7 @@ def _typed_call(signature: Signature, *dtypes: DType) -> tuple[Node, Any]:
 
 def plan_function(builder: Builder, signature: Signature) -> None:
     inputs, target = builder.inputs, builder.out
-    value, builder.encode = _typed_call(signature, *[x.dtype for x in inputs])
+    value, builder.encode = typed_call(signature, *[x.dtype for x in inputs])
     shape = broadcast_shape([x.shape for x in inputs])
     if target is None:
         target = builder.result(shape, value.dtype, common_order(inputs, shape))

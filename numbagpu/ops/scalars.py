@@ -10,6 +10,7 @@ import numpy as np
 
 from numbagpu.core.layout import DType
 from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.tracing import TracedNumber
 
 _PYTHON_TYPES = (bool, int, float, complex)
 COMMON_TYPES = frozenset((*_PYTHON_TYPES, np.float32, np.float64, np.complex64, np.complex128))
@@ -20,6 +21,8 @@ def as_scalar(value: Any, name: str, error: type[Exception] = TypeError) -> Any:
     """A Python number or NumPy scalar. Its type decides promotion, as in NumPy 2."""
     if type(value) in COMMON_TYPES:
         return value
+    if type(value) is TracedNumber:
+        return value.fixed()
     if is_on_device(value):
         raise TypeError(f"{name} must be a host scalar, not a device array; use its item()")
     array = np.asarray(value)
@@ -31,10 +34,13 @@ def as_scalar(value: Any, name: str, error: type[Exception] = TypeError) -> Any:
 
 
 def encoder(dtype: DType) -> Callable[[Any], bytes]:
-    """The function that gives a number's bytes in ``dtype``, with NumPy's errors and warnings."""
+    """The function that gives a number's bytes in ``dtype``, with NumPy's errors."""
 
     def by_numpy(value: Any) -> bytes:
-        return np.array(value, dtype).tobytes()
+        if dtype.kind in "biu":
+            return np.array(value, dtype).tobytes()
+        with np.errstate(over="ignore"):
+            return np.array(value, dtype).tobytes()
 
     if dtype.name not in _FORMATS:
         return by_numpy

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numbagpu.core.layout import DType, Ints, View, dense_strides, real_dtype, resized
 from numbagpu.core.promotion import check_out_dtype, is_inexact
 from numbagpu.jit.symbolic import HALVES
-from numbagpu.ops.elementwise import cast_warning
+from numbagpu.ops.copies import cast_warning
 from numbagpu.ops.engine.expressions import (
     BOOL,
     INT64,
@@ -33,7 +33,7 @@ from numbagpu.ops.engine.monoids import Term
 from numbagpu.ops.engine.reductions import Terms, add_reduction
 from numbagpu.ops.engine.scans import add_scan, scanned
 from numbagpu.ops.steps import add_copy, add_map, readable, writable
-from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.programs import Builder
 
 _INT32, _SINGLE, _DOUBLE = np.dtype("int32"), np.dtype("float32"), np.dtype("float64")
 _MONOIDS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
@@ -57,9 +57,9 @@ class Reduction(NamedTuple):
         else:
             reduced = tuple(sorted(normalize_axis_tuple(self.axes, len(shape))))
             kept = tuple([axis for axis in every if axis not in reduced])
-        if 0 in shape and self.name in ("max", "min", *_INDEXED):
-            if not math.prod(shape[axis] for axis in reduced):
-                raise ValueError(f"{self.name} has no value over an empty axis of shape {shape}")
+        needs_items = 0 in shape and self.name in ("max", "min", *_INDEXED)
+        if needs_items and not all(shape[axis] for axis in reduced):
+            raise ValueError(f"{self.name} has no value over an empty axis of shape {shape}")
         return kept, reduced
 
     def result_shape(self, shape: Ints) -> Ints:
@@ -67,6 +67,10 @@ class Reduction(NamedTuple):
         if self.keepdims:
             return resized(shape, dict.fromkeys(reduced, 1))
         return tuple([shape[axis] for axis in kept])
+
+    def result_order(self, x: View) -> Sequence[int]:
+        kept = self.split(x.shape)[0]
+        return x.order() if self.keepdims else [kept.index(a) for a in x.order() if a in kept]
 
     def counter(self, kept: Ints, extents: Ints) -> View | None:
         """The operand that it needs besides the items: each one's flat index, or their number."""
@@ -145,7 +149,7 @@ def is_in_order(views: Sequence[View], rank: int) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _typed_call(
+def typed_call(
     reduction: Reduction, dtype: DType, out: DType | None, is_long: bool, is_ordered: bool
 ) -> tuple[Terms, Nodes, DType]:
     terms, value = reduction.typed(item(0, dtype), address(2), 0, is_long, is_ordered)
@@ -164,15 +168,14 @@ def plan_reduction(builder: Builder, reduction: Reduction) -> None:
     shape, extents = source.shape[:rank], source.shape[rank:]
     is_ordered = reduction.name in _INDEXED and is_in_order([source], rank)
     traits = (x.dtype, out and out.dtype, math.prod(extents) >= SHORT, is_ordered)
-    terms, effects, dtype = _typed_call(reduction, *traits)
+    terms, effects, dtype = typed_call(reduction, *traits)
     if reduction.dtype is not None and reduction.name not in ("std", "var"):
         builder.warning = cast_warning(x.dtype, dtype)
 
     if reduction.keepdims:
         target = builder.result(reduction.result_shape(x.shape), dtype, x.order()).permute(kept)
     else:
-        order = [kept.index(axis) for axis in x.order() if axis in kept] if rank > 1 else None
-        target = builder.result(shape, dtype, order)
+        target = builder.result(shape, dtype, reduction.result_order(x) if rank > 1 else None)
     written = target if out is None else writable(builder, target, [source])
     views = [source, View(source.shape, written.strides + (0,) * len(extents), *written[2:])]
     if counted := reduction.counter(shape, extents):
@@ -193,8 +196,6 @@ def plan_cumulative(builder: Builder, parameters: tuple[str, int | None, str | N
     target = builder.result(resized(x.shape, {axis: length + include_initial}), dtype, x.order())
     check_out_dtype(dtype, target.dtype)
     builder.warning = cast_warning(x.dtype, dtype)
-    if builder.overlap(x, target) is Overlap.SAME and include_initial:
-        raise AssertionError("the shapes differ")
     rest = target.narrow(axis, int(include_initial), target.shape[axis])
     source, written = readable(builder, x, rest), writable(builder, rest)
     value = cast(cast(item(0, x.dtype), dtype), accumulator(dtype))

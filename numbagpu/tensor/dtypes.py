@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from numbagpu.core.layout import DType, as_dtype
+from numbagpu.core.promotion import is_inexact, promoted
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
@@ -23,25 +24,11 @@ def name_of(dtype: DType) -> str:
     return dtype.name
 
 
-def is_inexact(dtype: DType) -> bool:
-    return dtype.kind in "fc" or dtype == BFLOAT16
-
-
 def accumulator(dtype: DType) -> DType:
     """The dtype of sums, and of alpha and beta. Signed and unsigned integers wrap alike."""
     if dtype.kind in "iu":
         return np.dtype(f"u{max(dtype.itemsize, 4)}")
     return _SINGLE if dtype in (_HALF, BFLOAT16) else dtype
-
-
-def promoted(dtypes: Sequence[DType]) -> DType:
-    """As in NumPy. bfloat16 promotes as float16 does, and the two together give float32."""
-    if BFLOAT16 not in dtypes:
-        return as_dtype(np.result_type(*dtypes))
-    found = np.result_type(*(_HALF if dtype == BFLOAT16 else dtype for dtype in dtypes))
-    if found != _HALF:
-        return as_dtype(found)
-    return _SINGLE if _HALF in dtypes else BFLOAT16
 
 
 def work_dtype(inputs: Sequence[DType], out: DType | None, name: str | None, casting: str) -> DType:

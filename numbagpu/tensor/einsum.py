@@ -12,7 +12,7 @@ import numpy as np
 from numbagpu.arrays import Out
 from numbagpu.arrays.creation import empty
 from numbagpu.core.layout import Ints, View, as_dtype, as_ints
-from numbagpu.ops.elementwise import fill
+from numbagpu.ops.copies import fill
 from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input, lasting

@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from numbagpu.bindings import driver
 from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.core.layout import DType, Ints
+from numbagpu.core.promotion import is_inexact
 from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.runtime.memory.plans import Plan
@@ -15,7 +16,6 @@ from numbagpu.tensor import paths
 from numbagpu.tensor.backends import cutensor, kernels, routes, scaling, staging, tuning
 from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
 from numbagpu.tensor.backends.routes import Route
-from numbagpu.tensor.dtypes import is_inexact
 
 _capacity_of = per_device(lambda device: driver.device_memory(device.ordinal))
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.core.layout import DType, Ints, View, is_c_contiguous
-from numbagpu.ops.elementwise import cast_warning
+from numbagpu.ops.copies import cast_warning
 from numbagpu.ops.steps import add_scaled_copy
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.programs import Builder

@@ -12,7 +12,7 @@ import torch
 from torch.autograd import forward_ad
 
 from numbagpu import arrays  # noqa: F401 - ``adopt`` makes an Array, which must be registered.
-from numbagpu.core.layout import diagonal_shape
+from numbagpu.core.layout import View, diagonal_shape, span
 from numbagpu.integrations.pytorch import captures, recording, tensors
 from numbagpu.runtime.devices import Device, device_at
 from numbagpu.runtime.dispatch.call import run_adopted
@@ -89,6 +89,19 @@ class _PyTorch(Framework):
     def properties_of(self, x: Any) -> list[Callable[[], Any]]:
         tracked = functools.partial(recording.has_gradient, x)
         return [tracked, x.data_ptr] if torch._C._has_storage(x) else [tracked]
+
+    def view_of(self, x: Any) -> View:
+        tensors.ordinal_of(x)
+        dtype = tensors.numpy_dtype(x.dtype)
+        return View(tuple(x.shape), tuple([step * dtype.itemsize for step in x.stride()]), dtype)
+
+    def viewed(self, x: Any, view: View) -> Any:
+        """A tensor cannot be reversed, so PyTorch copies that."""
+        size, axes = view.dtype.itemsize, [k for k, step in enumerate(view.strides) if step < 0]
+        lowest = view.offset + span(view.shape, view.strides, size)[0]
+        steps = [abs(stride) // size for stride in view.strides]
+        forwards = x.as_strided(view.shape, steps, x.storage_offset() + lowest // size)
+        return forwards.flip(axes) if axes else forwards
 
     def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
         if not torch.compiler.is_compiling():

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from numbagpu.core.layout import DType, Ints, as_dtype, resized
+from numbagpu.core.promotion import promoted
 from numbagpu.fft import plan as held_transform
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.convolution import rules as convolution_rules
@@ -26,13 +27,12 @@ from numbagpu.fft.helpers import plan_shift
 from numbagpu.fft.transforms import plan_transform
 from numbagpu.integrations.pytorch import adjoints
 from numbagpu.ops.bit_reversal import plan_bit_reverse
-from numbagpu.ops.elementwise import plan_copy, plan_scale
+from numbagpu.ops.copies import plan_copy, plan_scale
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.tensor import planner as einsum_planner
 from numbagpu.tensor import products
 from numbagpu.tensor.contraction import plan_contraction
 from numbagpu.tensor.dot_general import dot_general_sublists, plan_dot_general
-from numbagpu.tensor.dtypes import promoted
 from numbagpu.tensor.subscripts import Expression, Sublists, resolve
 
 Form = tuple[Ints, DType]

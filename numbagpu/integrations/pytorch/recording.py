@@ -11,7 +11,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from numbagpu.integrations.pytorch import operators
 from numbagpu.integrations.pytorch.operations import LIBRARY, OPERATIONS, Operation, describe
-from numbagpu.ops.elementwise import plan_copy, plan_fill
+from numbagpu.ops.copies import plan_copy, plan_fill
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input
 from numbagpu.runtime.dispatch.frameworks import load

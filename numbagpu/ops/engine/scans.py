@@ -15,7 +15,7 @@ from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.jit.symbolic import Item, Variable, branches, loop_while, only_if, select
 from numbagpu.ops.engine import loops
 from numbagpu.ops.engine.expressions import Node, Nodes, combined, item, store
-from numbagpu.ops.engine.loops import THREAD_BITS, THREADS, Form, usage_of
+from numbagpu.ops.engine.loops import THREAD_BITS, THREADS, Form, Scalars, usage_of
 from numbagpu.ops.engine.monoids import Term
 from numbagpu.ops.engine.positions import Addresses, Frame, Group, Nest, Words
 from numbagpu.ops.engine.reductions import Accumulator, add_reduction, team_place
@@ -30,7 +30,12 @@ def scanned(value: Node) -> Node:
 
 
 def add_scan(
-    builder: Builder, monoid: str, value: Node, effects: Nodes, views: Sequence[View]
+    builder: Builder,
+    monoid: str,
+    value: Node,
+    effects: Nodes,
+    views: Sequence[View],
+    scalars: Scalars = None,
 ) -> None:
     """The views are aligned and have one shape. ``value`` reads the first, which leads."""
     *batch, length = shape = views[0].shape
@@ -55,7 +60,7 @@ def add_scan(
         spread = View((*batch, tiles - 1, tile), (*carries.strides, 0), *carries[2:])
         total = (store(len(views), scanned(value)),)
         whole = [*(in_tiles(view, tiles - 1) for view in views), spread]
-        add_reduction(builder, (Term(monoid, (value,)),), total, whole, rank + 1)
+        add_reduction(builder, (Term(monoid, (value,)),), total, whole, rank + 1, scalars)
         add_scan(builder, monoid, item(0, value.dtype), (store(0, scanned(value)),), [carries])
         operands.append(spread._replace(shape=operands[0].shape, offset=-carries.strides[rank]))
 
@@ -66,9 +71,9 @@ def add_scan(
     accesses = loops.accesses(operands, _WIDTH, along, [x for x in nest if x.extent > 1])
     words = [results, length, team.bit_length() - 1, *along, *loops.nest_words(nest, short)]
     specialization = (Term(monoid, (value,)), effects, len(views), across, len(nest))
-    form, blocks = Form(accesses, 0, short), -(-results // (THREADS // team))
+    form, blocks = Form(accesses, usage.scalars, short), -(-results // (THREADS // team))
     builder.steps.append(
-        loops.launch(scan, specialization, form, usage, blocks, operands, words, None)
+        loops.launch(scan, specialization, form, usage, blocks, operands, words, scalars)
     )
 
 

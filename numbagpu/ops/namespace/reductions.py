@@ -93,7 +93,15 @@ def _reduce(
 
 
 @_with_sections()
-def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def all(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """Whether every item is true, or not zero.
 
     Examples
@@ -106,7 +114,15 @@ def all(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None 
 
 
 @_with_sections()
-def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def any(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """Whether some item is true, or not zero.
 
     Examples
@@ -119,7 +135,15 @@ def any(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None 
 
 
 @_with_sections(axis=_ONE_AXIS)
-def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def argmax(
+    x: Any,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The index of the largest item, as an int64.
 
     It is the first of several that are equal, and NaN counts as the largest. No items are a
@@ -130,12 +154,22 @@ def argmax(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: O
     >>> print(ng.argmax(ng.asarray([3, 9, 9])))
     1
     """
-    result: Out = _reduce("argmax", x, None if axis is None else operator.index(axis), keepdims, out, stream)
+    result: Out = _reduce(
+        "argmax", x, None if axis is None else operator.index(axis), keepdims, out, stream
+    )
     return result
 
 
 @_with_sections(axis=_ONE_AXIS)
-def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def argmin(
+    x: Any,
+    /,
+    axis: int | None = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The index of the smallest item, as an int64.
 
     It is the first of several that are equal, and NaN counts as the smallest. No items are a
@@ -146,12 +180,22 @@ def argmin(x: Any, /, axis: int | None = None, *, keepdims: bool = False, out: O
     >>> print(ng.argmin(ng.asarray([3, 1, 1])))
     1
     """
-    result: Out = _reduce("argmin", x, None if axis is None else operator.index(axis), keepdims, out, stream)
+    result: Out = _reduce(
+        "argmin", x, None if axis is None else operator.index(axis), keepdims, out, stream
+    )
     return result
 
 
 @_with_sections()
-def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def count_nonzero(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The number of items that are true, or not zero, as an int64.
 
     Examples
@@ -164,7 +208,15 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: O
 
 
 @_with_sections()
-def max(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def max(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The largest item, or NaN if there is one.
 
     No items are a `ValueError`.
@@ -179,7 +231,16 @@ def max(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None 
 
 
 @_with_sections()
-def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def mean(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The arithmetic mean, which for integers is a float64.
 
     Examples
@@ -192,7 +253,15 @@ def mean(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fal
 
 
 @_with_sections()
-def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def min(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The smallest item, or NaN if there is one.
 
     No items are a `ValueError`.
@@ -207,7 +276,16 @@ def min(x: Any, /, axis: Any = None, *, keepdims: bool = False, out: Out | None 
 
 
 @_with_sections()
-def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def prod(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The product of the items. Integers widen to 64 bits.
 
     Examples
@@ -220,7 +298,17 @@ def prod(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fal
 
 
 @_with_sections()
-def std(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def std(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    correction: float = 0,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The standard deviation, which for integers is a float64.
 
     Examples
@@ -233,7 +321,16 @@ def std(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0
 
 
 @_with_sections()
-def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def sum(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The sum of the items. Integers widen to 64 bits.
 
     Floats are added in a tree, and halves in float32. The same call always gives the same bits.
@@ -248,7 +345,17 @@ def sum(x: Any, /, axis: Any = None, *, dtype: Any = None, keepdims: bool = Fals
 
 
 @_with_sections()
-def var(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0, keepdims: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def var(
+    x: Any,
+    /,
+    axis: Any = None,
+    *,
+    dtype: Any = None,
+    correction: float = 0,
+    keepdims: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The variance, which for integers is a float64.
 
     It takes one pass, which is not harmed by a mean that is far from zero.
@@ -263,7 +370,16 @@ def var(x: Any, /, axis: Any = None, *, dtype: Any = None, correction: float = 0
 
 
 @_with_sections(axis=_SCANNED_AXIS)
-def cumulative_prod(x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def cumulative_prod(
+    x: Any,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The running product along an axis. Integers widen to 64 bits.
 
     Examples
@@ -275,7 +391,16 @@ def cumulative_prod(x: Any, /, axis: int | None = None, *, dtype: Any = None, in
 
 
 @_with_sections(axis=_SCANNED_AXIS)
-def cumulative_sum(x: Any, /, axis: int | None = None, *, dtype: Any = None, include_initial: bool = False, out: Out | None = None, stream: Any = None) -> Out:
+def cumulative_sum(
+    x: Any,
+    /,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Out | None = None,
+    stream: Any = None,
+) -> Out:
     """The running sum along an axis. Integers widen to 64 bits.
 
     Examples

@@ -27,6 +27,7 @@ from numbagpu.runtime.dispatch.stream_choice import (
     ready_thread,
     usual_stream,
 )
+from numbagpu.runtime.dispatch.tracing import trace_in_progress
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.device_memory import pool_of, workspaces_of
 from numbagpu.runtime.memory.operands import Layout, Operand, check_device, check_out, new_array
@@ -68,6 +69,8 @@ def run(
     if out is not None and type(out) is not ours:
         runner = getattr(runners, library_of(type(out)))
         return runner(planner, parameters, inputs, out, stream, scalars, keep)  # type: ignore[no-any-return]
+    if (trace := trace_in_progress()) is not None:
+        return trace.run(planner, parameters, inputs, out, stream, scalars, keep, framework)  # type: ignore[no-any-return]
 
     chosen = first = inputs[0]._stream if inputs else None if target is None else target._stream
     if stream is not None or chosen is None or chosen.borrowed or _enclosing() is not None:
@@ -160,6 +163,8 @@ def run_adopted(
     keep: set[plans.Plan] | None,
 ) -> Any:
     """``run`` for operands of any libraries."""
+    if (trace := trace_in_progress()) is not None:
+        return trace.run(planner, parameters, inputs, out, stream, scalars, keep)
     operands = (*inputs, out)
     owners = list(map(framework_of, operands))
     for owner in owners:

@@ -13,6 +13,7 @@ from numbagpu.jit.numba_objects import address_of, allocation_bytes, is_numba_ar
 from numbagpu.runtime.devices import Device, current_device, device_at, initialize
 from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.dispatch.stream_choice import as_stream
+from numbagpu.runtime.dispatch.tracing import Deferred
 from numbagpu.runtime.memory.allocations import AwaitedAllocation, ForeignAllocation
 from numbagpu.runtime.memory.operands import Operand, layout_of, new_array
 from numbagpu.runtime.streams.stream import Stream, legacy_stream
@@ -29,7 +30,7 @@ def adopt(x: Any, may_resolve: bool = False) -> Any:
     if framework := framework_of(x):
         return framework.adopt(x, may_resolve)
     if not is_numba_array(x):
-        return _from_protocols(x)
+        return adopt(x._escape(), may_resolve) if isinstance(x, Deferred) else _from_protocols(x)
     view = numba_view(x)
     as_dtype(view._layout.view.dtype)
     return new_array(view._layout, view._address, view._allocation, view._stream)
@@ -53,7 +54,8 @@ def lasting(x: Any) -> Any:
 
 
 def is_on_device(x: Any) -> bool:
-    if isinstance(x, Operand) or is_numba_array(x):  # Asking for an interface would export it.
+    # Asking for an interface would export it.
+    if isinstance(x, Operand | Deferred) or is_numba_array(x):
         return True
     if framework := framework_of(x):
         return framework.is_on_device(x)

@@ -11,6 +11,7 @@ from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.call import NO_PLANS, Planner, overlap, plan, queue, recall, warn
 from numbagpu.runtime.dispatch.frameworks import Framework
 from numbagpu.runtime.dispatch.stream_choice import enclosing, owned_stream, ready_thread
+from numbagpu.runtime.dispatch.tracing import trace_in_progress
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.operands import Layout
 from numbagpu.runtime.streams.stream import legacy_stream
@@ -61,7 +62,12 @@ def runner(
         scalars: Any,
         keep: set[plans.Plan] | None,
     ) -> Any:
-        if (is_observed and is_observed()) or stream is not None or _enclosing() is not None:
+        if (
+            (is_observed and is_observed())
+            or stream is not None
+            or _enclosing() is not None
+            or trace_in_progress() is not None
+        ):
             return otherwise(planner, parameters, inputs, out, stream, scalars, keep)
         addresses: list[int] = []
         signature: tuple[Any, ...] | None = None

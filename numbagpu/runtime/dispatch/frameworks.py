@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from numbagpu.core.layout import View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.stream_choice import current_stream
 from numbagpu.runtime.memory.allocations import ForeignAllocation
@@ -67,6 +68,14 @@ class Framework:
     def properties_of(self, x: Any) -> list[Callable[[], Any]]:
         """Functions that give whatever can change in ``x`` and would outdate a graph."""
         return []
+
+    def view_of(self, x: Any) -> View:
+        """Its shape, strides and dtype."""
+        raise NotImplementedError
+
+    def viewed(self, x: Any, view: View) -> Any:
+        """One of its arrays, with the items that a view derived from ``view_of(x)`` has."""
+        raise NotImplementedError
 
     def rearranged(self, x: Any, axes: Sequence[int]) -> Any:
         """The view in which axis ``k`` of ``x`` is axis ``axes[k]``. Repeats take a diagonal."""

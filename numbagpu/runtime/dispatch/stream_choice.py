@@ -17,6 +17,7 @@ from numbagpu.bindings import driver
 from numbagpu.core.errors import CaptureError
 from numbagpu.jit.numba_objects import NumbaStream
 from numbagpu.runtime.devices import Device, current_device, device_at, initialize
+from numbagpu.runtime.dispatch.tracing import interrupt_trace
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.captures import capture_on
 from numbagpu.runtime.memory.device_memory import workspaces_of
@@ -174,6 +175,7 @@ def _captured_stream(device: Device) -> Stream | None:
 
 def choose_stream(stream: Any, first: Stream | None) -> Stream:
     """Applies the rule for ``stream=``. ``first`` is the first operand's stream."""
+    interrupt_trace()
     if type(stream) is Stream:  # From a call of ours that has chosen already.
         return stream
     outer, device = _enclosing(), None if first is None else first.device

@@ -7,6 +7,10 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
+import numpy as np
+
+from numbagpu.runtime.memory.operands import Operand
+
 
 class Trace(Protocol):
     def run(
@@ -18,6 +22,7 @@ class Trace(Protocol):
         stream: Any,
         scalars: Any = None,
         keep: Any = None,
+        framework: Any = None,
     ) -> Any:
         """Stands in for ``call.run``."""
 
@@ -74,11 +79,9 @@ class TracedNumber:
         return getattr(self.fixed(), name)
 
     def __bool__(self) -> bool:
-        return bool(self.trace.derive(bool, self).fixed())
+        return bool(plain(self.trace.derive(bool, self)))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        import numpy as np
-
         return np.asarray(self.fixed(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
@@ -93,8 +96,6 @@ def plain(x: Any) -> Any:
 
 
 def _is_number(x: Any) -> bool:
-    import numpy as np
-
     return isinstance(x, int | float | complex | np.number)
 
 
@@ -103,7 +104,7 @@ def _derived(function: Callable[..., Any], is_reflected: bool = False) -> Callab
         operands = (*others, self) if is_reflected else (self, *others)
         if all(map(_is_number, others)):
             return self.trace.derive(function, *operands)
-        if hasattr(others[0], "_escape") or hasattr(others[0], "_allocation"):
+        if isinstance(others[0], Deferred | Operand):
             return NotImplemented  # Our arrays take it as it is.
         return function(*map(plain, operands))
 

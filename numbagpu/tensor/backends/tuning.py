@@ -20,7 +20,7 @@ from numbagpu.bindings import cublas, cutensor, driver
 from numbagpu.core.errors import OutOfMemoryError, VendorError
 from numbagpu.core.layout import span
 from numbagpu.jit.cache import disk_cache
-from numbagpu.ops.elementwise import copy
+from numbagpu.ops.copies import copy
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder, Overlap, Program
 from numbagpu.runtime.memory import plans

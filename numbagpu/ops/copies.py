@@ -10,7 +10,7 @@ from numbagpu.arrays import Array, Out
 from numbagpu.arrays.creation import plan_empty
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
 from numbagpu.ops.scalars import as_scalar, encoder
-from numbagpu.ops.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply, add_scaled_copy
+from numbagpu.ops.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES
 from numbagpu.runtime.dispatch.programs import Builder
@@ -201,12 +201,12 @@ def _astype(x: Any, dtype: Any, order: str, stream: Any) -> Array:
 def plan_copy(builder: Builder, parameters: tuple[str | None, str]) -> None:
     (x,), (name, order) = builder.inputs, parameters
     dtype = x.dtype if name is None else np.dtype(name)
-    target = builder.out or builder.result(x.shape, dtype, _axis_order(x, order))
+    target = builder.out or builder.result(x.shape, dtype, axis_order(x, order))
     builder.warning = cast_warning(x.dtype, target.dtype)
     add_copy(builder, x.broadcast_to(target.shape), target)
 
 
-def _axis_order(x: View, order: str) -> tuple[int, ...]:
+def axis_order(x: View, order: str) -> tuple[int, ...]:
     if order not in ("C", "F", "K"):
         raise ValueError(f"order must be 'C', 'F' or 'K', not {order!r}")
     axes = tuple(range(len(x.shape)))
@@ -221,10 +221,6 @@ def cast_warning(source: DType, target: DType) -> Warning | None:
     return None
 
 
-def _conj(x: Any, stream: Any) -> Array:
-    return run(_plan_conjugate, None, (x,), None, stream)
-
-
-def _plan_conjugate(builder: Builder, _: None) -> None:
-    (x,) = builder.inputs
-    add_scaled_copy(builder, x, x.dtype, builder.result(x.shape, x.dtype, x.order()), 1, True)
+def plan_like(builder: Builder, parameters: tuple[Ints, DType]) -> None:
+    """An empty array on the input's device and stream, and of its library."""
+    builder.result(*parameters)

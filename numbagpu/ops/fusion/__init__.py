@@ -1,0 +1,1 @@
+"""``@fuse`` and ``@vectorize``: several operations in one kernel."""
