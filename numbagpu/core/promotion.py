@@ -30,7 +30,7 @@ def _resolved(kinds: Sequence[Kind], rule: Callable[..., Sequence[DType]]) -> li
     given: list[Any] = [kind if is_weak(kind) else as_dtype(kind) for kind in kinds]
     names = [getattr(kind, "name", None) for kind in given]
     found = rule(*(_HALF if n == "bfloat16" else k for n, k in zip(names, given, strict=True)))
-    half = _HALF
+    half: DType = _HALF
     if "bfloat16" in names:
         half = _SINGLE if "float16" in names else given[names.index("bfloat16")]
     return [half if dtype == _HALF else as_dtype(dtype) for dtype in found]

@@ -54,7 +54,7 @@ _ZERO, _TRUE = constant(0, INT64), constant(True, BOOL)
 class Gather(NamedTuple):
     """Index arrays for these ``axes``, whose common shape stands at ``place`` among the others.
 
-    Without a place, they have all the array's axes and broadcast with it, as in ``take_along_axis``.
+    Without a place, they broadcast with the array itself, as in ``take_along_axis``.
     """
 
     axes: Ints

@@ -52,6 +52,7 @@ class Reduction(NamedTuple):
     def split(self, shape: Ints) -> tuple[Ints, Ints]:
         """The axes that are kept, and those that are reduced."""
         every = range(len(shape))
+        kept: Ints
         if self.axes is None:
             kept, reduced = (), tuple(every)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.core.layout import DType, Ints, View, is_c_contiguous
+from numbagpu.core.promotion import is_inexact
 from numbagpu.ops.copies import cast_warning
 from numbagpu.ops.steps import add_scaled_copy
 from numbagpu.runtime.dispatch import plan_cache
@@ -85,7 +86,7 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
     builder.encode = scaling.encoder(dtype)
     operands = [staging.readable(builder, x, dtype) for x in operands]
     slices = list(paths.slices(expression, path, limit))
-    if dtypes.is_inexact(dtype) and not set(slices[0]).issubset(expression.output):
+    if is_inexact(dtype) and not set(slices[0]).issubset(expression.output):
         dtype = dtypes.accumulator(dtype)  # A running total in half precision would stop growing.
         operands = [staging.readable(builder, x, dtype) for x in operands]
     network = Network(builder, dtype, compute, bool(options.autotune))

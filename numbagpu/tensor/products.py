@@ -9,11 +9,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints, as_ints, permutation
+from numbagpu.core.promotion import promoted
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
 from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.dtypes import name_of, promoted
+from numbagpu.tensor.dtypes import name_of
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 

@@ -12,7 +12,7 @@ from dask.base import tokenize
 
 from numbagpu.arrays.transfer import download, upload
 from numbagpu.core.layout import as_dtype
-from numbagpu.ops import elementwise
+from numbagpu.ops import copies
 from numbagpu.runtime.dispatch.foreign import is_on_device
 
 __all__ = ["device_meta", "to_device", "to_host"]
@@ -137,7 +137,7 @@ def to_host(x: Any) -> Any:
 
 def _split(x: Any, chunks: Any) -> Any:
     """The chunks are views of a copy, so that later writes to ``x`` do not reach them."""
-    own = elementwise.copy(x)
+    own = copies.copy(x)
     chunks = normalize_chunks(chunks, own.shape, dtype=own.dtype)
     name = f"from_device-{tokenize(own, chunks)}"
     keys = itertools.product([name], *(range(len(sizes)) for sizes in chunks))

@@ -166,7 +166,8 @@ def constant(number: Any, dtype: str) -> Value:
 def select(condition: Item, if_true: Any, if_false: Any) -> Value:
     """One of the two may be a Python number."""
     model = if_true if isinstance(if_true, Item | Complex) else if_false
-    a, b = model.like(if_true), model.like(if_false)
+    a: Value = model.like(if_true)
+    b: Value = model.like(if_false)
     if isinstance(a, Complex):
         return Complex(select(condition, a.real, b.real), select(condition, a.imag, b.imag))
     return Item(a.dtype, builder().select(condition.llvm, a.llvm, b.llvm))

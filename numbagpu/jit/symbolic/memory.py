@@ -65,9 +65,9 @@ def raise_to(address: Item, value: Item) -> None:
     builder().atomic_rmw("max", pointer, value.llvm, "monotonic")
 
 
-def unpack(low: Item, high: Item, dtype: str) -> Value:
+def unpack(pair: tuple[Item, Item], dtype: str) -> Value:
     """The item that begins these two words."""
-    size = np.dtype(dtype).itemsize
+    (low, high), size = pair, np.dtype(dtype).itemsize
     if size <= 4:
         return _values_in(low.to(f"uint{8 * size}").llvm, dtype, 1)[0]
     words = ir.VectorType(ir.IntType(32), size // 4)

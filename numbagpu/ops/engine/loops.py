@@ -34,7 +34,7 @@ def counter(shape: Ints, strides: Ints, start: int = 0) -> View:
 
 
 class Usage(NamedTuple):
-    """What some expressions do: the item size of each operand that they read or store, and so on."""
+    """What some expressions do. ``reads`` and ``stores`` have each operand's item size."""
 
     reads: dict[int, int]
     stores: dict[int, int]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.core.layout import DType
-from numbagpu.jit.symbolic import Item, Value, constant, select
+from numbagpu.jit.symbolic import Value, constant, select
 from numbagpu.ops.engine.arithmetic import FUNCTIONS, equal, isnan, less
 from numbagpu.ops.engine.expressions import Nodes
 
@@ -62,7 +62,7 @@ def _plain(name: str) -> Callable[[State, State, bool], State]:
 def _indexed(is_maximum: bool) -> Callable[[State, State, bool], State]:
     """For a value and its index. NaN beats all numbers, and the lower index breaks a tie."""
 
-    def beats(a: Value, b: Value) -> Item:
+    def beats(a: Value, b: Value) -> Value:
         if a.kind == "f":
             return ~(a <= b if is_maximum else a >= b) & ~isnan(b)
         return ((less(b, a) if is_maximum else less(a, b)) | isnan(a)) & ~isnan(b)

@@ -1,4 +1,4 @@
-"""The kernel's side of the loop: it finds a position's addresses, and computes expressions there."""
+"""The kernel's side of the loop: it finds a position's addresses, and computes there."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Frame:
         self.scalars = [(next(words), next(words)) for _ in range(form.scalars)]
         self.starts = [starts[k] if k in starts else next(words) for k in range(len(self.accesses))]
 
-    def word(self, dtype: str | None = None) -> Item:
+    def word(self, dtype: str | None = None) -> Value:
         """The next one, by default as an index."""
         return cast(next(self._words), dtype or self.index)
 
@@ -129,7 +129,7 @@ class Group:
             case "address":
                 return [self._address(x.detail, j) for j in positions]
             case "scalar":
-                return [symbolic.unpack(*self._frame.scalars[x.detail], dtype)] * self._width
+                return [symbolic.unpack(self._frame.scalars[x.detail], dtype)] * self._width
             case "constant":
                 return [symbolic.constant(np.frombuffer(x.detail, x.dtype)[0], dtype)] * self._width
             case "cast":

@@ -78,7 +78,7 @@ def _still(view: View, shape: Ints, rank: int) -> View:
 
 @functools.cache
 def _through_memory(terms: Terms, first: int) -> tuple[Nodes, Terms, list[DType]]:
-    """Stores of the states in operands from ``first`` on, terms that read those, and their dtypes."""
+    """Stores of the states in operands from ``first`` on, terms that read them, and dtypes."""
     stores: list[Node] = []
     merges = []
     for number, term in enumerate(terms):

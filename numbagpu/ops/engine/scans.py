@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from numbagpu.core.layout import View
+from numbagpu.core.layout import Axis, View
 from numbagpu.jit import symbolic
 from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.jit.symbolic import Item, Variable, branches, loop_while, only_if, select
@@ -66,7 +66,7 @@ def add_scan(
 
     nest = loops.merged(operands, range(rank + 1), 0)
     along = tuple(view.strides[-1] for view in operands)
-    short = loops.is_short(nest, [loops.Axis(length, along)])
+    short = loops.is_short(nest, [Axis(length, along)])
     usage, results = usage_of((value, *effects)), loops.volume(nest)
     accesses = loops.accesses(operands, _WIDTH, along, [x for x in nest if x.extent > 1])
     words = [results, length, team.bit_length() - 1, *along, *loops.nest_words(nest, short)]
@@ -123,9 +123,9 @@ def scan(
         # Not even a complex 1 may multiply the first items, or an infinity would make a NaN.
         is_carried = tile[counter] > 0
         offset = select(has_earlier, before, carry.value)
-        offset = select(has_earlier & is_carried, *term.combine([carry.value], [before]), offset)
+        offset = select(has_earlier & is_carried, term.combine([carry.value], [before])[0], offset)
         totals = [
-            select(has_earlier | is_carried, *term.combine([offset], x), x[0]) for x in running
+            select(has_earlier | is_carried, term.combine([offset], x)[0], x[0]) for x in running
         ]
 
         def finish(group: Group, places: slice) -> None:

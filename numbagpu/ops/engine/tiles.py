@@ -8,6 +8,7 @@ that an axis of three items does not idle a wide tile.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from numbagpu.core.layout import Axis, Ints, View
 from numbagpu.jit import symbolic
@@ -46,7 +47,8 @@ def tiled_launch(
         return None
 
     short, rest = loops.is_short(nest), rest or [Axis(1, down.strides)]
-    blocks, words = loops.volume(rest), []
+    words: list[int] = []
+    blocks = loops.volume(rest)
     for axis, bits in (across, a_bits), (down, d_bits):
         blocks *= (count := -(-axis.extent >> bits))
         words += *loops.divisor_words(count, short), axis.extent, bits, *axis.strides
@@ -96,7 +98,7 @@ def tiled(
         starts = Nest(frame, length).locate(down.starts, down.rest)
         tiles = {x: SharedArray(x.dtype.name, THREADS * per_thread * 33 // 32) for x in transposed}
 
-        def cell_of(a: Item, d: Item) -> Item:
+        def cell_of(a: Item, d: Item) -> Any:
             """The padding spreads a column over the banks."""
             plain, row_bits = d << across.bits | a, select(across.bits > 5, across.bits, 5)
             return plain + (plain >> row_bits << select(down.bits < 5, 5 - down.bits, 0))

@@ -50,7 +50,7 @@ def _is_array(x: Any) -> bool:
 
 
 class _Arguments:
-    """``objects`` are those that are neither arrays nor numbers, and may have state of their own."""
+    """``objects`` are neither arrays nor numbers, and may have state of their own."""
 
     __slots__ = ("arrays", "is_hashable", "numbers", "objects", "signature")
 
@@ -183,8 +183,8 @@ class _Returned:
 
     def __init__(self, trace: Trace, value: Any) -> None:
         found: list[Any] = []
-        _mapped(lambda x: _is_array(x) and found.append(x), value)
-        leaves = trace.results(found)
+        _mapped(found.append, value)
+        leaves = trace.results(list(filter(_is_array, found)))
         self.places = [x.detail for x in leaves]
         self._arrays, self._numbers = {x.detail: x.array for x in leaves}, trace.tape.numbers
         places: Iterator[int] = iter(self.places)
@@ -219,7 +219,7 @@ def fuse(function: Callable[..., Any]) -> Any:
     nothing between them is stored. Other calls of numbagpu run between those kernels. The function
     is traced once for each signature of dtypes and ranks. It is traced again for new shapes if it
     reads one, for a new number if it branches on that, and when anything else that it reads has
-    changed. A new shape or number compiles nothing.
+    changed. A new number compiles nothing.
 
     Parameters
     ----------

@@ -59,7 +59,7 @@ class _Schedule:
     def __init__(self, builder: Builder, formula: Formula) -> None:
         self.builder, self.steps = builder, formula.steps
         self.forms, self.scalars = formula.forms(builder.inputs), functions.Scalars()
-        self.stored = {
+        self.stored: dict[int, View] = {
             k: builder.inputs[x.detail] for k, x in enumerate(self.steps) if x.kind == "input"
         }
         self._work: list[_Work] = []
@@ -83,7 +83,8 @@ class _Schedule:
     def add_results(self, results: list[tuple[int, View]]) -> None:
         """Those of one shape share a kernel."""
         while results:
-            shape, work, together, others = results[0][1].shape, _Work(), [], []
+            together: list[tuple[int, View]] = []
+            shape, work, others = results[0][1].shape, _Work(), []
             for k, target in results:
                 fits = not (together and self._is_too_much(work | self._work[k]))
                 if target.shape == shape and fits:

@@ -90,7 +90,7 @@ def run_for(
 
 
 def evaluation(formula: Formula, places: Ints, framework: Framework | None) -> Action:
-    """Computes a formula, whose numbers are at those places. An array after its inputs is ``out``."""
+    """Computes a formula with the numbers at those places. An array after its inputs is out."""
     rooms = [(formula, step) for step in formula.results[1:]]
 
     def action(arrays: list[Any], numbers: list[Any]) -> Sequence[Any]:

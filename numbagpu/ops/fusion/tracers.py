@@ -27,6 +27,7 @@ class Expression:
     """
 
     array: Any = None
+    form: View
 
     def __init__(
         self, kind: str, detail: Any, arguments: Sequence[Expression] = (), numbers: Ints = ()

@@ -1,4 +1,4 @@
-"""Advanced indexing, ``take`` and ``nonzero``. Each waits once, to learn a count or of a bad index."""
+"""Advanced indexing, ``take`` and ``nonzero``. Each waits, for a count or a check."""
 
 from __future__ import annotations
 
@@ -183,7 +183,7 @@ def _dtype_of(index: Any) -> DType:
 
 def _upload(host: Any, like: Any, stream: Any) -> Any:
     """To the device and the stream of ``like``."""
-    target = run(plan_like, (host.shape, host.dtype.newbyteorder("=")), (like,), None, stream)
+    target: Any = run(plan_like, (host.shape, host.dtype.newbyteorder("=")), (like,), None, stream)
     return to_device(host, out=target, stream=stream)
 
 
@@ -214,7 +214,8 @@ def _check_flag(flag: Any, x: Any, gather: Gather) -> None:
 
 
 def _check(x: Any, gather: Gather, indices: Sequence[Any], stream: Any) -> None:
-    flag, shape = run(gathers.plan_flag, None, (x,), None, stream), form_of(x).shape
+    flag: Any = run(gathers.plan_flag, None, (x,), None, stream)
+    shape = form_of(x).shape
     run(gathers.plan_check, tuple(shape[axis] for axis in gather.axes), indices, flag, stream)
     _check_flag(flag, x, gather)
 
@@ -274,7 +275,8 @@ def _parsed(x: Any, items: list[Any], stream: Any) -> _Key:
     if sum(spans) > len(shape):
         raise IndexError(f"too many indices: the array has {len(shape)} axes, not {sum(spans)}")
     basic: list[Any] = []
-    axes, indices, places, axis, made = [], [], [], 0, 0  # ``made`` counts the view's axes.
+    axes: list[int] = []
+    indices, places, axis, made = [], [], 0, 0  # ``made`` counts the view's axes.
     for position, (item, span) in enumerate(zip(items, spans, strict=True)):
         if item is Ellipsis:
             span = len(shape) - sum(spans)

@@ -117,7 +117,7 @@ _DOCSTRING = """{summary}
     """
 _ONE = "x : CUDA array\n        Of any strides."
 _TWO = """x1, x2 : CUDA array or number
-        They broadcast, and at least one is an array. A Python number takes that array's precision."""
+        They broadcast, and at least one is an array. A Python number takes its precision."""
 
 
 class Unary(Protocol):

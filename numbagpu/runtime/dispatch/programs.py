@@ -158,8 +158,8 @@ class Builder:
     def finish(self) -> Program:
         assert self._result is not None, "the planner declared no result"
         result, program = self._result, Program()
-        last, offsets = len(self.inputs), {}
-        program.scratch_bytes = 0
+        offsets: dict[int, int] = {}
+        last, program.scratch_bytes = len(self.inputs), 0
         if len(self._temporaries) > (self.out is None):
             offsets, program.scratch_bytes = self._lay_out_scratch(result.slot)
         actions = []
