@@ -8,6 +8,7 @@ GROUPS = {
     for name in (
         "calls",
         "shapes",
+        "arrays",
         "bandwidth",
         "bit_reverse",
         "transfers",

@@ -58,6 +58,23 @@ if not np.array_equal(pixels, np.load(os.path.join(folder, "slice.npy"))):
     raise SystemExit("decode gave wrong pixels")
 """
 
+# It prints how long each of the named calls takes.
+FIRST_USE = """
+import sys, time
+import numpy as np
+import numbagpu as ng
+host = np.random.default_rng().random(1024, np.float32)
+x, fused = ng.to_device(host), ng.fuse(lambda a: (a * a + 1).sum())
+calls = {"add": lambda a: a + a, "sum": lambda a: a.sum(), "fused": lambda a: fused(a)}
+for name in sys.argv[1:]:
+    start = time.time()
+    found = ng.to_host(calls[name](x))
+    print(time.time() - start)
+    expected = fused.__wrapped__(host) if name == "fused" else calls[name](host)
+    if not np.allclose(found, expected):
+        raise SystemExit(f"{name} gave a wrong result")
+"""
+
 DEMO = """
 import contextlib, io, os, sys, time
 from numbagpu.cli import main
@@ -71,6 +88,7 @@ sys.exit(status)
 def rows() -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as folder:
         yield from _scale_rows(folder)
+        yield from _first_use_rows(folder)
         yield from _decode_rows(folder)
         demo = _seconds(DEMO, folder, cache=tempfile.mkdtemp(dir=folder))
         yield _limited("numbagpu demo, empty disk cache", demo, 20, ONCE)
@@ -82,6 +100,17 @@ def _scale_rows(folder: str) -> Iterator[Row]:
     warm = rounds.medians(measure, PROGRAMS, ROUNDS)
     yield Row("first scale, warm disk cache", warm, [excess_at_most(0.3, NUMBA)])
     yield Row("first scale, empty disk cache", {OURS: cold}, note=ONCE)
+
+
+def _first_use_rows(folder: str) -> Iterator[Row]:
+    labels = {
+        "add": "x + y, the first kernel of the process",
+        "sum": "then x.sum()",
+        "fused": "then a fused sum",
+    }
+    printed = _output(FIRST_USE, *labels, cache=tempfile.mkdtemp(dir=folder))
+    for label, seconds in zip(labels.values(), printed.split(), strict=True):
+        yield _limited(f"{label}, empty disk cache", float(seconds), 0.4, ONCE)
 
 
 def _decode_rows(folder: str) -> Iterator[Row]:
@@ -104,8 +133,13 @@ def _limited(label: str, seconds: float, limit: float, note: str = "") -> Row:
 
 
 def _seconds(program: str, *arguments: str, cache: str) -> float:
+    started = time.time()
+    return float(_output(program, *arguments, cache=cache)) - started
+
+
+def _output(program: str, *arguments: str, cache: str) -> bytes:
     variables = os.environ | {"NUMBAGPU_CACHE_DIR": cache}
     variables.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
-    command, started = [sys.executable, "-c", program, *arguments], time.time()
+    command = [sys.executable, "-c", program, *arguments]
     child = subprocess.run(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE, check=True)
-    return float(child.stdout) - started
+    return child.stdout

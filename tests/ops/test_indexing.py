@@ -9,7 +9,7 @@ import numbagpu as ng
 from tests import strategies
 from tests.helpers import assert_identical, bits, error_of, mirror, noise, on_gpu, random_array
 
-SHAPES = strategies.shapes(1, 4, lengths=(2, 3, 1, 4, 8))
+SHAPES = strategies.shapes(1, 4, lengths=(2, 3, 1, 4, 8), empty=False)
 
 
 @st.composite
@@ -132,8 +132,11 @@ def test_other_bad_indices():
     for key in x, 1.5, "a", (x > 0)[:2], (x > 0, 0), ([0, 1], [0, 1, 2]), [0.5]:
         with pytest.raises(IndexError):
             x[key]
-    with pytest.raises(IndexError, match="empty"):
-        x[:0][ng.zeros(1, "int64")]
+    index = ng.to_device([3])
+    assert x[:, :0][index - 1].shape == (1, 0)
+    for empty in x[:0], x[:, :0]:
+        with pytest.raises(IndexError, match="axis 0"):
+            empty[index]
     with pytest.raises(ValueError, match="broadcast"):
         x[x == 0] = ng.zeros(5)
     with pytest.raises(OverflowError):

@@ -46,6 +46,13 @@ def multiply_high(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def add_wide_product(_: Any, a: Any, b: Any, word: Any) -> Any:
+    """``a * b + word`` for two int32. NVVM takes four instructions if it has hoisted a cast."""
+    signature = types.int64(types.int32, types.int32, types.int64)
+    return _emit(signature, "mad.wide.s32 $0, $1, $2, $3;", "=l,r,r,l")
+
+
+@intrinsic
 def reverse_word(_: Any, word: Any) -> Any:
     return _emit(types.uint64(types.int64), "brev.b64 $0, $1;", "=l,l")
 

@@ -204,6 +204,11 @@ def high_product(a: Item, b: Item) -> Item:
     return _instruction(instructions.multiply_high, a.dtype, a, b)
 
 
+def add_wide_product(a: Item, b: Item, word: Item) -> Item:
+    """As ``instructions.add_wide_product``."""
+    return _instruction(instructions.add_wide_product, word.dtype, a, b, word)
+
+
 def opaque(word: Item) -> Item:
     """As ``instructions.opaque``."""
     return _instruction(instructions.opaque, word.dtype, word)

@@ -36,8 +36,10 @@ class Frame:
         return [self.word(self._stride).to("int64") for _ in self.accesses]
 
     def moved(self, addresses: Addresses, count: Item, strides: Addresses) -> list[Item]:
-        steps = count.to(self._stride).to("int64")
-        return [start + steps * stride for start, stride in zip(addresses, strides, strict=True)]
+        pairs, count = zip(addresses, strides, strict=True), count.to(self._stride)
+        if self._stride == "int64":
+            return [start + count * stride for start, stride in pairs]
+        return [symbolic.add_wide_product(count, step.to("int32"), start) for start, step in pairs]
 
 
 class Divisor:

@@ -224,9 +224,10 @@ def _gather(
     x: Any, gather: Gather, given: Sequence[Any], out: Any, stream: Any, is_safe: bool = False
 ) -> Any:
     indices, is_unchecked = _prepared(x, gather, given, stream)
-    if is_safe or not is_unchecked or out is not None:
-        if is_unchecked and not is_safe:
-            _check(x, gather, indices, stream)
+    if is_safe or not is_unchecked:
+        return run(gathers.plan_gather, gather, (x, *indices), out, stream)
+    if out is not None or 0 in form_of(x).shape:  # The gather would be too late, or would not run.
+        _check(x, gather, indices, stream)
         return run(gathers.plan_gather, gather, (x, *indices), out, stream)
     flag: Any = run(gathers.plan_flag, None, (x,), None, stream)
     result: Any = run(gathers.plan_gather, gather, (x, *indices, flag), None, stream)

@@ -17,6 +17,7 @@ _ASSEMBLY_TWINS = {
     "cvt.rn.f16.f32 $0, $1;": "cvt.rn.f16.f32",
     "cvt.rn.f16.f64 $0, $1;": "cvt.rn.f16.f64",
     "mul.hi.u64 $0, $1, $2;": "mul.hi.u64",
+    "mad.wide.s32 $0, $1, $2, $3;": "mad.wide.s32",
     "mov.b64 $0, $1;": "mov.b64",
     "brev.b64 $0, $1;": "brev.b64",
     "cp.async.bulk.prefetch.L2.global [$0], $1;": "cp.async.bulk.prefetch",

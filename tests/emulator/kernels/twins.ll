@@ -136,6 +136,14 @@ define i32 @twin.dynamic_smem_size() {
   ret i32 %size
 }
 
+define i64 @twin.mad.wide.s32(i32 %a, i32 %b, i64 %word) {
+  %x = sext i32 %a to i64
+  %y = sext i32 %b to i64
+  %product = mul i64 %x, %y
+  %sum = add i64 %product, %word
+  ret i64 %sum
+}
+
 define i64 @twin.mov.b64(i64 %value) {
   ret i64 %value
 }
