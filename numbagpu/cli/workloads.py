@@ -75,6 +75,12 @@ def _move_items(dtype: str) -> None:
         ng.fill(view, 1)
         ng.scale(view, 2)
         ng.copy(view)
+    for axis in None, 0, 1:
+        x.sum(axis)
+        x.max(axis)
+    for function in ng.add, ng.subtract, ng.multiply, ng.divide:
+        function(x, x)
+        function(x, 2)
     ng.copy(x.T)
     if x.dtype.kind != "c":
         x.astype("float32")
