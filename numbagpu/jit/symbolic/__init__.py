@@ -27,6 +27,7 @@ from numbagpu.jit.symbolic.items import (
     select,
 )
 from numbagpu.jit.symbolic.memory import SharedArray, load, raise_to, store, syncthreads, unpack
+from numbagpu.jit.symbolic.warps import ballot, count_lanes, shuffle_up, syncwarp
 
 __all__ = [
     "HALVES",
@@ -35,10 +36,12 @@ __all__ = [
     "SharedArray",
     "Value",
     "Variable",
+    "ballot",
     "block_index",
     "branches",
     "cast",
     "constant",
+    "count_lanes",
     "high_product",
     "kernel_of",
     "libdevice",
@@ -49,8 +52,10 @@ __all__ = [
     "raise_to",
     "reinterpret",
     "select",
+    "shuffle_up",
     "store",
     "syncthreads",
+    "syncwarp",
     "thread_index",
     "unpack",
 ]

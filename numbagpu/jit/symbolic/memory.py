@@ -98,6 +98,10 @@ class SharedArray:
         bits = _bits_of([value], self._array.value_type.element)
         builder().store(bits, self._pointer(index), align=self._size)
 
+    def increment(self, index: Item) -> None:
+        """Atomically adds one to an integer of 32 bits."""
+        builder().atomic_rmw("add", self._pointer(index), ir.IntType(32)(1), "monotonic")
+
 
 def syncthreads() -> None:
     builder().call(declared("llvm.nvvm.barrier0", ir.VoidType()), ())

@@ -81,6 +81,13 @@ def read(place: Node, dtype: DType) -> Node:
     return node("read", dtype, place)
 
 
+def search(
+    start: Node, extent: Node, stride: Node, dtype: DType, value: Node, is_right: bool
+) -> Node:
+    """The value's place among sorted items of that dtype, which are the same at all positions."""
+    return node("search", INT64, start, extent, stride, value, detail=(dtype.name, is_right))
+
+
 def store(operand: int, value: Node) -> Node:
     """Sets the operand's item at this position."""
     return node("store", value.dtype, value, detail=operand)

@@ -10,6 +10,7 @@ from numbagpu.jit import symbolic
 from numbagpu.jit.symbolic import HALVES, Item, Value, cast, only_if, select
 from numbagpu.ops.engine.arithmetic import ON_BITS, function_for
 from numbagpu.ops.engine.expressions import Node, beneath
+from numbagpu.ops.engine.keys import bisect
 from numbagpu.ops.engine.loops import COUNTED, REPEATED, WIDE, Form
 
 Words = Iterator[Item]
@@ -136,6 +137,9 @@ class Group:
                 return [cast(value, dtype) for value in columns[0]]
             case "read":
                 return [symbolic.load(place, dtype)[0] for place in columns[0]]
+            case "search":
+                (start, *_), (extent, *_), (stride, *_), values = columns
+                return bisect(start, extent, stride, x.detail[0], values, x.detail[1])
             case "store" | "write" | "raise_to":
                 return []
         return [_applied(x, given) for given in zip(*columns, strict=True)]

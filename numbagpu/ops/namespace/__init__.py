@@ -3,4 +3,6 @@
 from numbagpu.ops.fusion.fuse import fuse as fuse
 from numbagpu.ops.namespace.indexing import *  # noqa: F403
 from numbagpu.ops.namespace.reductions import *  # noqa: F403
+from numbagpu.ops.namespace.sets import *  # noqa: F403
+from numbagpu.ops.namespace.sorting import *  # noqa: F403
 from numbagpu.ops.namespace.ufuncs import *  # noqa: F403
