@@ -1,9 +1,11 @@
 """Sorts, searches and the unique functions give NumPy's answers, bit for bit."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from numpy.exceptions import AxisError
 
@@ -29,7 +31,7 @@ from tests.jit.test_machine_code import stack_bytes
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 ALL = [*DTYPES, "bfloat16"]
 TILE = THREADS * sorts.ITEMS[0]  # For items of up to four bytes.
-few = settings(max_examples=max(settings().max_examples // 4, 10))
+COMPILED_IN_CI = [("float32", TILE + 1), ("complex128", 2)]
 
 
 def awkward(seed=0):
@@ -84,7 +86,6 @@ def fresh_programs():
     ng.cache.clear()
 
 
-@few
 @given(st.data(), strategies.inputs(["float32"]), st.booleans(), strategies.seeds)
 def test_any_layout_and_axis(data, layout, descending, seed):
     x, rank = mirror(layout, awkward(seed)), len(layout.shape)
@@ -141,7 +142,6 @@ def test_out_may_overlap(length, distance, dtype):
     assert_identical(out.written(), np.sort(x.host, kind="stable"))
 
 
-@few
 @given(strategies.outputs(["int64", "int32"], st.just((5, 7))), st.sampled_from([0, 1]))
 def test_out_of_any_layout(layout, axis):
     x, out = awkward()(layout.shape, "float32"), mirror(layout)
@@ -180,7 +180,6 @@ def test_a_graph_sorts_and_searches_new_values():
         assert_identical(ng.to_host(ranks(ng.to_device(x))), np.searchsorted(np.sort(x), x))
 
 
-@few
 @given(
     strategies.inputs(["float32"], st.tuples(st.integers(0, 70))),
     strategies.inputs(["float32"], strategies.shapes(max_rank=2)),
@@ -258,7 +257,6 @@ def check_unique(host, device):
             assert_identical(ng.to_host(array), getattr(expected, field))
 
 
-@few
 @given(strategies.inputs(["float32"], strategies.shapes(max_rank=2)), strategies.seeds)
 def test_unique_in_any_layout(layout, seed):
     x = mirror(layout, awkward(seed))
@@ -272,8 +270,14 @@ def test_unique_of_each_dtype(dtype, shape):
     check_unique(x, ng.to_device(x))
 
 
-@pytest.mark.parametrize("dtype", only_these_in_ci(ALL, ["float32"]))
-def test_the_kernels_stay_in_registers(dtype, monkeypatch, fresh_programs):
+@pytest.mark.parametrize(
+    ("dtype", "length"),
+    [
+        pytest.param(*case, marks=() if case in COMPILED_IN_CI else pytest.mark.gpu)
+        for case in itertools.product(ALL, [2, TILE + 1])
+    ],
+)
+def test_the_kernels_fit_in_registers_and_shared_memory(dtype, length, monkeypatch, fresh_programs):
     launches, load = {}, launcher._function
 
     def note(device, kernel, step):
@@ -282,10 +286,9 @@ def test_the_kernels_stay_in_registers(dtype, monkeypatch, fresh_programs):
         return load(device, kernel, step)
 
     monkeypatch.setattr(launcher, "_function", note)
-    for length in 2, TILE + 1:
-        for function in ng.sort, ng.argsort:
-            function(ng.zeros(length, dtype))
-    assert len({kernel.make for kernel in launches}) == 3
+    for function in ng.sort, ng.argsort:
+        function(ng.zeros(length, dtype))
+    assert launches
     for kernel, launch in launches.items():
         function = kernel.make(*kernel.specialization)
         ptx = compiler.compile_ptx(function, launch.parameter_types(), (9, 0), kernel.bounds())

@@ -46,7 +46,7 @@ def _float_key(x: Item) -> Item:
     bits, sign = reinterpret(x, f"uint{x.width}"), 1 << x.width - 1
     infinity, magnitude = _INFINITIES[x.dtype], bits & sign - 1
     key = select(bits >= sign, infinity + sign - bits, infinity + bits)
-    return select(magnitude > infinity, 2 * sign - 1, key)
+    return select(magnitude > infinity, 2 * sign - 1, key)  # type: ignore[no-any-return]
 
 
 def extremes(dtype: str) -> tuple[Value, Value]:

@@ -38,7 +38,7 @@ from numbagpu.runtime.dispatch.programs import Builder
 
 # A thread's items, and the blocks that must fit on a multiprocessor: without origins, and with.
 ITEMS, RESIDENT = (16, 16), (3, 3)
-_TILE_BYTES = 36 << 10  # With the counts, that is within the 48 KiB that a kernel may declare.
+TILE_BYTES = 36 << 10  # Of items and origins. The counts take the rest of a kernel's 48 KiB.
 _UINT32, _LAST = np.dtype("uint32"), DIGITS - 1
 
 
@@ -51,8 +51,7 @@ def add_sort(
     """
     dtype, length = source.dtype, source.shape[-1]
     rows, index = source.size // length, _UINT32 if length < SHORT else INT64
-    item_bytes = dtype.itemsize + gives_indices * index.itemsize
-    items = min(ITEMS[gives_indices], _TILE_BYTES // (THREADS * item_bytes))
+    items = min(ITEMS[gives_indices], TILE_BYTES // (THREADS * (dtype.itemsize + index.itemsize)))
     tile, key_bits, flip = THREADS * items, 8 * dtype.itemsize, _LAST * descending
 
     def add(
