@@ -14,10 +14,32 @@ from numbagpu.ops.namespace.reductions import count_nonzero
 from numbagpu.ops.namespace.sorting import argsort, sort
 from numbagpu.runtime.dispatch.call import run
 
-__all__ = ["unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "UniqueAllResult", "UniqueCountsResult", "UniqueInverseResult", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values",
+]  # fmt: skip
 
 
 class UniqueAllResult(NamedTuple):
+    """What `unique_all` returns.
+
+    Attributes
+    ----------
+    values : CUDA array
+        The distinct values.
+    indices : CUDA array
+        Where each first occurs.
+    inverse_indices : CUDA array
+        Each item's place among them.
+    counts : CUDA array
+        How often each occurs.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.unique_all(ng.asarray([7, 5, 7])).indices)
+    array([1, 0])
+    """
+
     values: Array
     indices: Array
     inverse_indices: Array
@@ -25,11 +47,41 @@ class UniqueAllResult(NamedTuple):
 
 
 class UniqueCountsResult(NamedTuple):
+    """What `unique_counts` returns.
+
+    Attributes
+    ----------
+    values : CUDA array
+        The distinct values.
+    counts : CUDA array
+        How often each occurs.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.unique_counts(ng.asarray([7, 5, 7])).counts)
+    array([1, 2])
+    """
+
     values: Array
     counts: Array
 
 
 class UniqueInverseResult(NamedTuple):
+    """What `unique_inverse` returns.
+
+    Attributes
+    ----------
+    values : CUDA array
+        The distinct values.
+    inverse_indices : CUDA array
+        Each item's place among them.
+
+    Examples
+    --------
+    >>> ng.to_host(ng.unique_inverse(ng.asarray([7, 5, 7])).inverse_indices)
+    array([1, 0, 1])
+    """
+
     values: Array
     inverse_indices: Array
 
