@@ -53,8 +53,8 @@ def definitions():
         for node in ast.parse(path.read_text(encoding="utf-8")).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 found.setdefault(node.name, []).append(module.removesuffix(".__init__"))
-            elif isinstance(node, ast.Assign) and path.name == "ufuncs.py":  # A row of its table.
-                found.setdefault(node.targets[0].id, []).append(module)
+            elif path.name == "ufuncs.py" and isinstance(getattr(node, "value", None), ast.Call):
+                found.setdefault(node.targets[0].id, []).append(module)  # A row of its table.
     return found
 
 

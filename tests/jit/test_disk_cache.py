@@ -89,7 +89,8 @@ def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
 @pytest.mark.parametrize(
     ("edited", "noticed"),
     [
-        ("ops.map_kernels", True),
+        ("ops.engine.maps", True),
+        ("ops.engine.complex_math", True),
         ("jit.intrinsics.instructions", True),
         ("core.layout", True),  # Only through jit/.
         ("jit.language", True),
@@ -99,7 +100,7 @@ def test_other_sources_or_another_toolchain_miss(compilations, monkeypatch):
 def test_the_fingerprint_follows_imports(edited, noticed):
     sources, kernels = (
         disk_cache.read_sources(Path(ng.__file__).parent),
-        "numbagpu.ops.map_kernels",
+        "numbagpu.ops.engine.maps",
     )
     before = disk_cache.fingerprint_in(sources, kernels)
     sources[f"numbagpu.{edited}"] += b"CONSTANT = 1\n"

@@ -158,8 +158,7 @@ def awaited(x: Any, what: str) -> Any:
         return to_host(x).item()
     except CaptureError as error:
         raise CaptureError(
-            f"a graph cannot wait for {what}; do this outside the graph, or use where, which keeps "
-            "the shape and needs no index"
+            f"a graph cannot wait for {what}; make this call outside the graph"
         ) from error
 
 

@@ -48,6 +48,7 @@ class Kernel:
         )
         self._variables = [(start, start + size) for start, size, _ in table]
         self._shared = [(start, size) for start, size, is_shared in table if is_shared]
+        assert sum(size for _, size in self._shared) <= 48 << 10, "too much static shared memory"
         self._dynamic = _address(self._engine, "state.dynamic_memory")
 
     def run(self, grid, block, shared_bytes, arguments, memory, ordinal):
