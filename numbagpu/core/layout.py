@@ -171,6 +171,11 @@ class View(NamedTuple):
         """The strides of the axes that have more than one item."""
         return [s for n, s in zip(self.shape, self.strides, strict=True) if n > 1]
 
+    def has_items_of(self, other: View) -> bool:
+        """Whether each item would be the other's, if both were in one buffer."""
+        is_alike = (self.shape, self.dtype, self.offset) == (other.shape, other.dtype, other.offset)
+        return is_alike and self.moving_strides() == other.moving_strides()
+
     def is_aligned(self) -> bool:
         offsets = self.phase + self.offset
         for extent, stride in zip(self.shape, self.strides, strict=True):

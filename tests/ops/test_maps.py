@@ -68,6 +68,11 @@ def test_transposed_operands_go_through_tiles(shape, launches):
     assert_identical(ng.to_host(found), np.where(c, a, b))
 
 
+def test_work_in_place_needs_no_copy(launches):
+    x = ng.zeros((3, 1, 8), "float32")
+    assert launches(lambda: x.__iadd__(1))[1] == ["strided"]
+
+
 def test_indices_of_64_bits(long_indices):
     a, b = random_array((6, 40, 36), "int32", 1), random_array((36, 40), "int32", 2)
     x, y = ng.to_device(a), ng.to_device(b)

@@ -92,13 +92,13 @@ class Builder:
     def overlap(self, source: View, target: View) -> Overlap:
         """How two views lie, given that only ``out`` can share memory with an input."""
         if source.slot == target.slot:
-            return Overlap.SAME if source == target else Overlap.PARTIAL
+            return Overlap.SAME if source.has_items_of(target) else Overlap.PARTIAL
         if self.out is None or target.slot != self.out.slot:
             return Overlap.NONE
         if not 0 <= source.slot < len(self.inputs):
             return Overlap.NONE
         whole = self._overlaps[source.slot]
-        if whole is Overlap.SAME and source.in_slot(target.slot) != target:
+        if whole is Overlap.SAME and not source.has_items_of(target):
             return Overlap.PARTIAL
         return whole
 
