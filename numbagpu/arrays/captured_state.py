@@ -7,8 +7,13 @@ globals, the items of containers among those, and the same for the functions tha
 from __future__ import annotations
 
 import collections
+import enum
 import functools
+import inspect
+import numbers
 import operator
+import pathlib
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator
@@ -17,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.transfer.pinned_arrays import Pinning, pinning_of
+from numbagpu.jit.snapshots import source_of
 from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.runtime.dispatch.frameworks import framework_of
 
@@ -27,6 +33,13 @@ _LIBRARIES = {"cuda", "cupy", "cupyx", "jax", "numba", "numbagpu", "numpy", "sci
 _CONTAINERS = {"argparse.Namespace", "torch.nn.modules.module.Module", "types.SimpleNamespace"}
 _ALWAYS_NAMED = ("__call__", "__wrapped__", "forward")  # These are called without being named.
 _PLAIN = (int, float, complex, str, bytes, np.generic, types.NoneType)
+# Objects of libraries that cannot change, or whose changes alter no result.
+_INERT = (
+    *(enum.Enum, numbers.Number, np.dtype, np.finfo, np.iinfo, np.ufunc, pathlib.PurePath, range),
+    *(re.Pattern, slice, types.CodeType, types.EllipsisType, types.GetSetDescriptorType),
+    types.MemberDescriptorType,
+)
+_INERT_NAMES = {"logging.Logger", "logging.RootLogger", "torch.device", "torch.dtype"}
 _MISSING = object()
 
 
@@ -34,7 +47,8 @@ class State:
     """What can be reached from ``roots`` now. ``arrays`` are the device arrays there, by id.
 
     It reads the code of the roots' own packages, and any that is not installed. ``is_complete``
-    is false if it passed over the contents of a large container or a large or pinned host array.
+    is false if it passed over the contents of a large container, a large or pinned host array,
+    or a library's object that may change, such as a random generator.
     """
 
     def __init__(self, roots: list[Any]) -> None:
@@ -45,7 +59,7 @@ class State:
         self._values: list[Any] = []
         self._sized: list[Any] = []
         self._undo: list[Callable[[], Any]] = []
-        self._hosts: list[np.ndarray[Any, Any]] = []
+        self._dumps: list[Callable[[], Any]] = []  # Each gives all of a buffer's or set's contents.
         self._names = set(_ALWAYS_NAMED)
         self._seen: dict[int, Any] = {}
         self._owners: list[tuple[Any, set[str]]] = []  # Each with the names already followed.
@@ -56,7 +70,7 @@ class State:
             for owner, followed in self._owners:  # Code that was met later may name more of them.
                 self._follow_attributes(owner, followed)
         self._sizes = list(map(len, self._sized))
-        self._contents = [host.tobytes() for host in self._hosts]
+        self._contents = list(map(operator.call, self._dumps))
         del self._seen, self._owners
 
     def is_unchanged(self) -> bool:
@@ -83,7 +97,7 @@ class State:
             return False
         return (
             all(map(operator.is_, found, self._values)) or all(map(_same, found, self._values))
-        ) and [host.tobytes() for host in self._hosts] == self._contents
+        ) and list(map(operator.call, self._dumps)) == self._contents
 
     def _watch_attribute(self, owner: Any, name: str, read: Callable[..., Any]) -> None:
         """For one that is in no container that we put back whole."""
@@ -118,11 +132,13 @@ class State:
             self._pending.append(value.fget if isinstance(value, property) else value.__func__)
         elif isinstance(value, tuple | list | dict | collections.deque):
             self._visit_container(value)
+        elif isinstance(value, set | frozenset | bytearray):
+            self._visit_whole(value)
         elif isinstance(value, np.ndarray):
             # A graph reads pinned memory at each launch, so that is free to change.
             is_small = 0 < value.size <= _MOST_ITEMS
             if is_small and pinning_of(value, value.ctypes.data) is Pinning.NONE:
-                self._hosts.append(value)
+                self._dumps.append(value.tobytes)
                 if value.flags.writeable:
                     self._undo.append(functools.partial(np.copyto, value, value.copy()))
             elif value.size:
@@ -140,6 +156,10 @@ class State:
             self._pending += type(value).__mro__
             if type(value).__dictoffset__:
                 self._watch_size(vars(value))
+        elif inspect.isroutine(value):
+            self._pending.append(getattr(value, "__self__", None))
+        elif not _is_inert(value):
+            self.is_complete = False
 
     def _is_users(self, thing: Any) -> bool:
         """Whether a module, class or function is the caller's own, rather than a library's."""
@@ -162,13 +182,30 @@ class State:
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 self._watch(read, value, key)
 
+    def _visit_whole(self, value: Any) -> None:
+        """A container whose items cannot be watched in their places."""
+        if len(value) > _MOST_ITEMS:
+            self.is_complete = False
+        elif isinstance(value, bytearray):
+            self._dumps.append(functools.partial(bytes, value))
+            self._undo.append(functools.partial(value.__setitem__, slice(None), bytes(value)))
+        else:
+            self._pending += value
+            if isinstance(value, set):  # By identity, since 1 equals 1.0. The undo holds the items.
+                self._dumps.append(lambda: set(map(id, value)))
+                self._undo += value.clear, functools.partial(value.update, [*value])
+
     def _visit_function(self, function: types.FunctionType) -> None:
+        if source := source_of(function):  # A vectorized function knows what it has compiled in.
+            self._watch(source.version)
+            return
         self._pending.append(vars(function).get("__wrapped__"))
         if not self._is_users(function):
             return
         names = set(_names_in(function.__code__))
         self._names |= names
-        self._pending += function.__defaults__, function.__kwdefaults__
+        for name in "__code__", "__defaults__", "__kwdefaults__":  # Reloaders replace these.
+            self._watch_attribute(function, name, functools.partial(getattr, function))
         for name in names & function.__globals__.keys():
             self._watch_attribute(function.__globals__, name, function.__globals__.get)
         for cell in function.__closure__ or ():
@@ -211,6 +248,13 @@ def _package_of(thing: Any) -> str:
 
 def _is_library(package: str) -> bool:
     return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def _is_inert(value: Any) -> bool:
+    kind = type(value)
+    is_named = f"{kind.__module__}.{kind.__name__}" in _INERT_NAMES
+    is_ours = _package_of(kind) in ("numba", "numbagpu")  # Plans, streams and Numba's types.
+    return is_named or is_ours or kind is object or isinstance(value, _INERT)
 
 
 def _may_hold_state(kind: type) -> bool:

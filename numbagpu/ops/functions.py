@@ -104,7 +104,7 @@ def _dtypes(name: str, kinds: list[Kind]) -> list[DType]:
     if name in ("real", "imag"):
         return [first, real_dtype(first)]
     if name == "angle":
-        work = first if is_inexact(first) else promoted([first, float])
+        work = first if is_inexact(first) else loop_dtypes(np.arctan2, [int, first])[-1]
         return [work, real_dtype(work)]
     if name in ("ceil", "floor", "round", "trunc") and not is_inexact(first):
         return [first, first]
@@ -142,13 +142,21 @@ def _compared(name: str, operands: Sequence[Operand], dtype: DType, scalars: Sca
     return apply("where", node("equal", BOOL, *sides), within, node(name, BOOL, *sides))
 
 
+@functools.cache
+def _loosener(dtype: DType, limit: str) -> Callable[[int], int]:
+    """A bound beyond its own end of the dtype clips nothing. Beyond the other end, it overflows."""
+    if limit == "maximum":
+        return functools.partial(max, int(np.iinfo(dtype).min))
+    return functools.partial(min, int(np.iinfo(dtype).max))
+
+
 def _clipped(
     limits: Sequence[str], operands: Sequence[Operand], dtype: DType, scalars: Scalars
 ) -> Node:
-    saturate = _saturator(dtype) if dtype.kind in "iu" else None
     value = scalars.node(operands[0], dtype)
     for name, bound in zip(limits, operands[1:], strict=True):
-        value = apply(name, value, scalars.node(bound, dtype, saturate))
+        loosen = _loosener(dtype, name) if dtype.kind in "iu" else None
+        value = apply(name, value, scalars.node(bound, dtype, loosen))
     return value
 
 

@@ -25,7 +25,8 @@ from numbagpu.jit.symbolic import (
 )
 from numbagpu.ops.engine import complex_math
 
-ON_BITS = ("where", "nextafter", "second")
+# Converting a NaN on the device loses its sign, which two of these read.
+ON_BITS = ("copysign", "nextafter", "second", "signbit", "where")
 _LIBDEVICE = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "exp", "expm1"),
     *("hypot", "log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan", "tanh"),
@@ -74,6 +75,9 @@ def _rounding(name: str) -> Callable[[Item], Item]:
 
 
 def _copysign(a: Item, b: Item) -> Item:
+    if a.dtype in HALVES:
+        size, sign = (reinterpret(each, "uint16") for each in (a, b))
+        return reinterpret(size & 0x7FFF | sign & 0x8000, a.dtype)
     return libdevice("copysign", a, b)
 
 

@@ -1,6 +1,7 @@
 """The Array API's functions, under their public names. Each module's ``__all__`` lists its own."""
 
 from numbagpu.ops.fusion.fuse import fuse as fuse
+from numbagpu.ops.fusion.vectorize import vectorize as vectorize
 from numbagpu.ops.namespace.indexing import *  # noqa: F403
 from numbagpu.ops.namespace.reductions import *  # noqa: F403
 from numbagpu.ops.namespace.ufuncs import *  # noqa: F403
