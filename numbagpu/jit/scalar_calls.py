@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from numbagpu.core.errors import NoDeviceError
+from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 from numbagpu.jit.language import cuda, types
 from numbagpu.jit.symbolic.items import PARTS, Complex, Item, Value, constant, emitting, select
 
@@ -21,6 +23,7 @@ class Options(NamedTuple):
     """What a jitted function's decorator says of its values."""
 
     fastmath: bool = False
+    inline: str = "never"
     signatures: tuple[Any, ...] = ()
 
 
@@ -33,7 +36,9 @@ def options_of(function: Any) -> Options:
     if not is_jitted(function):
         return Options()
     declared = () if function._can_compile else tuple(function.nopython_signatures)
-    return Options(bool(function.targetoptions.get("fastmath")), declared)
+    given = function.targetoptions
+    inline = "always" if given.get("inline") in ("always", True) else "never"
+    return Options(bool(given.get("fastmath")), inline, declared)
 
 
 def is_number_type(value: Any) -> bool:
@@ -64,7 +69,10 @@ class Program:
 
     def jit(self, function: Callable[..., Any], options: Options) -> Any:
         """It compiles nothing yet."""
-        jitted = cuda.jit(device=True, debug=False, fastmath=options.fastmath)(function)
+        if not HAVE_NUMBA_CUDA:
+            raise NoDeviceError("a vectorized function needs numba-cuda, which is not installed")
+        settings = {"debug": False, "fastmath": options.fastmath, "inline": options.inline}
+        jitted = cuda.jit(device=True, **settings)(function)
         if options.signatures:
             self._declared.append((jitted, options.signatures))
         return jitted

@@ -11,6 +11,7 @@ import enum
 import functools
 import hashlib
 import inspect
+import numbers
 import operator
 import sys
 import types
@@ -68,7 +69,7 @@ def python_function(function: Any) -> types.FunctionType | None:
 
 
 class Snapshot:
-    """``program`` is the copy. ``is_faithful`` is false if the digest holds only in this process."""
+    """``program`` is the copy. Unless ``is_faithful``, the digest holds only in this process."""
 
     def __init__(self, function: Any) -> None:
         self.is_faithful = True
@@ -111,19 +112,22 @@ class Snapshot:
             note(() if value is _MISSING else [value])
         elif kind in (float, complex) or isinstance(value, np.number | np.bool_):
             note((kind.__name__, _contents(np.array(value))))  # A NaN's repr has no sign.
-        elif isinstance(value, tuple):
+        elif kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
             note((kind.__name__, getattr(kind, "_fields", None), len(value)))
             return tuple.__new__(kind, [self._copy(item, names) for item in value])
         elif isinstance(value, np.ndarray | np.void):
             return self._table(value)
         elif isinstance(value, enum.Enum | enum.EnumType):
-            members = (kind if isinstance(value, enum.Enum) else value).__members__
+            members: Any = (kind if isinstance(value, enum.Enum) else value).__members__
             note((repr(value), list(members)))
             self._copy(tuple(member.value for member in members.values()), ())
         elif isinstance(value, np.dtype) or scalar_calls.is_number_type(value):
             note((kind.__name__, repr(value)))
         elif name := _known_name(value):
             note(name)
+            for each in names if isinstance(value, types.ModuleType) else ():
+                if isinstance(vars(value).get(each), numbers.Number):  # Such as ``math.pi``.
+                    self._copy(self._watched(vars(value).get, each), ())
         elif isinstance(value, types.ModuleType):
             return self._module(value, names)
         elif python_function(value) and not scalar_calls.is_overloaded(value):

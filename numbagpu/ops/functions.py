@@ -41,7 +41,7 @@ Operand = Node | Number
 
 
 class Scalars:
-    """The slots in which a call's numbers reach its kernels, each in the dtype that it is used in."""
+    """The slots in which a call's numbers reach its kernels, each in the dtype of its use."""
 
     def __init__(self) -> None:
         self._slots: list[tuple[int, Callable[[Any], bytes]]] = []
@@ -68,7 +68,9 @@ class Scalars:
 
 
 class UserFunction(Protocol):
-    """A scalar function that Numba types. It is hashable, and stands for one version of the code."""
+    """A scalar function that Numba types. It stands for one version of the code."""
+
+    def __hash__(self) -> int: ...
 
     def typed(self, operands: Sequence[Operand], scalars: Scalars) -> Node: ...
 
@@ -164,14 +166,22 @@ def _power(name: str, operands: Sequence[Operand], dtype: DType, scalars: Scalar
     base = scalars.node(operands[0], dtype)
     if name != "pow":  # The exponent is known, and only promotes.
         return apply({"pow_2": "square", "pow_half": "sqrt"}[name], base)
-    check = _natural if dtype.kind == "i" else None
+    check = _exponent_check(dtype) if dtype.kind == "i" else None
     return apply(name, base, scalars.node(operands[1], dtype, check))
 
 
-def _natural(exponent: int) -> int:
-    if exponent < 0:
-        raise ValueError("integers cannot be raised to a negative power; cast them to floats first")
-    return exponent
+@functools.cache
+def _exponent_check(dtype: DType) -> Callable[[int], int]:
+    lowest = int(np.iinfo(dtype).min)
+
+    def natural(exponent: int) -> int:
+        if lowest <= exponent < 0:  # Any lower one overflows, as in NumPy.
+            raise ValueError(
+                "integers cannot be raised to a negative power; cast them to floats first"
+            )
+        return exponent
+
+    return natural
 
 
 # A function, and for each operand the type of a number, or None for an array.

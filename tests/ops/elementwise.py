@@ -21,6 +21,7 @@ else:
 
 NAMES = [name for name in ufuncs.__all__ if name not in ("clip", "where")]
 BINARY = [name for name in NAMES if getattr(getattr(np, name), "nin", 1) == 2]
+COMPARISONS = ["equal", "greater", "greater_equal", "less", "less_equal", "not_equal"]
 UNARY = [name for name in NAMES if name not in BINARY]
 
 # CUDA documents up to 4 ulp for a real function, and a complex one is made of several.
@@ -73,8 +74,14 @@ def _by_numpy(name, *operands):
     dtype = function(*(x.astype("float16") if _is_bfloat(x) else x for x in operands)).dtype
     has_half = any(getattr(x, "dtype", "") == "float16" for x in operands)
     if not has_half and dtype in ("float16", "bool"):
-        if not any(np.asarray(x).itemsize > 1 and not _is_bfloat(x) for x in operands if hasattr(x, "dtype")):
-            operands = [np.asarray(x, "bfloat16") if type(x) in (int, float) else x for x in operands]
+        if not any(
+            np.asarray(x).itemsize > 1 and not _is_bfloat(x)
+            for x in operands
+            if hasattr(x, "dtype")
+        ):
+            operands = [
+                np.asarray(x, "bfloat16") if type(x) in (int, float) else x for x in operands
+            ]
         if name == "nextafter":
             return function(*(np.asarray(x, "bfloat16") for x in operands))
     result = function(*(x.astype("float32") if _is_bfloat(x) else x for x in operands))
@@ -86,9 +93,14 @@ def expected_of(name, *operands):
     x, kind = operands[0], np.asarray(operands[0]).dtype.kind
     if name in ("ceil", "floor", "round", "trunc") and kind in "biu":  # As the Array API says.
         return x
+    if name.startswith("logical_"):  # Here and next, NumPy overflows on a huge Python integer.
+        operands = [bool(n) if type(n) is int else n for n in operands]
+    if name in COMPARISONS and any(type(n) is int for n in operands):
+        operands = [n.astype(int) if np.asarray(n).dtype == bool else n for n in operands]
     if name == "pow" and isinstance(b := operands[1], np.ndarray) and b.dtype.kind == "i":
-        if (result := _by_numpy(name, x, np.where(b < 0, b & 1, b))).dtype.kind == "i":
-            return np.where((b < 0) & (x != 1) & (x != -1), 0, result)  # NumPy raises.
+        result = _by_numpy(name, x, np.where(b < 0, b & 1, b))
+        if result.dtype.kind == "i":  # NumPy raises, which would make us wait for the device.
+            return np.where((b < 0) & (np.abs(np.asarray(x, float)) != 1), 0, result)
     result = _by_numpy(name, *operands)
     if name == "reciprocal" and kind in "biu":  # NumPy converts an infinity, which is undefined.
         return np.where(x == 0, 0, result)
@@ -123,7 +135,10 @@ def _tolerances(name, operands, expected):
         return 0, 0
     limits, wide = finfo(expected.dtype), expected.astype(complex)
     ulps = 1 if limits.bits == 16 else _ULPS["c" if is_complex else "f"]
-    sizes, given = [abs(wide.real), abs(wide.imag)], [np.asarray(x).astype(complex) for x in operands]
+    sizes, given = (
+        [abs(wide.real), abs(wide.imag)],
+        [np.asarray(x).astype(complex) for x in operands],
+    )
     if name == "logaddexp":
         sizes[0] = sizes[0] + (abs(np.maximum(given[0].real, given[1].real)) < 1)
     elif is_complex and name in ("expm1", "log1p"):  # The real part is a difference.
@@ -134,7 +149,9 @@ def _tolerances(name, operands, expected):
             growth = np.nan_to_num(abs(given[1]) * (1 + abs(np.log(given[0]))), posinf=0)
             size = size * (1 + growth)
         sizes = [size, size]
-    found = [ulps * float(limits.eps) * (np.nan_to_num(x, posinf=0) + float(limits.tiny)) for x in sizes]
+    found = [
+        ulps * float(limits.eps) * (np.nan_to_num(x, posinf=0) + float(limits.tiny)) for x in sizes
+    ]
     if is_complex and name in _PRODUCTS:
         # Whether a product overflows before it is added depends on whether the two are fused.
         is_extreme = np.zeros(expected.shape, bool)
@@ -152,10 +169,10 @@ def _has_free_zeros(name, operands, expected):
     if name in ("maximum", "minimum", "clip"):
         return True
     if name == "nextafter":
-        return operands[0] == operands[1]
+        return np.asarray(operands[0], float) == np.asarray(operands[1], float)
     if expected.dtype.kind != "c" or name not in _ROUNDED | _ROUNDED_IF_COMPLEX:
         return False
-    is_free = np.isnan(expected) | np.isnan(operands[0]) | (name == "pow")
+    is_free = np.isnan(expected) | np.isnan(np.asarray(operands[0], complex)) | (name == "pow")
     if name in ("exp", "expm1", "tanh", "tan"):
         is_free |= np.isinf(operands[0].real) & np.isinf(operands[0].imag)
     return is_free
@@ -184,7 +201,9 @@ def assert_agrees(name, operands, actual, expected):
         columns = [np.broadcast_to(x, wrong.shape)[wrong] for x in (*operands, actual, expected)]
         rows = [" ".join(map(str, row)) for row in zip(*columns, strict=True)]
         shown = "\n".join(rows[:: -(-len(rows) // 6)])
-        pytest.fail(f"{_title(name, operands)}: {len(rows)} are wrong. Operands, ours, NumPy's:\n{shown}")
+        pytest.fail(
+            f"{_title(name, operands)}: {len(rows)} are wrong. Operands, ours, NumPy's:\n{shown}"
+        )
 
 
 def uploaded(operands):
@@ -206,5 +225,7 @@ def check(names, *cases):
         return [getattr(ng, name)(*given[k]) for name, k in calls]
 
     is_fused = len(calls) > 1 and all(np.size(x) for x in cases[0])
-    for (name, k), result in zip(calls, (ng.fuse(compute) if is_fused else compute)(given), strict=True):
+    for (name, k), result in zip(
+        calls, (ng.fuse(compute) if is_fused else compute)(given), strict=True
+    ):
         assert_agrees(name, cases[k], ng.to_host(result), expected_of(name, *cases[k]))

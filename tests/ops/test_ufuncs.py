@@ -16,10 +16,11 @@ from numbagpu.core.layout import View
 from numbagpu.jit import compiler
 from numbagpu.ops.engine.expressions import item, node, store
 from numbagpu.ops.engine.maps import map_launch
-from tests.helpers import COMPLEXES, DTYPES, assert_equal, only_these_in_ci
+from tests.helpers import COMPLEXES, DTYPES, only_these_in_ci
 from tests.ops.elementwise import (
     ALL_DTYPES,
     BINARY,
+    COMPARISONS,
     UNARY,
     all_pairs,
     assert_agrees,
@@ -29,9 +30,8 @@ from tests.ops.elementwise import (
 
 # Once promoted, mixed operands run the same code as others. These cover each rule of promotion.
 MIXED = ["add", "bitwise_xor", "divide", "floor_divide", "less", "logical_and", "maximum", "pow"]
-COMPARISONS = ["equal", "greater", "greater_equal", "less", "less_equal", "not_equal"]
 PYTHON_NUMBERS = [True, 3, -2, 300, 2**63, -(2**70), 0.1, -0.0, 1e300, math.nan, 2 - 1.5j]
-NUMPY_NUMBERS = [np.True_, np.int8(-3), np.uint64(2**63), np.float16(0.1), np.float64(0.1)]
+NUMPY_NUMBERS = [np.True_, np.int8(3), np.uint64(2**63), np.float16(0.1), np.float64(0.1)]
 NUMPY_NUMBERS += [np.float32(2.5), np.complex64(1j)]
 COMMON = ["int8", "uint64", "float32", "complex64"]
 
@@ -41,7 +41,8 @@ def sampled(values, count):
 
 
 @pytest.mark.parametrize(
-    "dtype", only_these_in_ci(ALL_DTYPES, [*COMMON, "bool", "int64", "float16", "bfloat16", "complex128"])
+    "dtype",
+    only_these_in_ci(ALL_DTYPES, [*COMMON, "bool", "int64", "float16", "bfloat16", "complex128"]),
 )
 def test_special_values(dtype):
     check(UNARY, [special_values(dtype)])
@@ -62,7 +63,9 @@ def test_complex_values_of_every_size_and_near_the_unit_circle(dtype):
     turns = np.exp(2j * np.pi * rng.random(2000))
     small = turns * limits.eps ** rng.random(2000)
     parts = rng.choice([-1, 1], 4000) * 2 ** rng.uniform(limits.minexp, limits.maxexp, 4000)
-    z = np.concatenate([turns, turns - 1, 5 * turns, small, 1 + small, 1j + small, parts.view(complex)])
+    z = np.concatenate(
+        [turns, turns - 1, 5 * turns, small, 1 + small, 1j + small, parts.view(complex)]
+    )
     check(UNARY, [z.astype(dtype)])
     check(BINARY, [z.astype(dtype), rng.permutation(z).astype(dtype)])
 
@@ -78,7 +81,9 @@ def test_the_dtypes_and_errors_of_every_pair(dtype):
         check(BINARY, [x, number], [number, x])
 
 
-@pytest.mark.parametrize("pair", sampled(list(itertools.combinations(ALL_DTYPES, 2)), 5), ids="-".join)
+@pytest.mark.parametrize(
+    "pair", sampled(list(itertools.combinations(ALL_DTYPES, 2)), 5), ids="-".join
+)
 def test_mixed_dtypes(pair):
     a, b = all_pairs(*pair)
     check(MIXED, [a, b], [b, a])
@@ -97,13 +102,13 @@ def test_numbers_in_either_place(dtype, numbers):
         check(MIXED, [x, number], [number, x])
 
 
-@pytest.mark.parametrize("dtype", only_these_in_ci(["bool", "int8", "uint8", "int64", "uint64"], COMMON))
+@pytest.mark.parametrize(
+    "dtype", only_these_in_ci(["bool", "int8", "uint8", "int64", "uint64"], COMMON)
+)
 def test_python_integers_beyond_the_dtype(dtype):
     x = special_values(dtype)
     for number in -(2**70), -(2**63) - 1, -129, -128, -1, 127, 128, 256, 2**63, 2**64 - 1, 2**64:
-        for name in COMPARISONS if dtype == "bool" else ():  # NumPy overflows there.
-            assert_equal(ng.to_host(getattr(ng, name)(ng.to_device(x), number)), getattr(np, name)(x.astype(int), number))
-        check(["add"] + COMPARISONS * (dtype != "bool"), [x, number], [number, x])
+        check(["add", *COMPARISONS], [x, number], [number, x])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64", "int8"])

@@ -19,6 +19,8 @@ from numbagpu.jit.language import cuda
 from numbagpu.jit.snapshots import Snapshot
 from tests.helpers import Layout, assert_equal, mirror, names_in_pickle
 
+pytest.importorskip("numba_cuda")
+
 X = np.array([-3, -0.5, 0, 0.25, 2], np.float32)
 
 
@@ -70,7 +72,7 @@ def test_defaults_that_are_not_numbers_are_compiled_in():
 
     x = np.arange(3)
     assert_equal(applied(f, x), 2 * x + 6)
-    assert_equal(applied(f, x, out=5), 2 * x + 10)
+    assert_equal(applied(f, x, None, out=5), 2 * x + 10)
     assert_equal(applied(f, x, 7), np.full(3, 7))
 
 
@@ -164,11 +166,12 @@ def test_an_exception_gives_nan_and_spares_the_other_items():
         ("missing(x)", "missing"),
         ("items[0]", "items"),
         ("large[0]", "host array of more than"),
+        ("ng.exp(x)", "cannot compile"),
         ("device[0]", "captures a device array"),
     ],
 )
 def test_what_cannot_be_compiled(body, message):
-    names = {"items": [1], "large": np.zeros(10_000), "device": ng.to_device(X)}
+    names = {"ng": ng, "items": [1], "large": np.zeros(10_000), "device": ng.to_device(X)}
     with pytest.raises(TypeError, match=message):
         applied(ng.vectorize(defined(f"def f(x): return {body}", **names).f), X)
 
@@ -227,7 +230,9 @@ def test_each_edit_changes_the_fingerprint(edit):
     assert before != Snapshot(module.f)
 
 
-@pytest.mark.parametrize("decorator", [lambda f: f, ng.fuse, ng.graphed], ids=["plain", "fuse", "graph"])
+@pytest.mark.parametrize(
+    "decorator", [lambda f: f, ng.fuse, ng.graphed], ids=["plain", "fuse", "graph"]
+)
 def test_nothing_is_served_stale(decorator):
     module, x = reader(), ng.to_device(np.arange(3))
     function = ng.vectorize(module.f)

@@ -55,7 +55,7 @@ def _divmod(a: Item, b: Item) -> tuple[Item, Item]:
     return quotient, select(rest == 0, _copysign(a.like(0), b), select(is_past, rest + b, rest))
 
 
-def _pow(a: Item, b: Item) -> Item:
+def _pow(a: Item, b: Item) -> Value:
     """An integer to a negative power is rounded towards zero."""
     if a.kind == "f":
         return libdevice("pow", a, b)
@@ -66,7 +66,7 @@ def _pow(a: Item, b: Item) -> Item:
     return select((b < 0) & (abs(a) != 1), 0, result.value)
 
 
-def _is_within_width(count: Item) -> Item:
+def _is_within_width(count: Item) -> Value:
     return cast(count, f"uint{count.width}") < count.width
 
 
@@ -74,19 +74,19 @@ def _rounding(name: str) -> Callable[[Item], Item]:
     return lambda x: libdevice(name, x) if x.kind == "f" else x
 
 
-def _copysign(a: Item, b: Item) -> Item:
+def _copysign(a: Item, b: Item) -> Value:
     if a.dtype in HALVES:
         size, sign = (reinterpret(each, "uint16") for each in (a, b))
         return reinterpret(size & 0x7FFF | sign & 0x8000, a.dtype)
     return libdevice("copysign", a, b)
 
 
-def _logaddexp(a: Item, b: Item) -> Item:
+def _logaddexp(a: Item, b: Item) -> Value:
     gain = libdevice("log1p", libdevice("exp", -abs(a - b)))
     return select(a == b, a + math.log(2), select(a > b, a, b) + gain)  # Infinities are equal.
 
 
-def _nextafter(a: Item, b: Item) -> Item:
+def _nextafter(a: Item, b: Item) -> Value:
     x, y = (cast(each, "float32") if each.dtype in HALVES else each for each in (a, b))
     bits, goal = (reinterpret(each, f"uint{a.width}") for each in (a, b))
     moved = select((x < y) == (x > 0), bits + 1, bits - 1)
@@ -104,7 +104,7 @@ def _isinf(x: Value) -> Item:
     return abs(x) == math.inf if x.kind == "f" else constant(False, "bool")
 
 
-def equal(a: Value, b: Value) -> Item:
+def equal(a: Value, b: Value) -> Value:
     if a.kind == "c":
         return (a.real == b.real) & (a.imag == b.imag)
     if a.dtype != b.dtype:  # An int64 and a uint64, which NumPy compares exactly.
@@ -112,7 +112,7 @@ def equal(a: Value, b: Value) -> Item:
     return a == b
 
 
-def less(a: Value, b: Value) -> Item:
+def less(a: Value, b: Value) -> Value:
     """Complex numbers go by their real parts first."""
     if a.kind == "c":
         is_ordered = ~(isnan(a.imag) | isnan(b.imag))
@@ -126,7 +126,7 @@ def _less_equal(a: Value, b: Value) -> Item:
     return a <= b if a.dtype == b.dtype and a.kind != "c" else less(a, b) | equal(a, b)
 
 
-def _sign(x: Item) -> Item:
+def _sign(x: Item) -> Value:
     return select(x > 0, 1, select(x < 0, -1, select(x == 0, 0, x)))
 
 

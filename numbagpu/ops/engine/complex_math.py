@@ -73,26 +73,35 @@ def _rescaled(z: Complex, undo: Callable[[float], float]) -> tuple[Complex, Item
     limits = _limits(z.real)
     is_huge, is_usual = _exceeds(z, limits.max / 4), _exceeds(z, limits.tiny * 4)
 
-    def chosen(function: Callable[[float], float]) -> Item:
+    def chosen(function: Callable[[float], float]) -> Value:
         small = select(is_usual, z.real.like(function(1)), function(4.0**limits.nmant))
-        return select(is_huge, function(0.25), small)  # type: ignore[no-any-return]
+        return select(is_huge, function(0.25), small)
 
     return _scaled(z, chosen(float)), chosen(undo)
 
 
+def _two_sum(a: Item, b: Item) -> tuple[Item, Item]:
+    """The sum, and exactly what its rounding has lost."""
+    total = a + b
+    added = total - a
+    return total, (a - (total - added)) + (b - added)
+
+
 def _squares_plus(z: Complex, term: Item | float) -> Item:
-    """``|z|² + term``, summed in twice the precision since the two may cancel."""
-    total, lost = z.real.like(term), z.real.like(0)
+    """``|z|² + term``, accurate even where nearly all the digits of the squares cancel."""
+    total, errors, rest = z.real.like(term), [], z.real.like(0)
     for x in z.real, z.imag:
         square = libdevice("fma", x, x, 0)  # The compiler would fuse a plain product with the sums.
-        before, total = total, total + square
-        added = total - before
-        lost += (before - (total - added)) + (square - added) + libdevice("fma", x, x, -square)
-    return total + lost
+        total, lost = _two_sum(total, square)
+        errors += [lost, libdevice("fma", x, x, -square)]
+    for error in errors:
+        total, lost = _two_sum(total, error)
+        rest += lost
+    return total + rest
 
 
 def _smith(z: Complex) -> tuple[Item, Item, Item]:
-    """Whether the real part is the larger, the smaller over the larger, and |z|² over the larger."""
+    """Whether the real part is the larger; then the other part, and |z|², over the larger."""
     is_wide = abs(z.real) >= abs(z.imag)
     major, minor = select(is_wide, z.real, z.imag), select(is_wide, z.imag, z.real)
     ratio = minor / major
@@ -113,12 +122,12 @@ def _reciprocal(z: Complex) -> Complex:
     return Complex(select(is_wide, 1, ratio) / divisor, -select(is_wide, ratio, 1) / divisor)
 
 
-def _sign(z: Complex) -> Complex:
+def _sign(z: Complex) -> Value:
     w, _ = _rescaled(z, float)
     size, is_wide, is_tall = _abs(w), _is_infinite(z.real), _is_infinite(z.imag)
     axis = Complex(select(is_wide, _signed(1, z.real), 0), select(is_tall, _signed(1, z.imag), 0))
     unit = select(is_wide ^ is_tall, axis, Complex(w.real / size, w.imag / size))
-    return select(_is_zero(z), 0, unit)  # type: ignore[no-any-return]
+    return select(_is_zero(z), 0, unit)
 
 
 def _sqrt(z: Complex) -> Complex:
@@ -138,7 +147,10 @@ def _times_exp(z: Complex, x: Item, factor: float = 1) -> Complex:
     """``z * exp(x) * factor``, which may be finite where ``exp(x)`` is not."""
     step = int(math.log(_limits(x).max))
     for _ in range(2):  # Three steps span the range from the least subnormal number.
-        z, x = _scaled(z, select(x > step, x.like(math.exp(step)), 1)), select(x > step, x - step, x)
+        z, x = (
+            _scaled(z, select(x > step, x.like(math.exp(step)), 1)),
+            select(x > step, x - step, x),
+        )
     return _scaled(z, libdevice("exp", x) * factor)
 
 
@@ -260,7 +272,7 @@ def _mirrored(function: Function) -> Function:
     return mirrored
 
 
-def _infinite_product(a: Complex, b: Complex) -> Complex:
+def _infinite_product(a: Complex, b: Complex) -> Value:
     """C's product, in which an infinite factor outweighs a part that is NaN."""
     largest, product = _limits(a.real).max, a * b
 
@@ -273,10 +285,10 @@ def _infinite_product(a: Complex, b: Complex) -> Complex:
 
     is_lost = (product.real != product.real) & (product.imag != product.imag)
     is_lost &= _exceeds(a, largest) | _exceeds(b, largest)
-    return select(is_lost, _scaled(direction(a) * direction(b), math.inf), product)  # type: ignore[no-any-return]
+    return select(is_lost, _scaled(direction(a) * direction(b), math.inf), product)
 
 
-def _whole_power(z: Complex, exponent: Item) -> Complex:
+def _whole_power(z: Complex, exponent: Item) -> Value:
     result, base, bits = Variable(z.like(1)), Variable(z), Variable(abs(exponent))
     # Up to cubes NumPy does not begin with a product by 1, which would make NaN of an infinity.
     is_first = Variable((exponent > 0) & (exponent <= 3))
@@ -285,10 +297,10 @@ def _whole_power(z: Complex, exponent: Item) -> Complex:
             result.value = select(is_first.value, base.value, result.value * base.value)
             is_first.value = is_first.value.like(False)
         base.value, bits.value = base.value * base.value, bits.value >> 1
-    return select(exponent < 0, divide(z.like(1), result.value), result.value)  # type: ignore[no-any-return]
+    return select(exponent < 0, divide(z.like(1), result.value), result.value)
 
 
-def _pow(a: Complex, b: Complex) -> Complex:
+def _pow(a: Complex, b: Complex) -> Value:
     result = Variable(a)
     is_whole = (b.imag == 0) & (libdevice("rint", b.real) == b.real)
     with branches(is_whole & (abs(b.real) < _MOST_FACTORS)) as (then, otherwise):
@@ -297,7 +309,7 @@ def _pow(a: Complex, b: Complex) -> Complex:
         with otherwise:
             result.value = _exp(_infinite_product(b, _log(a)))
     of_zero = select(b.real > 0, a.like(0), complex(math.nan, math.nan))
-    return select(_is_zero(a) & ~_is_zero(b), of_zero, result.value)  # type: ignore[no-any-return]
+    return select(_is_zero(a) & ~_is_zero(b), of_zero, result.value)
 
 
 FUNCTIONS: dict[str, Callable[..., Value]] = {

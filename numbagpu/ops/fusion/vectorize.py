@@ -115,7 +115,8 @@ class _Vectorized(Source):
                 None if name in parameters else kwargs.pop(name, None) for name in _KEYWORDS
             )
         omitted: tuple[int, ...] = ()
-        if kwargs or not len(args) == len(parameters) == snapshot.positional:
+        is_whole = len(args) == len(parameters) == snapshot.positional
+        if kwargs or not is_whole or any(x is None for x in args):
             args, omitted = self._bound(snapshot.signature, args, kwargs)
         version = _Version(snapshot, omitted, None if dtype is None else as_dtype(dtype).name)
         return call(version, args, out, stream)
@@ -130,10 +131,11 @@ class _Vectorized(Source):
             raise TypeError(f"{self.function.__name__}{signature}: {error}") from None
         operands, omitted = [], []
         for place, (name, parameter) in enumerate(signature.parameters.items()):
-            if name in given or is_number(parameter.default):
-                operands.append(given.get(name, parameter.default))
-            else:
+            value = given.get(name, parameter.default)
+            if value is parameter.default is None or not (name in given or is_number(value)):
                 omitted.append(place)
+            else:
+                operands.append(value)
         return tuple(operands), tuple(omitted)
 
 
