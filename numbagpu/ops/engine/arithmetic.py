@@ -98,7 +98,7 @@ def isnan(x: Value) -> Item:
     return isnan(x.real) | isnan(x.imag) if x.kind == "c" else x != x
 
 
-def _isinf(x: Value) -> Item:
+def _isinf(x: Value) -> Value:
     if x.kind == "c":
         return _isinf(x.real) | _isinf(x.imag)
     return abs(x) == math.inf if x.kind == "f" else constant(False, "bool")
@@ -122,7 +122,7 @@ def less(a: Value, b: Value) -> Value:
     return a < b
 
 
-def _less_equal(a: Value, b: Value) -> Item:
+def _less_equal(a: Value, b: Value) -> Value:
     return a <= b if a.dtype == b.dtype and a.kind != "c" else less(a, b) | equal(a, b)
 
 
