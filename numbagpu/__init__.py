@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from numbagpu.ops.bit_reversal import bit_reverse
     from numbagpu.ops.copies import copy, fill, scale, zeros
     from numbagpu.ops.namespace import *  # noqa: F403
+    from numbagpu.ops.namespace.inspection import (
+        __array_namespace_info__ as __array_namespace_info__,
+    )
     from numbagpu.profiling import enable_nvtx
     from numbagpu.runtime.dispatch.stream_choice import stream, synchronize
     from numbagpu.runtime.info import device_info, is_available
@@ -40,6 +43,7 @@ if TYPE_CHECKING:
     from numbagpu.tensor.products import matmul, tensordot, transpose
 
 __version__ = "0.1.0"
+__array_api_version__ = "2024.12"
 
 __all__ = [
     "Array",
@@ -245,6 +249,7 @@ _HOMES = {
     "arrays.transfer.download": ("to_host",),
     "ops.copies": ("copy", "fill", "scale", "zeros", "_astype"),
     "ops.namespace.indexing": ("_assign", "_getitem", "_setitem"),
+    "ops.namespace.inspection": ("__array_namespace_info__",),
     "launch.interop": ("device_pointer", "raw_stream", "workspace"),
     "launch.kernels": ("launch",),
     "launch.shapes": ("launch_dims",),

@@ -23,6 +23,9 @@ DOMAIN = "numbagpu"
 _MODULES = ("numbagpu", "numbagpu.circle", "numbagpu.fft", "numbagpu.htj2k")
 _IDLE = {
     *("device_info", "enable_nvtx", "graphed", "is_available", "launch_dims", "stream"),
+    *("can_cast", "finfo", "iinfo", "isdtype", "result_type"),
+    *("broadcast_arrays", "broadcast_to", "expand_dims", "flip", "matrix_transpose", "moveaxis"),
+    *("permute_dims", "squeeze", "unstack"),
     *("fft.block_fft", "fft.fhtoffset", "fft.next_fast_len", "fft.prev_fast_len"),
     *("htj2k.limits", "htj2k.set_limits", "htj2k.set_threads"),
 }

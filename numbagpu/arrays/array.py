@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
-from numbagpu.arrays import dask_hooks, export, pickling
+from numbagpu.arrays import dask_hooks, export, pickling, printing
 from numbagpu.arrays.methods import Methods
 from numbagpu.arrays.namespace import ng
+from numbagpu.arrays.placement import CudaDevice
 from numbagpu.core import views
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_ints, permutation
 from numbagpu.jit.numba_objects import NumbaArray, is_ufunc_out
@@ -40,8 +41,8 @@ class Array(Methods, Operand, NumbaArray):
     """An array in device memory. It goes straight into a ``@cuda.jit`` kernel.
 
     Make one with `empty`, `zeros`, `to_device` or `asarray`. Other libraries take it without a
-    copy, through DLPack or the CUDA array interface. Basic indexing follows NumPy. Views share
-    memory with the array, start on its stream, and queue no work.
+    copy, through DLPack or the CUDA array interface. Operators, indexing, methods and printing
+    follow NumPy. Views share memory with the array, start on its stream, and queue no work.
 
     Raises
     ------
@@ -133,10 +134,45 @@ class Array(Methods, Operand, NumbaArray):
         """
         self._allocation.record(as_stream(stream, self._layout.device))
 
+    @property
+    def device(self) -> CudaDevice:
+        """The device that holds it, as ``device=`` takes it. Its number is its ``ordinal``."""
+        return CudaDevice(self._layout.device.ordinal)
+
+    def to_device(self, device: Any, /, stream: Any = None) -> Any:
+        """The array on another device. A copy goes through the host, and waits.
+
+        Parameters
+        ----------
+        device : device
+            Another array's `device`, an ordinal, or a name such as "cuda:1".
+        stream : stream, optional
+            One of that device, on which the upload is queued.
+
+        Returns
+        -------
+        Array
+            The array itself if it is there already, and otherwise a copy.
+
+        Raises
+        ------
+        ValueError
+            If that is not a CUDA device. `to_host` downloads.
+        """
+        if type(device) is list:  # Numba calls a method of this name before each plain launch.
+            return NumbaArray.to_device(self, device, stream or 0)
+        return ng.asarray(self, device=device, stream=stream)
+
     def __repr__(self) -> str:
-        return (
-            f"Array(shape={self.shape}, dtype={self.dtype}, device={self._layout.device.ordinal})"
-        )
+        return printing.text_of(self, is_repr=True)
+
+    def __str__(self) -> str:
+        return printing.text_of(self, is_repr=False)
+
+    def __format__(self, spec: str) -> str:
+        if spec and self.shape:
+            raise TypeError(f"only a 0-d array takes the format {spec!r}; see numpy.printoptions")
+        return format(self.item(), spec) if spec else str(self)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -459,6 +495,14 @@ class Array(Methods, Operand, NumbaArray):
                 f"item{index} does not name one item of an array of shape {self.shape}"
             )
         return ng.to_host(self[key]).item()
+
+    def tolist(self) -> Any:
+        """Downloads the items, as nested lists of Python numbers. It waits for the array's stream."""
+        return ng.to_host(self).tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        """Downloads the bytes of the items, in that order. It waits for the array's stream."""
+        return ng.to_host(self).tobytes(order)  # type: ignore[no-any-return]
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -7,7 +7,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from numbagpu.arrays import composites, numpy_protocols
 from numbagpu.arrays.namespace import ng
+from numbagpu.arrays.viewing import view_of
+from numbagpu.core import views
+from numbagpu.core.layout import as_ints
 from numbagpu.runtime.dispatch.foreign import is_on_device
 
 _Operator = Callable[[Any, Any], Any]
@@ -86,6 +90,17 @@ class Methods:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12"):
             raise ValueError(f"numbagpu has revision 2024.12 of the Array API, not {api_version}")
         return ng
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        return numpy_protocols.call_ufunc(ufunc, method, operands, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return numpy_protocols.call_function(function, types, arguments, options)
+
+    @property
+    def mT(self) -> Any:  # noqa: N802
+        """As `numbagpu.matrix_transpose`."""
+        return ng.matrix_transpose(self)
 
     def all(self, axis: Any = None, out: Any = None, keepdims: bool = False, **more: Any) -> Any:
         """As `numbagpu.all`."""
@@ -168,3 +183,54 @@ class Methods:
     def fill(self, value: Any, **more: Any) -> None:
         """As `numbagpu.fill`."""
         ng.fill(self, value, **more)
+
+    def repeat(self, repeats: Any, axis: Any = None, **more: Any) -> Any:
+        """As `numbagpu.repeat`."""
+        return ng.repeat(self, repeats, axis, **more)
+
+    def sort(self, axis: int = -1, kind: Any = None, **more: Any) -> None:
+        """As `numbagpu.sort`, in place. It is stable, which satisfies every `kind`."""
+        ng.sort(self, axis=axis, out=self, **more)
+
+    def argsort(self, axis: Any = -1, kind: Any = None, **more: Any) -> Any:
+        """As `numbagpu.argsort`."""
+        return ng.argsort(self, axis=axis, **more)
+
+    def searchsorted(self, v: Any, side: str = "left", sorter: Any = None, **more: Any) -> Any:
+        """As `numbagpu.searchsorted`."""
+        return ng.searchsorted(self, v, side=side, sorter=sorter, **more)
+
+    def flatten(self, order: str = "C", *, stream: Any = None) -> Any:
+        """A copy with one axis, whose items are read in the order "C" or "F"."""
+        if order not in ("C", "F"):
+            raise ValueError(f"order must be 'C' or 'F', not {order!r}")
+        source = self if order == "C" else ng.permute_dims(self)
+        return ng.reshape(source, -1, copy=True, stream=stream)
+
+    def swapaxes(self, axis1: int, axis2: int) -> Any:
+        """A view with two axes exchanged."""
+        return view_of(self, views.swapped, *as_ints((axis1, axis2)))
+
+    def diagonal(self, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
+        """A view whose last axis is a diagonal of those two. Unlike NumPy's, it can be written."""
+        return view_of(self, views.diagonal, *as_ints((offset, axis1, axis2)))
+
+    def trace(
+        self,
+        offset: int = 0,
+        axis1: int = 0,
+        axis2: int = 1,
+        dtype: Any = None,
+        out: Any = None,
+        **more: Any,
+    ) -> Any:
+        """The sum along a diagonal."""
+        return ng.sum(self.diagonal(offset, axis1, axis2), -1, dtype=dtype, out=out, **more)
+
+    def dot(self, b: Any, out: Any = None, *, stream: Any = None) -> Any:
+        """As `numpy.dot`."""
+        return composites.dot(self, b, out, stream=stream)
+
+    def round(self, decimals: int = 0, out: Any = None, *, stream: Any = None) -> Any:
+        """As `numpy.round`, to so many decimal places."""
+        return composites.rounded(self, decimals, out, stream=stream)

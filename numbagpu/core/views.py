@@ -148,3 +148,55 @@ def reinterpret(view: View, dtype: DType) -> View:
             f"the last axis holds {view.shape[-1] * old} bytes, not a whole number of {dtype} items"
         )
     return View((*view.shape[:-1], extent), (*view.strides[:-1], new), dtype, *view[3:])
+
+
+def expanded(view: View, axes: Ints) -> View:
+    """With new axes of one item, at those places in the result."""
+    rank = len(view.shape) + len(axes)
+    new = normalize_axis_tuple(axes, rank)
+    return index(view, tuple(None if axis in new else slice(None) for axis in range(rank)))
+
+
+def flipped(view: View, axes: Ints | None) -> View:
+    every = range(len(view.shape))
+    chosen = every if axes is None else normalize_axis_tuple(axes, len(every))
+    return index(view, tuple(slice(None, None, -1 if axis in chosen else 1) for axis in every))
+
+
+def moved(view: View, sources: Ints, destinations: Ints) -> View:
+    rank = len(view.shape)
+    sources = normalize_axis_tuple(sources, rank, "source")
+    destinations = normalize_axis_tuple(destinations, rank, "destination")
+    if len(sources) != len(destinations):
+        raise ValueError("source and destination must have the same number of axes")
+    order = [axis for axis in range(rank) if axis not in sources]
+    for destination, source in sorted(zip(destinations, sources, strict=True)):
+        order.insert(destination, source)
+    return view.permute(order)
+
+
+def swapped(view: View, first: int, second: int) -> View:
+    order = list(range(len(view.shape)))
+    first, second = normalize_axis_tuple((first, second), len(order), allow_duplicate=True)
+    order[first], order[second] = second, first
+    return view.permute(order)
+
+
+def diagonal(view: View, offset: int, first: int, second: int) -> View:
+    """As NumPy's, whose last axis it is."""
+    if len(view.shape) < 2:
+        raise ValueError(f"a diagonal needs at least two axes, not {len(view.shape)}")
+    key = ..., slice(max(-offset, 0), None), slice(max(offset, 0), None)
+    corner = index(moved(view, (first, second), (-2, -1)), key)
+    shape, strides = corner[:2]
+    return corner._replace(
+        shape=(*shape[:-2], min(shape[-2:])), strides=(*strides[:-2], sum(strides[-2:]))
+    )
+
+
+def broadcast(view: View, shape: Ints) -> View:
+    """Unlike an assignment's broadcast, it drops no axis."""
+    pairs = zip(view.shape[::-1], shape[::-1], strict=False)
+    if len(view.shape) > len(shape) or any(extent not in (1, new) for extent, new in pairs):
+        raise ValueError(f"cannot broadcast shape {view.shape} to shape {shape}")
+    return view.broadcast_to(shape)

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays import Array, Out
-from numbagpu.core.layout import DType, Ints, View, as_dtype, as_ints
-from numbagpu.jit.intrinsics.access import from_words
-from numbagpu.jit.intrinsics.indexing import block_index, thread_index
-from numbagpu.jit.intrinsics.items import store_item
-from numbagpu.jit.language import types
+from numbagpu.arrays.placement import stream_on
+from numbagpu.core.layout import DType, Ints, as_dtype, as_ints
 from numbagpu.ops.copies import cast_warning
-from numbagpu.ops.scalars import as_scalar, encoder
-from numbagpu.ops.steps import CALLS_SCALAR, add_copy, staged
+from numbagpu.ops.ramps import add_frequencies
+from numbagpu.ops.rearrangements import add_roll
+from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
-from numbagpu.runtime.dispatch.launcher import Kernel, Launch
-from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.programs import Builder
 
 __all__ = ["fftfreq", "fftshift", "ifftshift", "rfftfreq"]
 
-_THREADS = 256
-_DOUBLE = np.dtype(np.float64)
-_AXES_AT_ONCE = 4  # A shift is copies of blocks, and each axis doubles their number.
 
-
-def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Array:
+def fftfreq(
+    n: int, d: float = 1.0, dtype: Any = np.float64, *, device: Any = None, stream: Any = None
+) -> Array:
     """The frequency of each bin of `fft`, as `numpy.fft.fftfreq`.
 
     Parameters
@@ -39,6 +34,9 @@ def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = No
         Their spacing. The frequencies are in cycles per unit of it.
     dtype : dtype_like, default float64
         A real floating-point type. The values are computed in double precision and rounded.
+    device : device, optional
+        Where the array is to be, as `Array.device`, 0 or "cuda:0". By default it is on the current
+        device.
     stream : stream, optional
         Where the work is queued. It also chooses the device. The call does not wait.
 
@@ -61,15 +59,17 @@ def fftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = No
     >>> ng.to_host(ng.fft.fftfreq(4, 0.5)).tolist()
     [0.0, 0.5, -1.0, -0.5]
     """
-    return _frequencies(n, d, dtype, False, stream)
+    return _frequencies(n, d, dtype, False, stream_on(device, stream))
 
 
-def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = None) -> Array:
+def rfftfreq(
+    n: int, d: float = 1.0, dtype: Any = np.float64, *, device: Any = None, stream: Any = None
+) -> Array:
     """The frequency of each bin of `rfft`, as `numpy.fft.rfftfreq`.
 
     Parameters
     ----------
-    n, d, dtype, stream
+    n, d, dtype, device, stream
         As for `fftfreq`.
 
     Returns
@@ -86,7 +86,7 @@ def rfftfreq(n: int, d: float = 1.0, dtype: Any = np.float64, *, stream: Any = N
     >>> ng.to_host(ng.fft.rfftfreq(4, 0.5)).tolist()
     [0.0, 0.5, 1.0]
     """
-    return _frequencies(n, d, dtype, True, stream)
+    return _frequencies(n, d, dtype, True, stream_on(device, stream))
 
 
 def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> Array:
@@ -100,33 +100,10 @@ def _frequencies(n: int, d: float, dtype: Any, half: bool, stream: Any) -> Array
 
 def _plan_frequencies(builder: Builder, parameters: tuple[int, DType, bool]) -> None:
     n, dtype, half = parameters
-    if dtype.kind != "f":
+    if dtype.kind != "f" and dtype.name != "bfloat16":
         raise TypeError(f"frequencies need a real floating-point dtype, not {dtype}")
     count = n // 2 + 1 if half else n
-    result = builder.result((count,), dtype)
-    # In double precision, so that a narrower dtype gets NumPy's values correctly rounded.
-    exact = result if dtype == _DOUBLE else builder.temporary((count,), _DOUBLE)
-    builder.encode = encoder(_DOUBLE)
-    if count:
-        constants = (count, count if half else (n + 1) // 2)
-        kernel, blocks = Kernel(ramp, (), _THREADS), -(-count // _THREADS)
-        builder.steps.append(Launch(kernel, blocks, (exact,), constants, CALLS_SCALAR))
-        add_copy(builder, exact, result)
-
-
-def ramp() -> Callable[..., None]:
-    """Multiples of the scalar: ``rising`` of them from zero, then the negative ones."""
-
-    def frequency_ramp(target: int, low: int, high: int, count: int, rising: int) -> None:
-        index, step = (
-            block_index() * _THREADS + thread_index(),
-            from_words(types.float64, low, high),
-        )
-        if index < count:
-            multiple = index if index < rising else index - count
-            store_item(types.float64, target + 8 * index, multiple * step)
-
-    return frequency_ramp
+    add_frequencies(builder, count, count if half else (n + 1) // 2, dtype)
 
 
 def fftshift(
@@ -200,22 +177,5 @@ def plan_shift(builder: Builder, parameters: tuple[Ints | None, int]) -> None:
     axes = normalize_axis_tuple(range(rank) if axes is None else axes, rank, allow_duplicate=True)
     result = builder.result(x.shape, x.dtype, x.order())
     builder.warning = cast_warning(x.dtype, result.dtype)
-    totals = ((a, direction * axes.count(a) * (n // 2) % (n or 1)) for a, n in enumerate(x.shape))
-    shifts = [(axis, shift) for axis, shift in totals if shift]
-    if shifts and builder.overlap(x, result) is not Overlap.NONE:
-        x = staged(builder, x)
-    while len(shifts) > _AXES_AT_ONCE:
-        partial = builder.temporary(x.shape, x.dtype, x.order())
-        _add_roll(builder, x, partial, shifts[:_AXES_AT_ONCE])
-        x, shifts = partial, shifts[_AXES_AT_ONCE:]
-    _add_roll(builder, x, result, shifts)
-
-
-def _add_roll(builder: Builder, source: View, target: View, shifts: list[tuple[int, int]]) -> None:
-    if not shifts:
-        add_copy(builder, source, target)
-        return
-    (axis, shift), rest = shifts[0], shifts[1:]
-    n = source.shape[axis]
-    _add_roll(builder, source.narrow(axis, 0, n - shift), target.narrow(axis, shift, n), rest)
-    _add_roll(builder, source.narrow(axis, n - shift, n), target.narrow(axis, 0, shift), rest)
+    totals = [direction * axes.count(axis) * (n // 2) for axis, n in enumerate(x.shape)]
+    add_roll(builder, x, result, totals)

@@ -8,6 +8,7 @@ import numpy as np
 
 from numbagpu.arrays import Array, Out
 from numbagpu.arrays.creation import plan_empty
+from numbagpu.arrays.placement import stream_on
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
 from numbagpu.ops.scalars import as_scalar, encoder
 from numbagpu.ops.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply
@@ -18,7 +19,9 @@ from numbagpu.runtime.dispatch.programs import Builder
 __all__ = ["copy", "fill", "scale", "zeros"]
 
 
-def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any = None) -> Array:
+def zeros(
+    shape: Any, dtype: Any = np.float64, order: str = "C", *, device: Any = None, stream: Any = None
+) -> Array:
     """An array of zeros from the memory pool.
 
     Parameters
@@ -29,6 +32,9 @@ def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any 
         Bool, an integer, float or complex type of NumPy, or bfloat16.
     order : {"C", "F"}, default "C"
         Whether the last axis or the first is contiguous.
+    device : device, optional
+        Where the array is to be, as `Array.device`, 0 or "cuda:0". By default it is on the current
+        device.
     stream : stream, optional
         Where the filling is queued. It also chooses the device. The call does not wait.
 
@@ -51,11 +57,20 @@ def zeros(shape: Any, dtype: Any = np.float64, order: str = "C", *, stream: Any 
     >>> ng.to_host(ng.zeros((1, 3), "int32"))
     array([[0, 0, 0]], dtype=int32)
     """
-    return run(_plan_zeros, (as_shape(shape), as_dtype(dtype), order), (), None, stream)
+    parameters = as_shape(shape), as_dtype(dtype), order
+    return run(_plan_zeros, parameters, (), None, stream_on(device, stream))
 
 
 def _plan_zeros(builder: Builder, parameters: tuple[Ints, DType, str]) -> None:
     add_fill(builder, plan_empty(builder, parameters))
+
+
+def plan_full(builder: Builder, parameters: tuple[Ints, DType, str]) -> None:
+    """An input, if there is one, only chooses the device, the stream and the library."""
+    target = plan_empty(builder, parameters)
+    encode, count = encoder(target.dtype), SCALAR_BYTES // target.dtype.itemsize
+    builder.encode = lambda value: encode(value) * count
+    add_fill(builder, target, CALLS_SCALAR)
 
 
 def fill(x: Out, value: Any, *, stream: Any = None) -> Out:
@@ -219,6 +234,11 @@ def cast_warning(source: DType, target: DType) -> Warning | None:
             "Casting complex values to real discards the imaginary part"
         )
     return None
+
+
+def plan_empty_like(builder: Builder, dtype: DType) -> None:
+    (x,) = builder.inputs
+    builder.result(x.shape, dtype, x.order())
 
 
 def plan_like(builder: Builder, parameters: tuple[Ints, DType]) -> None:

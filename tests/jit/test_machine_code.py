@@ -56,7 +56,7 @@ CASES = {
     "tiles": (lambda: squared("ij,jk", (64, 64), "int32"), "tiles", False),
     "tiles of floats": (lambda: squared("ij,jk", (32, 32), "float32"), "tiles", False),
     "tiles 8 bytes": (lambda: squared("ij,jk", (64, 64), "int64"), "tiles", False),
-    "frequencies": (lambda: ng.fft.fftfreq(9), "ramp", True),
+    "frequencies": (lambda: ng.fft.fftfreq(9), "strided", True),
     "product in place": (lambda: filtered("complex64", 1), "in_place", False),
     "product in place, double": (lambda: filtered("complex128", 1), "in_place", True),
     "outer product": (lambda: filtered("complex64", 3), "outer", False),

@@ -25,7 +25,7 @@ from numbagpu.jit.symbolic import (
 )
 from numbagpu.ops.engine import complex_math
 
-ON_BITS = ("where", "nextafter", "second")
+ON_BITS = ("where", "nextafter")
 _LIBDEVICE = (
     *("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cos", "cosh", "exp", "expm1"),
     *("hypot", "log", "log10", "log1p", "log2", "sin", "sinh", "sqrt", "tan", "tanh"),
@@ -171,7 +171,6 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: 1 / x if x.kind == "f" else select(abs(x) == 1, x, 0),
     "remainder": lambda a, b: _divmod(a, b)[1],
     "round": _rounding("rint"),
-    "second": lambda a, b: b,
     "sign": _sign,
     "signbit": lambda x: reinterpret(x, f"int{x.width}") < 0,
     "square": lambda x: x * x,

@@ -1,6 +1,13 @@
 """The Array API's functions, under their public names. Each module's ``__all__`` lists its own."""
 
 from numbagpu.ops.fusion.fuse import fuse as fuse
+from numbagpu.ops.namespace.constants import *  # noqa: F403
+from numbagpu.ops.namespace.creation import *  # noqa: F403
+from numbagpu.ops.namespace.differences import *  # noqa: F403
+from numbagpu.ops.namespace.dtypes import *  # noqa: F403
 from numbagpu.ops.namespace.indexing import *  # noqa: F403
+from numbagpu.ops.namespace.manipulation import *  # noqa: F403
+from numbagpu.ops.namespace.products import *  # noqa: F403
 from numbagpu.ops.namespace.reductions import *  # noqa: F403
 from numbagpu.ops.namespace.ufuncs import *  # noqa: F403
+from numbagpu.ops.namespace.viewing import *  # noqa: F403
