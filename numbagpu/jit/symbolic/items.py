@@ -166,7 +166,8 @@ def constant(number: Any, dtype: str) -> Value:
 def select(condition: Item, if_true: Any, if_false: Any) -> Value:
     """One of the two may be a Python number."""
     model = if_true if isinstance(if_true, Item | Complex) else if_false
-    a, b = model.like(if_true), model.like(if_false)
+    a: Value = model.like(if_true)
+    b: Value = model.like(if_false)
     if isinstance(a, Complex):
         return Complex(select(condition, a.real, b.real), select(condition, a.imag, b.imag))
     return Item(a.dtype, builder().select(condition.llvm, a.llvm, b.llvm))
@@ -201,6 +202,11 @@ def _instruction(intrinsic: Any, dtype: str, *arguments: Item) -> Item:
 def high_product(a: Item, b: Item) -> Item:
     """The upper half of the unsigned product of two 64-bit words."""
     return _instruction(instructions.multiply_high, a.dtype, a, b)
+
+
+def add_wide_product(a: Item, b: Item, word: Item) -> Item:
+    """As ``instructions.add_wide_product``."""
+    return _instruction(instructions.add_wide_product, word.dtype, a, b, word)
 
 
 def opaque(word: Item) -> Item:

@@ -1,4 +1,4 @@
-"""The kernel's side of the loop: it finds a position's addresses, and computes expressions there."""
+"""The kernel's side of the loop: it finds a position's addresses, and computes there."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Frame:
         self.scalars = [(next(words), next(words)) for _ in range(form.scalars)]
         self.starts = [starts[k] if k in starts else next(words) for k in range(len(self.accesses))]
 
-    def word(self, dtype: str | None = None) -> Item:
+    def word(self, dtype: str | None = None) -> Value:
         """The next one, by default as an index."""
         return cast(next(self._words), dtype or self.index)
 
@@ -36,8 +36,10 @@ class Frame:
         return [self.word(self._stride).to("int64") for _ in self.accesses]
 
     def moved(self, addresses: Addresses, count: Item, strides: Addresses) -> list[Item]:
-        steps = count.to(self._stride).to("int64")
-        return [start + steps * stride for start, stride in zip(addresses, strides, strict=True)]
+        pairs, count = zip(addresses, strides, strict=True), count.to(self._stride)
+        if self._stride == "int64":
+            return [start + count * stride for start, stride in pairs]
+        return [symbolic.add_wide_product(count, step.to("int32"), start) for start, step in pairs]
 
 
 class Divisor:
@@ -129,7 +131,7 @@ class Group:
             case "address":
                 return [self._address(x.detail, j) for j in positions]
             case "scalar":
-                return [symbolic.unpack(*self._frame.scalars[x.detail], dtype)] * self._width
+                return [symbolic.unpack(self._frame.scalars[x.detail], dtype)] * self._width
             case "constant":
                 return [symbolic.constant(np.frombuffer(x.detail, x.dtype)[0], dtype)] * self._width
             case "cast":
