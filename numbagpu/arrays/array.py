@@ -497,7 +497,7 @@ class Array(Methods, Operand, NumbaArray):
         return ng.to_host(self[key]).item()
 
     def tolist(self) -> Any:
-        """Downloads the items, as nested lists of Python numbers. It waits for the array's stream."""
+        """Downloads the items, as lists of Python numbers. It waits for the array's stream."""
         return ng.to_host(self).tolist()
 
     def tobytes(self, order: Any = "C") -> bytes:
@@ -547,6 +547,12 @@ class Array(Methods, Operand, NumbaArray):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        if dl_device is not None and tuple(dl_device) == (export.DLPACK_CPU, 0):
+            if copy is False:
+                raise BufferError("an export to the host is a copy, which copy=False forbids")
+            return ng.to_host(self).__dlpack__(
+                **{"max_version": max_version} if max_version else {}
+            )
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             raise BufferError(f"cannot export to DLPack device {dl_device}; see numbagpu.to_host")
         return export.to_dlpack(self.copy() if copy else self, stream, max_version, bool(copy))

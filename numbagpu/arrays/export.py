@@ -27,6 +27,7 @@ from numbagpu.runtime.dispatch.stream_choice import (
 from numbagpu.runtime.dispatch.tracing import interrupt_trace
 from numbagpu.runtime.streams.stream import Stream, legacy_stream, side_stream
 
+DLPACK_CPU = 1
 DLPACK_CUDA = 2
 _NO_ORDERING = -1
 _DLPACK_BFLOAT = 4

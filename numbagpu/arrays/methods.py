@@ -1,4 +1,4 @@
-"""The operators and methods that compute, which an ``Array`` and a fused function's arrays share."""
+"""The operators and methods that an ``Array`` and a fused function's arrays share."""
 
 from __future__ import annotations
 
@@ -98,7 +98,7 @@ class Methods:
         return numpy_protocols.call_function(function, types, arguments, options)
 
     @property
-    def mT(self) -> Any:  # noqa: N802
+    def mT(self) -> Any:
         """As `numbagpu.matrix_transpose`."""
         return ng.matrix_transpose(self)
 

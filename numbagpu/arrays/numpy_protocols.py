@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ import numpy as np
 from numbagpu.arrays import composites
 from numbagpu.arrays.namespace import ng
 from numbagpu.arrays.viewing import dtype_of, rank_of
-from numbagpu.core.promotion import loop_dtypes
+from numbagpu.core.promotion import is_inexact, loop_dtypes
 from numbagpu.runtime.dispatch.foreign import host_error, is_on_device
 from numbagpu.runtime.dispatch.tracing import Deferred, TracedNumber
 from numbagpu.runtime.memory.operands import Operand
@@ -22,8 +23,12 @@ Function = Callable[..., Any]
 _KNOWN_TYPES = (Operand, Deferred, TracedNumber, np.ndarray)
 _FOLDS = {
     "reduce": {
-        **{"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"},
-        **{"logical_and": "all", "logical_or": "any"},
+        "add": "sum",
+        "multiply": "prod",
+        "maximum": "max",
+        "minimum": "min",
+        "logical_and": "all",
+        "logical_or": "any",
     },
     "accumulate": {"add": "cumulative_sum", "multiply": "cumulative_prod"},
 }
@@ -57,9 +62,9 @@ def _ufunc_names() -> dict[Any, str]:
 def call_ufunc(ufunc: Any, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     outs = options.pop("out", ())
     for x in (*operands, *outs):
-        if not isinstance(x, _KNOWN_TYPES) and hasattr(x, "__array_ufunc__"):
-            if not is_on_device(x):
-                return NotImplemented  # Such as Dask's array, which may wrap ours.
+        is_foreign = not isinstance(x, _KNOWN_TYPES) and hasattr(x, "__array_ufunc__")
+        if is_foreign and not is_on_device(x):
+            return NotImplemented  # Such as Dask's array, which may wrap ours.
     for key, default in _UFUNC_DEFAULTS.items():
         if type(given := options.get(key, ...)) is type(default) and given == default:
             del options[key]
@@ -76,7 +81,7 @@ def call_ufunc(ufunc: Any, method: str, operands: Sequence[Any], options: dict[s
         operands = ng.expand_dims(first, tuple(range(-rank_of(second), 0))), second
     elif method != "__call__":
         name = None
-    function = _rint if ufunc is np.rint else name and getattr(ng, name)
+    function: Any = _rint if ufunc is np.rint else name and getattr(ng, name)
     title = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
     if not function:
         raise _missing(f"ufunc {title}")
@@ -138,11 +143,16 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **bound
 def _unique(
     a: Any, return_index: bool = False, return_inverse: bool = False, return_counts: bool = False
 ) -> Any:
-    """Unlike NumPy's, it keeps every NaN, as the standard's functions do."""
+    """NumPy counts all NaNs as one value, where the standard keeps them apart."""
     wanted = (True, return_index, return_inverse, return_counts)
-    if not any(wanted[1:]):
-        return ng.unique_values(a)
-    return tuple(x for x, is_wanted in zip(ng.unique_all(a), wanted, strict=True) if is_wanted)
+    found = list(ng.unique_all(a)) if any(wanted[1:]) else [ng.unique_values(a)]
+    if is_inexact(dtype_of(a)) and (nans := int(ng.count_nonzero(ng.isnan(found[0])))) > 1:
+        kept = len(found[0]) - nans + 1
+        found[0] = found[0][:kept]
+        if len(found) > 1:
+            found[1:] = found[1][:kept], ng.minimum(found[2], kept - 1), found[3][:kept]
+            found[3][-1] = nans
+    return found[0] if len(found) == 1 else tuple(itertools.compress(found, wanted))
 
 
 def _copyto(dst: Any, src: Any, casting: Any = "same_kind") -> None:

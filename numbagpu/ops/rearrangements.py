@@ -57,7 +57,7 @@ def plan_concat(builder: Builder, axis: int | None) -> None:
         for x in pieces:
             if len(x.shape) != len(first) or resized(x.shape, {axis: first[axis]}) != first:
                 raise ValueError(
-                    f"cannot join shapes {first} and {x.shape}, which may differ only on axis {axis}"
+                    f"cannot join shapes {first} and {x.shape}, as only axis {axis} may differ"
                 )
         shape = resized(first, {axis: sum(x.shape[axis] for x in pieces)})  # type: ignore[assignment]
         orders = {x.order() for x in pieces}

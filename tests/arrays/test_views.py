@@ -132,7 +132,7 @@ class TestAttributes:
         with pytest.raises(TypeError):
             len(cube.device[0, 0, 0])
 
-    @pytest.mark.parametrize("convert", [np.asarray, np.array, np.sum, np.fft.fft])
+    @pytest.mark.parametrize("convert", [np.asarray, np.array, np.median, np.linalg.norm])
     def test_numpy_never_downloads_in_secret(self, cube, convert):
         with pytest.raises(TypeError, match="to_host"):
             convert(cube.device)
@@ -194,9 +194,9 @@ class TestIndexing:
         check_view(cube, lambda a: index(a, key))
 
     @pytest.mark.parametrize("key", [[0, 1], np.array([0, 1]), True, (0, [1, 2])], ids=repr)
-    def test_advanced_indices_are_refused(self, cube, key):
-        with pytest.raises((IndexError, TypeError)):
-            cube.device[key]
+    def test_advanced_indices_give_copies(self, cube, key):
+        assert cube.device[key].base is not cube.device.base
+        assert_identical(ng.to_host(cube.device[key]), cube.host[key])
 
 
 class TestTranspose:
@@ -322,8 +322,8 @@ class TestAssignment:
         assert_identical(cube.written(), expected)
 
     def test_errors_leave_the_array_alone(self, cube):
-        with pytest.raises(TypeError, match="to_device"):
-            cube.device[0] = np.ones((5, 6), "float32")
+        with pytest.raises(ValueError):
+            cube.device[0] = np.ones((6, 5), "float32")
         with pytest.raises(ValueError):
             cube.device[0] = ng.zeros((6, 5), "float32")
         with pytest.raises(IndexError):
@@ -365,12 +365,14 @@ class TestMethods:
             with pytest.raises(TypeError, match=casting):
                 x.astype(dtype, casting=casting)
 
-    def test_a_comparison_of_items_is_refused_not_answered_by_identity(self):
+    def test_a_comparison_is_never_answered_by_identity(self):
         x = ng.to_device(np.zeros(3))
-        for other in 0, 0.0, np.float32(0), np.False_, [0, 0, 0], x, x[:], np.zeros(3):
+        for other in 0, 0.0, np.float32(0), np.False_, x, x[:]:
+            assert (x == other).tolist() == (other == x).tolist() == [True] * 3
+        for other in [0, 0, 0], np.zeros(3):
             for compare in operator.eq, operator.ne:
                 for pair in (x, other), (other, x):
-                    with pytest.raises(TypeError, match="to_host"):
+                    with pytest.raises(TypeError, match="to_device"):
                         compare(*pair)
         assert x not in (None, "x")
         assert x in [x]

@@ -113,8 +113,8 @@ def _length(start: Any, stop: Any, step: Any) -> int:
     stop="scalar: The end of the interval.",
     num="int, default 50: The number of items.",
     endpoint="bool, default True: Whether `stop` is the last item, or the one after it.",
-    dtype="dtype_like, optional: For Python numbers, by default float64 or complex128. Integers are "
-    "rounded down.",
+    dtype="dtype_like, optional: For Python numbers, by default float64 or complex128. Integers "
+    "are rounded down.",
 )
 def linspace(
     start: Any,

@@ -53,9 +53,9 @@ def diff(
     """
     if (n := operator.index(n)) < 0:
         raise ValueError(f"n must be at least 0, not {n}")
-    axis = normalize_axis_index(operator.index(axis), rank_of(x))
     if not n:
         return tile(x, (), out=out, stream=stream)
+    axis = normalize_axis_index(operator.index(axis), rank_of(x))
     if prepend is not None or append is not None:
         pieces = [
             _piece(each, x, axis, stream) for each in (prepend, x, append) if each is not None

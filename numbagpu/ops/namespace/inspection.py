@@ -22,7 +22,7 @@ _DEFAULTS = {
 }
 
 
-class __array_namespace_info__:  # noqa: N801
+class __array_namespace_info__:
     """What the namespace supports, under the names that the Array API gives."""
 
     def capabilities(self) -> dict[str, Any]:
