@@ -96,9 +96,10 @@ class TestAsarray:
         assert_identical(ng.to_host(view), host.reshape(2, 3, 4))
 
     @pytest.mark.parametrize("host", [np.ones(3), [1.0, 2.0], 1.0, np.float32(1)], ids=repr)
-    def test_never_uploads(self, host):
-        with pytest.raises(TypeError, match="to_device"):
-            ng.asarray(host)
+    def test_uploads_unless_copies_are_forbidden(self, host):
+        assert_identical(ng.to_host(ng.asarray(host)), host)
+        with pytest.raises(ValueError, match="upload"):
+            ng.asarray(host, copy=False)
 
     @pytest.mark.parametrize("dtype", [">f4", "S4", "V4"])
     def test_unsupported_dtypes(self, dtype):

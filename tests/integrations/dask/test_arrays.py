@@ -84,11 +84,14 @@ def test_what_needs_no_arithmetic_stays_on_the_device(change):
     assert_identical(computed(x), change(HOST))
 
 
-def test_an_index_array_fails_as_the_manual_says():
-    x = ngd.to_device(HOST, (4, 2, 8))
-    with pytest.raises(ValueError, match="Array chunk size or shape is unknown"):
-        x[[0, 2]].compute()
-    assert_identical(computed(da.stack([x[0], x[2]])), HOST[[0, 2]])
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: x[[0, 2]], lambda x: abs(x * 2 - x), lambda x: x.max(axis=1), lambda x: x.mean(0)],
+)
+def test_index_arrays_arithmetic_and_reductions_stay_on_the_device(change):
+    result = change(ngd.to_device(HOST, (4, 2, 8))).compute()
+    assert type(result) is ng.Array
+    np.testing.assert_allclose(ng.to_host(result), change(HOST), atol=1e-5)
 
 
 @pytest.mark.parametrize("chunks", [0, (2, 0, 8), {1: 0}])
