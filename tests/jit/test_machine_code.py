@@ -31,14 +31,14 @@ def squared(subscripts, shape, dtype):
 
 # A call, the kernel that it must choose, and whether that may use double precision.
 CASES = {
-    "dense scale": (lambda: ng.scale(single(99), 0.5), "dense", False),
-    "dense fill": (lambda: ng.fill(single(99), 1), "dense", False),
-    "dense bytes": (lambda: ng.copy(ng.empty(99, "uint8")), "dense", False),
-    "dense widening": (lambda: ng.empty(99, "uint8").astype("complex64"), "dense", False),
-    "dense half": (lambda: ng.scale(ng.empty(99, "float16"), 0.5), "dense", False),
-    "dense complex": (lambda: ng.scale(ng.empty(99, "complex64"), 1j), "dense", False),
-    "dense conjugate": (lambda: ng.empty(99, "complex64").conj(), "dense", False),
-    "dense double": (lambda: ng.scale(ng.empty(99, "complex128"), 1j), "dense", True),
+    "dense scale": (lambda: ng.scale(single(99), 0.5), "strided", False),
+    "dense fill": (lambda: ng.fill(single(99), 1), "strided", False),
+    "dense bytes": (lambda: ng.copy(ng.empty(99, "uint8")), "strided", False),
+    "dense widening": (lambda: ng.empty(99, "uint8").astype("complex64"), "strided", False),
+    "dense half": (lambda: ng.scale(ng.empty(99, "float16"), 0.5), "strided", False),
+    "dense complex": (lambda: ng.scale(ng.empty(99, "complex64"), 1j), "strided", False),
+    "dense conjugate": (lambda: ng.empty(99, "complex64").conj(), "strided", False),
+    "dense double": (lambda: ng.scale(ng.empty(99, "complex128"), 1j), "strided", True),
     "strided": (lambda: ng.scale(single(99)[::2], 0.5), "strided", False),
     "strided wide": (lambda: ng.scale(single(9, 64)[:, :32], 0.5), "strided", False),
     "strided many axes": (lambda: ng.copy(single(*[2] * 9).T), "strided", False),
@@ -48,18 +48,31 @@ CASES = {
     "reversal tiles in place": (lambda: reversed_in_place(single(4096)), "tiles", False),
     "reversal rows": (lambda: ng.bit_reverse(single(9, 64)), "rows", False),
     "reversal gather": (lambda: reversed_in_place(single(64, 9), 0), "gather", False),
-    "bfloat16": (lambda: ng.scale(ng.empty(99, ml_dtypes.bfloat16), 2), "dense", False),
-    "sum": (lambda: ng.einsum("ij->i", single(9, 99)), "sums", False),
-    "sum of halves": (lambda: squared("i,i", (99,), "float16"), "sums", False),
-    "sum of complex": (lambda: squared("i,i", (99,), "complex64"), "sums", False),
-    "sum many axes": (lambda: ng.einsum("abcdef,fedcba", *[single(*[2] * 6)] * 2), "sums", False),
+    "bfloat16": (lambda: ng.scale(ng.empty(99, ml_dtypes.bfloat16), 2), "strided", False),
+    "sum": (lambda: ng.einsum("ij->i", single(9, 99)), "reduction", False),
+    "sum of halves": (lambda: squared("i,i", (99,), "float16"), "reduction", False),
+    "sum of complex": (lambda: squared("i,i", (99,), "complex64"), "reduction", False),
+    "sum many axes": (
+        lambda: ng.einsum("abcdef,fedcba", *[single(*[2] * 6)] * 2),
+        "reduction",
+        False,
+    ),
     "tiles": (lambda: squared("ij,jk", (64, 64), "int32"), "tiles", False),
     "tiles of floats": (lambda: squared("ij,jk", (32, 32), "float32"), "tiles", False),
     "tiles 8 bytes": (lambda: squared("ij,jk", (64, 64), "int64"), "tiles", False),
+    "broadcast": (lambda: single(9, 64) * single(9, 1), "strided", False),
+    "two transposed": (lambda: ng.add(*[single(99, 99).T] * 2, out=single(99, 99)), "tiled", False),
+    "exponential": (lambda: ng.exp(single(99)), "strided", False),
+    "magnitude": (lambda: abs(ng.empty(99, "complex64")), "strided", False),
+    "argmax across": (lambda: single(9, 64).argmax(0), "reduction", False),
+    "bytes across": (lambda: ng.empty((9, 64), "uint8").sum(0), "reduction", False),
+    "variance": (lambda: single(9, 64).var(1), "reduction", False),
+    "scan": (lambda: single(9, 64).cumsum(1), "scan", False),
+    "gather": (lambda: single(9, 64)[:, [1, 2]], "strided", False),
     "frequencies": (lambda: ng.fft.fftfreq(9), "strided", True),
-    "product in place": (lambda: filtered("complex64", 1), "in_place", False),
-    "product in place, double": (lambda: filtered("complex128", 1), "in_place", True),
-    "outer product": (lambda: filtered("complex64", 3), "outer", False),
+    "product in place": (lambda: filtered("complex64", 1), "strided", False),
+    "product in place, double": (lambda: filtered("complex128", 1), "strided", True),
+    "outer product": (lambda: filtered("complex64", 3), "strided", False),
 }
 
 
@@ -88,7 +101,7 @@ def test_machine_code(case, cc, monkeypatch):
     assert stack_bytes(compiler.assemble(ptx, cc)) == 0
     arithmetic = re.findall(r"\b(?:add|sub|mul|fma|div|cvt)\.[\w.]*f64", ptx)
     assert bool(arithmetic) == is_double
-    if name in ("dense", "in_place", "outer"):
+    if case.startswith("dense") or "product" in case:
         assert re.search(r"st\.global\.(v4\.[bfsu]32|v2\.[bfsu]64)", ptx)
 
 

@@ -187,6 +187,13 @@ def test_a_long_loop_is_cut_into_kernels_that_fit():
     check(function, counted(function)[0], *arrays(40))
 
 
+def test_many_reductions_are_shared_among_kernels():
+    def function(xp, a):
+        return tuple((a + k).var(axis=1) for k in range(6))
+
+    check(function, counted(function)[0], *arrays((3, 8), dtype="complex128"))
+
+
 GAIN = 2.0
 
 

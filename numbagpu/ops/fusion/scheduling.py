@@ -25,6 +25,7 @@ from numbagpu.runtime.dispatch.programs import Builder
 
 # For one kernel. Each level of a repeated stencil would multiply both.
 _MOST_READS, _MOST_OPERATIONS = 24, 256
+_MOST_STATE_BYTES = 128  # Of its reductions, which each thread also has in shared memory.
 
 # What lies between a step and the kernel's loop, innermost first: a shape that it is broadcast to,
 # or the number of a step that is a view or a reduction.
@@ -180,6 +181,8 @@ class _Kernel:
     def _can_reduce(self, k: int, path: _Path) -> bool:
         steps, form = self._schedule.steps, self._schedule.forms[k]
         if any(isinstance(part, int) and steps[part].kind == "reduction" for part in path):
+            return False
+        if sum(x.dtype.itemsize for term in self._terms for x in term.state) > _MOST_STATE_BYTES:
             return False
         view, _ = self._placed(dense_form(form.shape, form.dtype), path)
         return 0 not in view.moving_strides() and self._extents in (None, self._extents_of(k))

@@ -9,5 +9,7 @@ from numbagpu.ops.namespace.indexing import *  # noqa: F403
 from numbagpu.ops.namespace.manipulation import *  # noqa: F403
 from numbagpu.ops.namespace.products import *  # noqa: F403
 from numbagpu.ops.namespace.reductions import *  # noqa: F403
+from numbagpu.ops.namespace.sets import *  # noqa: F403
+from numbagpu.ops.namespace.sorting import *  # noqa: F403
 from numbagpu.ops.namespace.ufuncs import *  # noqa: F403
 from numbagpu.ops.namespace.viewing import *  # noqa: F403
