@@ -41,6 +41,16 @@ def concatenate(pieces: Sequence[Any], axis: int = 0) -> Any:
     return joined
 
 
+def _count(x: Any, **options: Any) -> Any:
+    """The items that a mean divides by. Dask's own count would be an array on the host."""
+    from dask.array.dispatch import numel_lookup
+
+    count = numel_lookup(np.broadcast_to(0, x.shape), **options)
+    if not np.ndim(count):
+        return count
+    return ng.full(count.shape, count.flat[0] if count.size else 0, count.dtype, device=x.device)
+
+
 def _token(x: Any) -> tuple[Any, ...]:
     """By the values, as for NumPy's arrays: an address would outlast a change to them."""
     from dask.base import tokenize
@@ -79,12 +89,13 @@ def _admit_to_p2p() -> None:
 
 @functools.cache
 def register() -> None:
-    from dask.array.dispatch import concatenate_lookup
+    from dask.array.dispatch import concatenate_lookup, numel_lookup
     from dask.base import normalize_token
     from dask.sizeof import sizeof
 
     array = Operand.concrete
     concatenate_lookup.register(array, concatenate)
+    numel_lookup.register(array, _count)
     normalize_token.register(array, _token)
     sizeof.register(array, lambda x: x.nbytes)
     with contextlib.suppress(ImportError):  # Dask's own schedulers need no ``distributed``.

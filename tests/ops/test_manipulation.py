@@ -37,7 +37,10 @@ COPIES = {
     "diff": [small, one_axis],
     "repeat": [small, st.sampled_from([None, 0, -1])],
     "reshape": [st.sampled_from([-1, (2, -1), (1, -1, 1)])],
-    "roll": [st.integers(-7, 7) | st.tuples(small, small), st.none() | some_axes],
+    "roll": [
+        st.integers(-7, 7) | st.tuples(small, small),
+        st.sampled_from([None, 0, -1, (0, 1), (0, 0)]),
+    ],
     "tile": [st.lists(small, max_size=4).map(tuple)],
 }
 

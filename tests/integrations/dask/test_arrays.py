@@ -86,7 +86,7 @@ def test_what_needs_no_arithmetic_stays_on_the_device(change):
 
 @pytest.mark.parametrize(
     "change",
-    [lambda x: x[[0, 2]], lambda x: abs(x * 2 - x), lambda x: x.max(axis=1), lambda x: x.mean(0)],
+    [lambda x: x[[0, 2]], lambda x: abs(x * 2 - x), lambda x: x.max(axis=1), lambda x: x.std(0)],
 )
 def test_index_arrays_arithmetic_and_reductions_stay_on_the_device(change):
     result = change(ngd.to_device(HOST, (4, 2, 8))).compute()
