@@ -2,8 +2,15 @@
 
 from numbagpu.ops.fusion.fuse import fuse as fuse
 from numbagpu.ops.fusion.vectorize import vectorize as vectorize
+from numbagpu.ops.namespace.constants import *  # noqa: F403
+from numbagpu.ops.namespace.creation import *  # noqa: F403
+from numbagpu.ops.namespace.differences import *  # noqa: F403
+from numbagpu.ops.namespace.dtypes import *  # noqa: F403
 from numbagpu.ops.namespace.indexing import *  # noqa: F403
+from numbagpu.ops.namespace.manipulation import *  # noqa: F403
+from numbagpu.ops.namespace.products import *  # noqa: F403
 from numbagpu.ops.namespace.reductions import *  # noqa: F403
 from numbagpu.ops.namespace.sets import *  # noqa: F403
 from numbagpu.ops.namespace.sorting import *  # noqa: F403
 from numbagpu.ops.namespace.ufuncs import *  # noqa: F403
+from numbagpu.ops.namespace.viewing import *  # noqa: F403
