@@ -173,6 +173,8 @@ def plan_scale(builder: Builder, scalar_type: type) -> None:
         )
     builder.encode = encoder(work)
     add_multiply(builder, x.broadcast_to(target.shape), work, target, CALLS_SCALAR)
+    if x.shape and x.shape == target.shape:
+        builder.allow_resizing(0, (True, True))
 
 
 def copy(x: Any, *, out: Out | None = None, stream: Any = None) -> Out:

@@ -246,6 +246,10 @@ def plan_function(builder: Builder, signature: Signature) -> None:
         if len(shape) > len(target.shape):  # An assignment would drop leading unit axes.
             builder.check_out_shape(shape)
     add_map(builder, value, [x.broadcast_to(target.shape) for x in inputs], target, CALLS_SCALAR)
+    if target.shape:
+        rank, extent = len(target.shape), target.shape[0]
+        varying = [len(x.shape) == rank and x.shape[0] == extent for x in inputs]
+        builder.allow_resizing(0, [*varying, True])
 
 
 def common_order(views: Sequence[View], shape: Ints) -> Ints | None:

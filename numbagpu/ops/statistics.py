@@ -184,6 +184,8 @@ def plan_reduction(builder: Builder, reduction: Reduction) -> None:
     add_reduction(builder, terms, effects, views, rank)
     if written is not target:
         add_copy(builder, written, target)
+    if x.shape and (0 in kept or reduction.name not in _AVERAGES):
+        builder.allow_resizing((kept + reduced).index(0), (True, 0 in kept))
 
 
 def plan_cumulative(builder: Builder, parameters: tuple[str, int | None, str | None, bool]) -> None:

@@ -2,14 +2,14 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.ops import gathers, statistics
-from numbagpu.ops.engine import loops
+from numbagpu.ops.engine import loops, maps, reductions
 from numbagpu.ops.fusion import scheduling
 
 
 @pytest.fixture
 def long_indices(monkeypatch):
     """Has small arrays take the 64-bit kernels, which otherwise need 2^30 items."""
-    for module in loops, gathers, statistics, scheduling:
+    for module in loops, maps, reductions, gathers, statistics, scheduling:
         monkeypatch.setattr(module, "SHORT", 0)
     ng.cache.clear()
     yield

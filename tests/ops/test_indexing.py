@@ -117,6 +117,7 @@ def test_an_index_out_of_range_changes_nothing(bad, upload):
     x, out, index = ng.zeros((3, 4)), ng.fill(ng.empty((3, len(bad))), 7), upload(bad)
     for call in (
         lambda: x[:, index],
+        lambda: ng.zeros((99, 4))[:, index],
         lambda: x[[0], index],
         lambda: ng.take(x, index, 1, out=out),
         lambda: ng.take_along_axis(x, index[None], 1),
@@ -173,7 +174,7 @@ def test_a_graph_takes_a_masked_assignment_but_cannot_wait():
     with ng.Graph() as graph:
         x[x < 0] = 0
         for key in x > 0, index:
-            with pytest.raises(ng.CaptureError, match="cannot wait"):
+            with pytest.raises(ng.CaptureError, match="waiting for"):
                 x[key]
     graph.launch()
     assert ng.to_host(x).tolist() == [1, 0]

@@ -16,6 +16,7 @@ from numbagpu.jit.intrinsics.indexing import divisor
 from numbagpu.ops.engine.arithmetic import COSTLY
 from numbagpu.ops.engine.expressions import INT64, Nodes, beneath
 from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES, Kernel, Launch
+from numbagpu.runtime.dispatch.programs import Sizer
 
 THREAD_BITS = 8
 THREADS = 1 << THREAD_BITS
@@ -171,11 +172,24 @@ def launch(
     views: Sequence[View],
     words: Sequence[int],
     scalars: Scalars,
+    sizer: Callable[[int], Sizer | None] | None = None,
 ) -> Launch:
     """That of ``make(form, *specialization)``, which reads a ``Frame`` and then ``words``."""
     kernel = Kernel(make, (form, *specialization), THREADS, 0, None, usage.is_kept_on_disk)
     if COUNTED in form.accesses:
-        words = [*[view.offset for view in views if view.slot == NO_MEMORY], *words]
+        words = [*counter_words(views), *words]
         views = [view for view in views if view.slot != NO_MEMORY]
-    given = scalars if form.scalars else None
-    return Launch(kernel, blocks, views, tuple(words), given, (), SCALAR_BYTES * form.scalars, True)
+    given, nbytes = scalars if form.scalars else None, SCALAR_BYTES * form.scalars
+    return Launch(kernel, blocks, views, tuple(words), given, (), nbytes, True, sizer)
+
+
+def counter_words(views: Sequence[View]) -> list[int]:
+    """Their starts, which come first among a launch's constants."""
+    return [view.offset for view in views if view.slot == NO_MEMORY]
+
+
+def is_slowest(leader: View, axis: int, others: Iterable[int]) -> bool:
+    """Whether ``merged`` makes that axis the outermost, so that no constant has its extent."""
+    shape, strides = leader[:2]
+    faster = [abs(strides[k]) or 1 << 63 for k in others if k != axis and shape[k] > 1]
+    return shape[axis] > 1 and abs(strides[axis]) > max(faster, default=0)

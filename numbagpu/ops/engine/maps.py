@@ -9,9 +9,10 @@ from numbagpu.jit.intrinsics.access import WIDEST
 from numbagpu.jit.symbolic import block_index, kernel_of, only_if, select, thread_index
 from numbagpu.ops.engine import loops, tiles
 from numbagpu.ops.engine.expressions import Nodes
-from numbagpu.ops.engine.loops import THREADS, WIDE, Form, Scalars, Usage, usage_of
+from numbagpu.ops.engine.loops import COUNTED, SHORT, THREADS, WIDE, Form, Scalars, Usage, usage_of
 from numbagpu.ops.engine.positions import Frame, Group, Nest, Words
 from numbagpu.runtime.dispatch.launcher import Launch
+from numbagpu.runtime.dispatch.programs import Sizer
 
 _IN_FLIGHT = 4  # Groups, where they are single items. Wide ones need fewer to fill the bus.
 
@@ -29,17 +30,27 @@ def map_launch(effects: Nodes, views: Sequence[View], scalars: Scalars = None) -
     (extent, steps), has_edges = nest[0], width > 1 and len(nest) == 1
     if width > 1:
         nest[0] = loops.grouped(Axis(extent - head, steps), width)
-    if has_edges and not usage.gathers:
-        unroll = 1
-    else:
-        unroll = min(_IN_FLIGHT if width == 1 else 2, usage.most_positions // width)
-    groups, short = loops.volume(nest), loops.is_short(nest)
-    words = [groups, *steps, *loops.nest_words(nest, short)]
-    if has_edges:
-        words += head, extent - groups * width
+    # A thread that stores less than it reads needs a second group to keep the bus full.
+    is_balanced = has_edges and not usage.gathers and views[-1].dtype.itemsize == usage.widest
+    wanted = 1 if is_balanced else _IN_FLIGHT if width == 1 else 2
+    unroll, short = min(wanted, usage.most_positions // width), loops.is_short(nest)
+    constants, positions = (*steps, *loops.nest_words(nest, short)), views[-1].size
+
+    def sized(positions: int) -> tuple[int, Sequence[int]]:
+        groups = (positions - head) // width
+        edges = (head, positions - groups * width) if has_edges else ()
+        return -(-groups // (THREADS * unroll)) or 1, (groups, *constants, *edges)
+
+    def sizer(axis: int) -> Sizer | None:
+        leader = views[-1]
+        if COUNTED in accesses or not loops.is_slowest(leader, axis, range(len(leader.shape))):
+            return None
+        each = positions // leader.shape[axis]
+        return lambda n: sized(n * each) if head <= n * each < SHORT else None
+
+    (blocks, words), form = sized(positions), Form(accesses, usage.scalars, short)
     specialization = (effects, width, unroll, len(nest))
-    form, blocks = Form(accesses, usage.scalars, short), -(-groups // (THREADS * unroll)) or 1
-    return loops.launch(strided, specialization, form, usage, blocks, views, words, scalars)
+    return loops.launch(strided, specialization, form, usage, blocks, views, words, scalars, sizer)
 
 
 def _grouping(usage: Usage, views: Sequence[View], nest: list[Axis]) -> tuple[int, int, str]:

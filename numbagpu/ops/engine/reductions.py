@@ -13,19 +13,28 @@ from collections.abc import Callable, Sequence
 from numbagpu.core.layout import Axis, DType, Ints, View
 from numbagpu.jit import symbolic
 from numbagpu.jit.intrinsics.access import WIDEST
-from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.jit.symbolic import Item, SharedArray, Variable, loop_while, only_if, select
 from numbagpu.ops.engine import loops
 from numbagpu.ops.engine.expressions import Node, Nodes, combined, item, store
-from numbagpu.ops.engine.loops import THREAD_BITS, THREADS, WIDE, Form, Scalars, Usage, usage_of
+from numbagpu.ops.engine.loops import (
+    SHORT,
+    THREAD_BITS,
+    THREADS,
+    WIDE,
+    Form,
+    Scalars,
+    Usage,
+    usage_of,
+)
 from numbagpu.ops.engine.monoids import State, Term
 from numbagpu.ops.engine.positions import Divisor, Frame, Group, Nest, Words
 from numbagpu.runtime.dispatch.launcher import Launch
-from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.runtime.dispatch.programs import Builder, Sizer
 
 Terms = tuple[Term, ...]
 
 _BLOCKS_PER_MULTIPROCESSOR = 16  # Two waves of resident blocks.
+_WARP_BITS = 5
 _MOST_STATE_BYTES = 64  # In one thread.
 # A thread adds up so many batches one after another, or fewer. That bounds a sum's error.
 _MOST_BATCHES, _BATCHES_IN_A_PART = 32, 8
@@ -55,7 +64,7 @@ def add_reduction(
     if 0 in shape[:rank]:
         return
     grid = _Grid(terms, effects, views, rank, wanted)
-    if (parts := grid.useful_parts(wanted)) == 1:
+    if (parts := grid.spread(grid.results, grid.count)[2]) == 1:
         builder.steps.append(grid.launch(1, (0,) * len(views), scalars))
         return
 
@@ -96,6 +105,7 @@ class _Grid:
     ) -> None:
         reading, self._usage, state_bytes = _summary(terms, effects)
         self._terms, self._effects, self._views = terms, effects, views
+        self._rank, self._wanted_blocks = rank, wanted_blocks
         self.leader = k = min(reading.reads, key=lambda k: views[k].strides.count(0), default=0)
         self._kept = kept = loops.merged(views, range(rank), k)
         self._reduced = reduced = loops.merged(views, range(rank, len(views[0].shape)), k)
@@ -117,45 +127,73 @@ class _Grid:
         self._width, self._edges = width, extent % width
         self._unroll = min(8 if width == 1 else 4, reading.most_positions // width)
 
-        self._results, self._count = loops.volume(kept), loops.volume(reduced)
-        self._team = self._team_size(wanted_blocks)
-        self._blocks = -(-self._results // (THREADS // self._team))
+        self.results, self.count = loops.volume(kept), loops.volume(reduced)
 
-    def _team_size(self, wanted_blocks: int) -> int:
-        """With too few batches each, the members would spend their time combining their states."""
-        batches = self._count // self._unroll
-        filling = loops.ceiling_power(wanted_blocks * THREADS // self._results)
+    def spread(self, results: int, count: int) -> tuple[int, int, int]:
+        """For so many groups of results and of terms: log2 of a team, a part's blocks, the parts.
+
+        With too few batches each, a team's members would spend their time combining their states.
+        """
+        wanted, whole = self._wanted_blocks, max(count // self._unroll, 1).bit_length() - 1
+        filling = max(wanted * THREADS // results - 1, 0).bit_length()
         if self.across:
-            most = THREADS // min(loops.ceiling_power(self._results), WARP)
-            return min(most, filling, loops.floor_power(batches // 2))
-        coalescing = max(min(loops.floor_power(batches), WARP), 2 if self._count > 1 else 1)
-        usual = max(coalescing, loops.floor_power(batches // 4))
-        return min(max(usual, min(filling, loops.floor_power(batches))), THREADS)
-
-    def useful_parts(self, wanted_blocks: int) -> int:
-        batches = -(-self._count // (self._team * self._unroll))
-        if batches <= (_MOST_BATCHES if self._blocks >= wanted_blocks else _BATCHES_IN_A_PART):
-            return 1
-        each = max(2, min(batches * self._blocks // wanted_blocks, _BATCHES_IN_A_PART))
-        return -(-batches // each)
+            bits = min(
+                THREAD_BITS - min((results - 1).bit_length(), _WARP_BITS), filling, whole - 1
+            )
+        else:
+            coalescing = max(min(whole, _WARP_BITS), count > 1)
+            bits = min(max(coalescing, whole - 2, min(filling, whole)), THREAD_BITS)
+        bits = max(bits, 0)
+        blocks, batches = -(-results >> THREAD_BITS - bits), -(-count // (self._unroll << bits))
+        if batches <= (_MOST_BATCHES if blocks >= wanted else _BATCHES_IN_A_PART):
+            return bits, blocks, 1
+        return (
+            bits,
+            blocks,
+            -(-batches // max(2, min(batches * blocks // wanted, _BATCHES_IN_A_PART))),
+        )
 
     def launch(self, parts: int, between_parts: Ints, scalars: Scalars) -> Launch:
-        kept, reduced, bits = self._kept, self._reduced, self._team.bit_length() - 1
-        batch = self._team * self._unroll
+        kept, reduced, views, width = self._kept, self._reduced, self._views, self._width
         short = loops.is_short(kept, reduced, [Axis(parts, between_parts)])
-        words = [
-            *loops.divisor_words(self._blocks, short),
-            *(self._results, self._count, -(-self._count // (parts * batch)) * batch),
-            *(parts - 1, self._edges, bits, *self._steps, *between_parts),
-            *loops.nest_words(kept, short),
-            *loops.nest_words(reduced, short),
-        ]
-        shape = (self._width, self._unroll, self.across, len(kept), len(reduced))
+        nests = (*loops.nest_words(kept, short), *loops.nest_words(reduced, short))
+        constants, starts = (*self._steps, *between_parts, *nests), loops.counter_words(views)
+
+        def words_for(results: int, count: int, edges: int, bits: int, blocks: int) -> Ints:
+            batch = self._unroll << bits
+            sizes = results, count, -(-count // (parts * batch)) * batch, parts - 1, edges, bits
+            return (*loops.divisor_words(blocks, short), *sizes, *constants)
+
+        def sizer(axis: int) -> Sizer | None:
+            leader, is_kept = views[self.leader], axis < self._rank
+            others = range(self._rank) if is_kept else range(self._rank, len(leader.shape))
+            # There the extent decides the width, and with it the order of the terms.
+            if not loops.is_slowest(leader, axis, others) or (
+                self.across and is_kept and not kept[1:]
+            ):
+                return None
+            extent, grouped = leader.shape[axis], 1 if self.across else width
+            each = (self.results if is_kept else self.count * grouped + self._edges) // extent
+
+            def sized(n: int) -> tuple[int, Ints] | None:
+                results, (count, edges) = self.results, (self.count, self._edges)
+                if is_kept:
+                    results = n * each
+                else:
+                    count, edges = divmod(n * each, grouped)
+                bits, blocks, needed_parts = self.spread(results, count)
+                if needed_parts > 1 or n * each >= SHORT:
+                    return None
+                return blocks, (*starts, *words_for(results, count, edges, bits, blocks))
+
+            return sized
+
+        bits, blocks, _ = self.spread(self.results, self.count)
+        words = words_for(self.results, self.count, self._edges, bits, blocks)
+        shape = (width, self._unroll, self.across, len(kept), len(reduced))
         form = Form(self._accesses, self._usage.scalars, short)
-        specialization, blocks = (self._terms, self._effects, *shape), self._blocks * parts
-        return loops.launch(
-            reduction, specialization, form, self._usage, blocks, self._views, words, scalars
-        )
+        kernel = reduction, (self._terms, self._effects, *shape), form, self._usage
+        return loops.launch(*kernel, blocks * parts, views, words, scalars, sizer)
 
 
 class Accumulator:

@@ -104,6 +104,13 @@ class Tracer(Methods, Deferred):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def device(self) -> Any:
+        leaf = self._expression
+        while leaf.arguments:
+            leaf = leaf.arguments[0]
+        return adopt(leaf.array).device
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError("len() of a 0-d array")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.arrays import Array, Out
 from numbagpu.arrays.transfer.download import to_host
+from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
 from numbagpu.arrays.transfer.upload import as_host_array, to_device
 from numbagpu.arrays.viewing import form_of, view_of
+from numbagpu.bindings import driver
 from numbagpu.core import views
-from numbagpu.core.errors import CaptureError
 from numbagpu.core.layout import DType, Ints
 from numbagpu.ops import gathers
 from numbagpu.ops.copies import copy, fill, plan_copy, plan_like
@@ -24,9 +26,14 @@ from numbagpu.ops.namespace.reductions import count_nonzero
 from numbagpu.ops.namespace.ufuncs import where
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt, is_on_device
+from numbagpu.runtime.dispatch.stream_choice import choose_stream
 from numbagpu.runtime.dispatch.tracing import plain
 
 __all__ = ["nonzero", "take", "take_along_axis"]
+
+# Where an index names so many items, a check of its own costs little, and the device can then
+# gather while the host waits for it. Otherwise the gather checks as it goes.
+_LONG_ROW = 16
 
 
 def take(
@@ -154,12 +161,24 @@ def nonzero(x: Any, /, *, stream: Any = None) -> tuple[Array, ...]:
 
 def awaited(x: Any, what: str) -> Any:
     """The number in a 0-d array."""
-    try:
-        return to_host(x).item()
-    except CaptureError as error:
-        raise CaptureError(
-            f"a graph cannot wait for {what}; make this call outside the graph"
-        ) from error
+    return _requested(x, what)()
+
+
+def _requested(x: Any, what: str) -> Callable[[], Any]:
+    """Queues its download. The result waits for that alone, and not for work that comes later."""
+    x = adopt(x)
+    stream = choose_stream(None, x._stream)
+    stream.refuse_capture(f"waiting for {what}")
+    with stream.device.activated():
+        host = to_host(x, out=pinned_empty((), x.dtype), stream=stream)
+        event = stream.event()
+
+    def wait() -> Any:
+        with stream.device.activated():
+            driver.synchronize_event(event.handle)
+        return host.item()
+
+    return wait
 
 
 def _count(mask: Any, stream: Any) -> int:
@@ -207,16 +226,22 @@ def _out_of_bounds(what: str, axis: int, shape: Ints) -> IndexError:
     return IndexError(f"{what} is out of bounds for axis {axis} with size {shape[axis]}")
 
 
-def _check_flag(flag: Any, x: Any, gather: Gather) -> None:
-    if number := awaited(flag, "the check that its indices are in range"):
-        raise _out_of_bounds("an index", gather.axes[number - 1], form_of(x).shape)
+def _verdict(flag: Any, x: Any, gather: Gather) -> Callable[[], None]:
+    """What waits for the flag, and raises if it is set."""
+    wait, shape = _requested(flag, "the check that indices are in range"), form_of(x).shape
+
+    def verdict() -> None:
+        if number := wait():
+            raise _out_of_bounds("an index", gather.axes[number - 1], shape)
+
+    return verdict
 
 
-def _check(x: Any, gather: Gather, indices: Sequence[Any], stream: Any) -> None:
+def _check(x: Any, gather: Gather, indices: Sequence[Any], stream: Any) -> Callable[[], None]:
     flag: Any = run(gathers.plan_flag, None, (x,), None, stream)
     shape = form_of(x).shape
     run(gathers.plan_check, tuple(shape[axis] for axis in gather.axes), indices, flag, stream)
-    _check_flag(flag, x, gather)
+    return _verdict(flag, x, gather)
 
 
 def _gather(
@@ -225,12 +250,17 @@ def _gather(
     indices, is_unchecked = _prepared(x, gather, given, stream)
     if is_safe or not is_unchecked:
         return run(gathers.plan_gather, gather, (x, *indices), out, stream)
-    if out is not None or 0 in form_of(x).shape:  # The gather would be too late, or would not run.
-        _check(x, gather, indices, stream)
-        return run(gathers.plan_gather, gather, (x, *indices), out, stream)
-    flag: Any = run(gathers.plan_flag, None, (x,), None, stream)
-    result: Any = run(gathers.plan_gather, gather, (x, *indices, flag), None, stream)
-    _check_flag(flag, x, gather)
+    others = [n for axis, n in enumerate(form_of(x).shape) if axis not in gather.axes]
+    if out is None and all(others) and (gather.place is None or math.prod(others) < _LONG_ROW):
+        flag: Any = run(gathers.plan_flag, None, (x,), None, stream)
+        result: Any = run(gathers.plan_gather, gather, (x, *indices, flag), None, stream)
+        _verdict(flag, x, gather)()
+        return result
+    verdict = _check(x, gather, indices, stream)
+    if out is not None:
+        verdict()
+    result = run(gathers.plan_gather, gather, (x, *indices), out, stream)
+    verdict()
     return result
 
 
@@ -358,5 +388,5 @@ def _setitem(x: Any, key: Any, value: Any, stream: Any = None) -> None:
     view, gather, given_indices, is_of_masks = _parsed(x, items, stream)
     indices, is_unchecked = _prepared(view, gather, given_indices, stream)
     if is_unchecked and not is_of_masks:
-        _check(view, gather, indices, stream)
+        _check(view, gather, indices, stream)()
     run(gathers.plan_scatter, (gather, is_of_masks), (value, *indices), view, stream)

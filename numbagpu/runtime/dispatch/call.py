@@ -195,14 +195,21 @@ def overlap(read: Layout, written: Layout, distance: int) -> int:
 def plan(signature: tuple[Any, ...], device: Device) -> Program:
     planner, parameters, last, *operands = signature
     layouts, overlaps = operands[::2], operands[1::2]
-    out = last if isinstance(last, Layout) else None
-    for layout in layouts if out is None else (*layouts, out):
+    out = last if type(last) is Layout else None
+    given = layouts if out is None else [*layouts, out]
+    outline = (planner, parameters, device, *overlaps, *[layout.outline for layout in given])
+    if (template := recall(outline)) and (program := template.resized(given)):
+        return remember(signature, program)  # type: ignore[no-any-return]
+    for layout in given:
         check_device(layout, device)
     if out is not None:
         check_out(out)
     builder = Builder(device, layouts, out, [o or Overlap.NONE for o in overlaps])
     planner(builder, parameters)
-    return remember(signature, builder.finish())
+    program = builder.finish()
+    if builder.template is not None:
+        remember(outline, builder.template)
+    return remember(signature, program)
 
 
 def remember(signature: tuple[Any, ...], program: Remembered) -> Remembered:

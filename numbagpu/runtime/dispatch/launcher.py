@@ -21,7 +21,7 @@ from numbagpu.jit import compiler
 from numbagpu.jit.cache import disk_cache, jobs, notices
 from numbagpu.jit.language import types
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.dispatch.programs import Action, Place
+from numbagpu.runtime.dispatch.programs import Action, Place, Sizer
 from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import MAX_ARGUMENT_BYTES, ThreadState, thread_state
 
@@ -31,7 +31,8 @@ _loading = threading.RLock()
 PORTABLE_CLUSTER = 8
 _COOPERATIVE, _CLUSTER_DIMENSION = 2, 4  # Of CUlaunchAttributeID.
 _ATTRIBUTE = struct.Struct("I4x3I52x")
-_HEAD, _REST = struct.Struct("8I"), struct.Struct("3Q")  # Of a launch, around its stream.
+# Of a launch: what lies between its number of blocks and its stream, and what follows that.
+_BLOCK, _REST = struct.Struct("7I"), struct.Struct("3Q")
 
 
 @functools.cache  # Which also keeps the memory alive.
@@ -89,6 +90,7 @@ class Launch(NamedTuple):
     tables: tuple[int, ...] = ()
     scalar_bytes: int = SCALAR_BYTES  # More for a kernel that takes several scalars.
     is_flat: bool = False  # The constants are signed words, and all words are one parameter.
+    sizer: Callable[[int], Sizer | None] | None = None  # For an axis of the views, if it has one.
 
     def parameter_types(self) -> tuple[Any, ...]:
         scalar_words = 0 if self.scalar is None else self.scalar_bytes // 8
@@ -111,17 +113,20 @@ class Launch(NamedTuple):
         return action
 
     def _bind(self, device: Device, places: Sequence[Place]) -> Action:
-        if self.blocks > _MOST_BLOCKS:
-            raise ValueError(f"the array is too large: it needs {self.blocks:,} thread blocks")
-        kernel, start = self.kernel, driver.by_address("cuLaunchKernelEx")
-        function = _function(device, kernel, self)
         words = self.constants if self.is_flat else tuple(map(_signed, _flatten(self.constants)))
-        tail = struct.pack(f"{len(words)}q", *words)
+        return self.binder(device, places, len(words))(self.blocks, words)
+
+    def binder(
+        self, device: Device, places: Sequence[Place], count: int
+    ) -> Callable[[int, Sequence[int]], Action]:
+        """It gives the action for any number of blocks, and any ``count`` words as constants."""
+        kernel, start = self.kernel, driver.by_address("cuLaunchKernelEx")
+        function, fixed = _function(device, kernel, self), b""
         if isinstance(self.scalar, bytes):
-            tail = self.scalar.ljust(self.scalar_bytes, b"\0")[: self.scalar_bytes] + tail
+            fixed = self.scalar.ljust(self.scalar_bytes, b"\0")[: self.scalar_bytes]
         own_bytes = self.scalar_bytes if self.scalar is True else 0
-        pack, nbytes = _packer(len(places), own_bytes, len(tail))
-        head = _HEAD.pack(*kernel.dimensions(self.blocks))
+        pack, pack_tail, nbytes = _packers(len(places), own_bytes, len(fixed), count)
+        block = _BLOCK.pack(*kernel.dimensions(0)[1:])
         rest = _REST.pack(*kernel.attributes(), nbytes)
         indices, offsets = zip(*places, strict=True)
         pointers: Callable[[list[int]], Iterable[int]]
@@ -130,25 +135,34 @@ class Launch(NamedTuple):
         else:
             pointers = lambda found: [found[k] + offset for k, offset in places]  # noqa: E731
 
-        def action(
-            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, _: Any
-        ) -> None:
-            pack(thread.buffer, 0, head, stream.handle, rest, *pointers(addresses), scalar, tail)
-            if status := start(thread.address, function, 0, thread.extra):
-                raise driver.error("cuLaunchKernelEx", status)
+        def bind(blocks: int, words: Sequence[int]) -> Action:
+            if blocks > _MOST_BLOCKS:
+                raise ValueError(f"the array is too large: it needs {blocks:,} thread blocks")
+            head, tail = blocks.to_bytes(4, "little") + block, pack_tail(fixed, *words)
 
-        return action
+            def action(
+                thread: ThreadState, stream: Stream, found: list[int], scalar: bytes, _: Any
+            ) -> None:
+                pack(thread.buffer, 0, head, stream.handle, rest, *pointers(found), scalar, tail)
+                if status := start(thread.address, function, 0, thread.extra):
+                    raise driver.error("cuLaunchKernelEx", status)
+
+            return action
+
+        return bind
 
 
 @functools.cache
-def _packer(pointers: int, scalar_bytes: int, tail_bytes: int) -> tuple[Callable[..., None], int]:
-    """What writes a launch into a thread's buffer, and the size of its arguments."""
-    nbytes = 8 * pointers + scalar_bytes + tail_bytes
-    if nbytes > MAX_ARGUMENT_BYTES:
+def _packers(
+    pointers: int, own_bytes: int, fixed_bytes: int, words: int
+) -> tuple[Callable[..., None], Callable[..., bytes], int]:
+    """What writes a launch into a thread's buffer, what packs its tail, and its arguments' size."""
+    tail = struct.Struct(f"{fixed_bytes}s{words}q")
+    if (nbytes := 8 * pointers + own_bytes + tail.size) > MAX_ARGUMENT_BYTES:
         raise ValueError(
             "the operands have too many axes that cannot be merged; make them contiguous first"
         )
-    return struct.Struct(f"32sQ24s{pointers}Q{scalar_bytes}s{tail_bytes}s").pack_into, nbytes
+    return struct.Struct(f"32sQ24s{pointers}Q{own_bytes}s{tail.size}s").pack_into, tail.pack, nbytes
 
 
 def _signed(word: int) -> int:

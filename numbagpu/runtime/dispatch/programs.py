@@ -24,6 +24,9 @@ SCRATCH_ALIGNMENT = 256
 Place = tuple[int, int]
 Action = Callable[[ThreadState, Stream, list[int], bytes, Sequence[Plan]], None]
 
+# For another extent of an axis: a launch's blocks and constants, or None if it would differ in more.
+Sizer = Callable[[int], tuple[int, Sequence[int]] | None]
+
 
 class Overlap(enum.IntEnum):
     """How an input lies in relation to ``out``. Integers, because they hash quickly."""
@@ -65,6 +68,45 @@ class Program:
     warning: Warning | None
 
 
+class Template:
+    """A program of one launch, for other lengths of the operands' first axis.
+
+    That is what most often changes from call to call, and this takes a fifth of a planner's time.
+    ``varying`` says which operands have that axis. The result, or ``out``, is the last of them.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        bind: Callable[[int, Sequence[int]], Action],
+        sizer: Sizer,
+        varying: Sequence[bool],
+        layouts: Sequence[Layout],
+    ) -> None:
+        self._program, self._bind, self._sizer = program, bind, sizer
+        self._varying, self._layouts, self._first = varying, layouts, varying.index(True)
+
+    def resized(self, layouts: Sequence[Layout]) -> Program | None:
+        """For operands with the same outlines. It is the program that the planner would make."""
+        extent = layouts[self._first].view.shape[0]
+        for layout, old, varies in zip(layouts, self._layouts, self._varying, strict=False):
+            if layout.view.shape[0] != extent if varies else layout.view.shape != old.view.shape:
+                return None
+        if extent < 2 or (sized := self._sizer(extent)) is None:
+            return None
+        old_program, program = self._program, Program()
+        program.actions, program.encode = (self._bind(*sized),), old_program.encode
+        program.overwritten = program.plans = ()
+        program.report, program.scratch_bytes, program.warning = None, 0, old_program.warning
+        result = old_program.result
+        if self._varying[-1]:
+            shape, strides, dtype = result.view[:3]
+            result = layout_of((extent, *shape[1:]), strides, dtype, 0, result.device)
+        program.result = result
+        program.result_bytes = size_class(result.size * result.view.dtype.itemsize)
+        return program
+
+
 class Builder:
     """What a planner reads its operands from and writes its steps to. It touches no device."""
 
@@ -82,6 +124,8 @@ class Builder:
         self.warning: Warning | None = None  # Issued by every call.
         self.report: Any = None  # What the planner has to say of its work. The program keeps it.
         self.steps: list[Step] = []
+        self.template: Template | None = None  # From ``finish``, after ``allow_resizing``.
+        self._resizing: tuple[int, Sequence[bool]] | None = None
         self._layouts = inputs
         self._overlaps = overlaps
         self._claimed: list[int] = []
@@ -115,6 +159,12 @@ class Builder:
     def declare_output(self, slot: int) -> None:
         """Has an input ordered as one that is written: a call's second result."""
         self._claimed.append(slot)
+
+    def allow_resizing(self, axis: int, varying: Sequence[bool]) -> None:
+        """Says that the first axis of those operands, which is ``axis`` of the steps' views, has
+        decided nothing but the size of the work. See ``Template``.
+        """
+        self._resizing = axis, varying
 
     def temporary(self, shape: Ints, dtype: DType, order: Sequence[int] | None = None) -> View:
         slot = len(self.inputs) + 1 + len(self._temporaries)
@@ -177,6 +227,13 @@ class Builder:
         program.plans = tuple(map(PlanRequest, self._plans))
         program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)
         program.result_bytes = size_class(program.result.size * result.dtype.itemsize)
+        if self._resizing and len(self.steps) == 1 and not program.scratch_bytes:
+            launch: Any = self.steps[0]
+            axis, varying = self._resizing
+            if launch.sizer and (sizer := launch.sizer(axis)):
+                bind = launch.binder(self.device, places, len(launch.constants))
+                layouts = [*self._layouts, program.result]
+                self.template = Template(program, bind, sizer, varying, layouts)
         return program
 
     def _lay_out_scratch(self, result_slot: int) -> tuple[dict[int, int], int]:

@@ -17,8 +17,8 @@ class Layout:
     """All that planning may depend on. Equal layouts share one object, so keys compare quickly."""
 
     __slots__ = (
-        "_contiguity", "_order", "derived", "device", "high", "is_complex", "low", "size", "view",
-        "writeable",
+        "_contiguity", "_order", "derived", "device", "high", "is_complex", "low", "outline", "size",
+        "view", "writeable",
     )  # fmt: skip
 
     def __init__(self, view: View, device: Device, writeable: bool) -> None:
@@ -27,6 +27,8 @@ class Layout:
         self.writeable = writeable
         self.is_complex = view.dtype.kind == "c"
         self.size = math.prod(view.shape)
+        # All but the length of its first axis.
+        self.outline = (view.shape[1:], view.strides, view.dtype, view.phase, device, writeable)
         self.low, self.high = span(view.shape, view.strides, view.dtype.itemsize)
         self.derived: dict[Any, Any] = {}  # What other libraries need of it, made on first use.
         self._contiguity: tuple[bool, bool] | None = None
