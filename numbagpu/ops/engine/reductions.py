@@ -137,9 +137,8 @@ class _Grid:
         wanted, whole = self._wanted_blocks, max(count // self._unroll, 1).bit_length() - 1
         filling = max(wanted * THREADS // results - 1, 0).bit_length()
         if self.across:
-            bits = min(
-                THREAD_BITS - min((results - 1).bit_length(), _WARP_BITS), filling, whole - 1
-            )
+            most = THREAD_BITS - min((results - 1).bit_length(), _WARP_BITS)
+            bits = min(most, filling, whole - 1)
         else:
             coalescing = max(min(whole, _WARP_BITS), count > 1)
             bits = min(max(coalescing, whole - 2, min(filling, whole)), THREAD_BITS)
@@ -147,11 +146,8 @@ class _Grid:
         blocks, batches = -(-results >> THREAD_BITS - bits), -(-count // (self._unroll << bits))
         if batches <= (_MOST_BATCHES if blocks >= wanted else _BATCHES_IN_A_PART):
             return bits, blocks, 1
-        return (
-            bits,
-            blocks,
-            -(-batches // max(2, min(batches * blocks // wanted, _BATCHES_IN_A_PART))),
-        )
+        each = max(2, min(batches * blocks // wanted, _BATCHES_IN_A_PART))
+        return bits, blocks, -(-batches // each)
 
     def launch(self, parts: int, between_parts: Ints, scalars: Scalars) -> Launch:
         kept, reduced, views, width = self._kept, self._reduced, self._views, self._width
@@ -167,10 +163,9 @@ class _Grid:
         def sizer(axis: int) -> Sizer | None:
             leader, is_kept = views[self.leader], axis < self._rank
             others = range(self._rank) if is_kept else range(self._rank, len(leader.shape))
-            # There the extent decides the width, and with it the order of the terms.
-            if not loops.is_slowest(leader, axis, others) or (
-                self.across and is_kept and not kept[1:]
-            ):
+            # Such an extent decides the width, and with it the order of the terms.
+            is_grouped = self.across and is_kept and len(kept) == 1
+            if is_grouped or not loops.is_slowest(leader, axis, others):
                 return None
             extent, grouped = leader.shape[axis], 1 if self.across else width
             each = (self.results if is_kept else self.count * grouped + self._edges) // extent

@@ -24,7 +24,7 @@ SCRATCH_ALIGNMENT = 256
 Place = tuple[int, int]
 Action = Callable[[ThreadState, Stream, list[int], bytes, Sequence[Plan]], None]
 
-# For another extent of an axis: a launch's blocks and constants, or None if it would differ in more.
+# For another extent of an axis: a launch's blocks and constants, or None if more would differ.
 Sizer = Callable[[int], tuple[int, Sequence[int]] | None]
 
 

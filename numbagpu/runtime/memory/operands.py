@@ -17,8 +17,8 @@ class Layout:
     """All that planning may depend on. Equal layouts share one object, so keys compare quickly."""
 
     __slots__ = (
-        "_contiguity", "_order", "derived", "device", "high", "is_complex", "low", "outline", "size",
-        "view", "writeable",
+        "_contiguity", "_order", "derived", "device", "high", "is_complex", "low", "outline",
+        "size", "view", "writeable",
     )  # fmt: skip
 
     def __init__(self, view: View, device: Device, writeable: bool) -> None:
