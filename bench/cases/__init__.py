@@ -9,6 +9,7 @@ GROUPS = {
         "calls",
         "shapes",
         "arrays",
+        "programs",
         "bandwidth",
         "bit_reverse",
         "transfers",

@@ -1,0 +1,1 @@
+"""Whole programs in plain array code. The tests and the benchmarks import them."""
