@@ -79,7 +79,7 @@ def _navier_stokes(n: int) -> Program:
         [navier_stokes.random_eddies(n)],
         ours,
         functools.partial(theirs.navier_stokes, viscosity=viscosity, dt=dt, steps=STEPS),
-        tolerance=1e-3,
+        tolerance=1e-4,
         is_step=True,
     )
 

@@ -154,8 +154,10 @@ def richardson_lucy(peer: Peer, image: Any, psf: Any, iterations: int) -> Call:
     def improved(estimate: Any) -> Any:
         return estimate * convolved(image / convolved(estimate, blur), mirrored)
 
+    first = image * 1  # Were it the image itself, the second iteration would compile again.
+
     def run() -> Any:
-        estimate = image
+        estimate = first
         for _ in range(iterations):
             estimate = improved(estimate)
         return estimate
