@@ -61,6 +61,12 @@ def stencil(xp, a, b):
     return d[1:-1, 2:] + d[1:-1, :-2] + d[2:, 1:-1] + d[:-2, 1:-1] - 4 * d[1:-1, 1:-1]
 
 
+def halved_ends(xp, a, b):
+    total = (a * b).sum(axis=0)
+    total[::7] /= 2
+    return total
+
+
 KERNELS = {
     "elementwise": (lambda xp, a, b: xp.where(a > 0, a * b + 1, b[0]), 1),
     "into a sum": (lambda xp, a, b: xp.sum(abs(a * b) ** 2, axis=-1) * 3 + a[:, 0], 1),
@@ -87,6 +93,11 @@ def test_the_number_of_kernels_and_one_trace_for_all_shapes(case, launches):
     assert len(kernels) == count
     check(function, fused, *arrays((9, 12), (9, 12)))
     assert len(traces) == 1
+
+
+def test_what_has_been_stored_is_not_computed_again(launches):
+    _, kernels = launches(lambda: check(halved_ends, counted(halved_ends)[0], *arrays((6, 8), 8)))
+    assert kernels.count("reduction") == 1
 
 
 @st.composite

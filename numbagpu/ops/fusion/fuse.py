@@ -7,7 +7,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.dispatch.tracing import TracedNumber, trace_in_progress, tracing
 
 __all__ = ["fuse"]
+
+Result = TypeVar("Result")
 
 _MOST_SIGNATURES, _MOST_TAPES = 256, 8  # The tapes are for one signature.
 _NUMBERS = (int, float, complex, np.number)
@@ -212,7 +214,7 @@ class _Returned:
         )
 
 
-def fuse(function: Callable[..., Any]) -> Any:
+def fuse(function: Callable[..., Result]) -> Callable[..., Result]:
     """Runs a function of arrays in as few kernels as it can.
 
     Elementwise work, broadcasts and views that feed or follow a reduction make one kernel, and

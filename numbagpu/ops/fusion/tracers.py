@@ -27,6 +27,7 @@ class Expression:
     """
 
     array: Any = None
+    stored: Expression | None = None  # An input with its items, until that is written.
     form: View
 
     def __init__(
@@ -52,10 +53,12 @@ def formula_of(results: Sequence[Expression]) -> tuple[Formula, list[Expression]
     inputs: list[Expression] = []
     places: list[int] = []
     known: dict[Expression, int] = {}
-    pending = list(results)[::-1]
+    results = [x.stored or x for x in results]
+    pending = results[::-1]
     while pending:
         x = pending[-1]
-        if missing := [each for each in x.arguments if each not in known]:
+        arguments = [each.stored or each for each in x.arguments]
+        if missing := [each for each in arguments if each not in known]:
             pending += missing[::-1]
             continue
         if pending.pop() in known:
@@ -66,7 +69,7 @@ def formula_of(results: Sequence[Expression]) -> tuple[Formula, list[Expression]
             inputs.append(x)
         else:
             numbers = tuple(range(len(places), len(places) + len(x.numbers)))
-            steps.append(Step(x.kind, x.detail, tuple(known[y] for y in x.arguments), numbers))
+            steps.append(Step(x.kind, x.detail, tuple(known[y] for y in arguments), numbers))
             places += x.numbers
     return Formula(steps, [known[x] for x in results]), inputs, tuple(places)
 

@@ -47,6 +47,7 @@ class Trace:
         self._is_interrupted = self._is_over = False
         self._captured = {x._allocation for x in state.arrays.values() if isinstance(x, Operand)}
         self._tracers: weakref.WeakValueDictionary[int, Tracer] = weakref.WeakValueDictionary()
+        self._stored: weakref.WeakSet[Expression] = weakref.WeakSet()
         self._serials = itertools.count()
         # Put off, since the function's variables would otherwise make a second copy of the value.
         self._last_write: tuple[Expression, Expression] | None = None
@@ -158,6 +159,7 @@ class Trace:
             self._compute_readers(target.roots)
             formula, inputs, places = formula_of([value])
             self._perform(tapes.evaluation(formula, places, self.framework), [*inputs, target])
+            self._forget_stored(target.roots)
 
     def _run_as_it_is(
         self, planner: Any, parameters: Any, inputs: Any, out: Any, scalars: Any, keep: Any
@@ -167,7 +169,8 @@ class Trace:
         leaves = [self._value_of(x) for x in tracers]
         leaves += [] if out is None else [self._in_memory(self._own(out))]
         # It may also use an input as scratch, if the caller has said so.
-        self._compute_readers(frozenset().union(*(x.roots for x in leaves)))
+        self._compute_readers(roots := frozenset().union(*(x.roots for x in leaves)))
+        self._forget_stored(roots)
         self.is_replayable &= keep is None
 
         def action(arrays: list[Any], _: list[Any]) -> Sequence[Any]:
@@ -246,7 +249,8 @@ class Trace:
                 bases[id(x)] = x
         leaves = self._evaluated([x._expression for x in bases.values()])
         for x, leaf in zip(bases.values(), leaves, strict=True):
-            x._expression = leaf
+            self._stored.add(x._expression)
+            x._expression.stored, x._expression = leaf, leaf
         for x in list(self._tracers.values()):  # A base comes before its views.
             if x._base is not None and x._base[0]._expression.kind == "input":
                 (base, rule, arguments), x._base = x._base, None
@@ -263,6 +267,11 @@ class Trace:
 
     def _compute_readers(self, roots: frozenset[int]) -> None:
         self._compute([x for x in self._tracers.values() if x._expression.roots & roots])
+
+    def _forget_stored(self, roots: frozenset[int]) -> None:
+        for x in list(self._stored):
+            if x.stored is not None and x.stored.roots & roots:
+                x.stored = None
 
     def interrupt(self) -> None:
         self.is_replayable, self._is_interrupted = False, True
