@@ -25,6 +25,7 @@ from numbagpu.arrays.transfer.pinned_arrays import Pinning, pinning_of
 from numbagpu.jit.snapshots import source_of
 from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.dispatch.tracing import TracedNumber
 
 _MOST_ITEMS = 256  # Every call looks at every item, so larger containers are passed over.
 _INSTALLED = ("site-packages", "dist-packages")
@@ -55,6 +56,8 @@ class State:
         self._packages = {_package_of(each) for root in roots for each in (root, type(root))}
         self.arrays: dict[int, Any] = {}
         self.is_complete = True
+        # Each puts a plain number in the place of one that a fused function has stored.
+        self.stored_numbers: list[Callable[[], Any]] = []
         self._readers: list[Callable[[], Any]] = []
         self._values: list[Any] = []
         self._sized: list[Any] = []
@@ -105,6 +108,8 @@ class State:
         if (value := self._values[-1]) is not _MISSING:
             write = owner.__setitem__ if type(owner) is dict else functools.partial(setattr, owner)
             self._undo.append(lambda: read(name, _MISSING) is value or write(name, value))
+            if type(value) is TracedNumber:
+                self.stored_numbers.append(functools.partial(write, name, value.value))
 
     def _watch_size(self, container: Any) -> None:
         self._sized.append(container)
@@ -181,6 +186,10 @@ class State:
             read = dict.__getitem__ if isinstance(value, dict) else operator.getitem
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 self._watch(read, value, key)
+                if type(item := self._values[-1]) is TracedNumber:
+                    self.stored_numbers.append(
+                        functools.partial(value.__setitem__, key, item.value)
+                    )
 
     def _visit_whole(self, value: Any) -> None:
         """A container whose items cannot be watched in their places."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from numbagpu.core.layout import DType, Ints, View, dense_strides, real_dtype, resized
-from numbagpu.core.promotion import check_out_dtype, is_inexact
+from numbagpu.core.promotion import check_out_dtype, is_inexact, promoted
 from numbagpu.jit.symbolic import HALVES
 from numbagpu.ops.copies import cast_warning
 from numbagpu.ops.engine.expressions import (
@@ -62,6 +62,12 @@ class Reduction(NamedTuple):
         if needs_items and not all(shape[axis] for axis in reduced):
             raise ValueError(f"{self.name} has no value over an empty axis of shape {shape}")
         return kept, reduced
+
+    def into(self, source: DType, out: DType | None) -> Reduction:
+        """As in NumPy, a wider ``out`` also widens the arithmetic."""
+        if self.name not in ("sum", "prod", *_AVERAGES):
+            return self
+        return self._replace(dtype=self.dtype or _widened(self.name, source, out))
 
     def result_shape(self, shape: Ints) -> Ints:
         kept, reduced = self.split(shape)
@@ -135,6 +141,13 @@ def result_dtype(name: str, dtype: DType, requested: str | None) -> DType:
     return _DOUBLE if name in _AVERAGES else np.dtype("uint64") if dtype.kind == "u" else INT64
 
 
+def _widened(name: str, source: DType, out: DType | None) -> str | None:
+    usual = result_dtype(name, source, None)
+    if out is None or out.kind in "biu" or promoted([usual, out]) == usual:
+        return None
+    return promoted([usual, out]).name
+
+
 def accumulator(dtype: DType) -> DType:
     return _SINGLE if dtype.name in HALVES else dtype
 
@@ -153,7 +166,9 @@ def is_in_order(views: Sequence[View], rank: int) -> bool:
 def typed_call(
     reduction: Reduction, dtype: DType, out: DType | None, is_long: bool, is_ordered: bool
 ) -> tuple[Terms, Nodes, DType]:
-    terms, value = reduction.typed(item(0, dtype), address(2), 0, is_long, is_ordered)
+    terms, value = reduction.into(dtype, out).typed(
+        item(0, dtype), address(2), 0, is_long, is_ordered
+    )
     if out is not None:
         check_out_dtype(value.dtype, out)
         value = cast(value, out)
@@ -195,6 +210,7 @@ def plan_cumulative(builder: Builder, parameters: tuple[str, int | None, str | N
         raise ValueError(f"an array with {len(x.shape)} axes needs an axis; or ravel it first")
     x = x if x.shape else x.broadcast_to((1,))
     axis = normalize_axis_index(axis or 0, len(x.shape))
+    requested = requested or _widened(name, x.dtype, builder.out and builder.out.dtype)
     length, dtype = x.shape[axis], result_dtype(name, x.dtype, requested)
     target = builder.result(resized(x.shape, {axis: length + include_initial}), dtype, x.order())
     check_out_dtype(dtype, target.dtype)

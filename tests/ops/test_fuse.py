@@ -1,5 +1,6 @@
 """A fused function gives what it would give undecorated, in fewer kernels."""
 
+import copy
 import dataclasses
 import gc
 import math
@@ -135,22 +136,15 @@ def test_any_program_traced_and_replayed(round, text):
 
 def test_numbers_are_given_at_run_time(monkeypatch):
     def function(xp, a, gain, n):
-        return a * (2 * gain + 1) / np.float32(np.sqrt(n)) + (n if gain > 0 else -n), n + 1
+        return a * (2 * gain + 1) / np.sqrt(n) + (n if gain > 0 else -n), n + 1
 
-    def without_conversion(xp, a, gain, n):
-        return a * (2 * gain + 1) + (n if gain > 0 else -n), n + 1
-
-    (a,), (fused, traces) = arrays(8), counted(without_conversion)
+    (a,), (fused, traces) = arrays(8), counted(function)
     for gain, n in (0.5, 1), (7.0, 4):
-        check(without_conversion, fused, a, gain, n)
+        check(function, fused, a, gain, n)
         monkeypatch.setattr(launcher, "_load", lambda *_: pytest.fail("a kernel was loaded"))
     assert len(traces) == 1
-    check(without_conversion, fused, a, -1.0, 4)
+    check(function, fused, a, -1.0, 4)
     assert len(traces) == 2
-    monkeypatch.undo()
-    fused, _ = counted(function)
-    for n in 4, 9, 4:
-        check(function, fused, a, 0.5, n)
 
 
 def test_numbers_and_shapes_that_python_looks_at():
@@ -319,6 +313,96 @@ def test_containers_keywords_out_and_streams(new_stream):
         assert ng.raw_stream(found["sum"].stream) == ng.raw_stream(stream)
         assert inner(x, factor=3, out=out) is out
     assert ng.to_host(out).tolist() == [3, 6]
+
+
+def test_a_dict_or_list_among_the_arguments_may_be_changed():
+    @ng.fuse
+    def step(state, log, dt):
+        state["u"] = state["u"] + dt
+        state["t"] += dt
+        log[0].append(state["u"] * 2)
+
+    state, log = {"u": ng.zeros(2), "t": 0.0}, [[]]
+    for _ in range(3):
+        step(state, log, 0.5)
+    assert (state["u"].tolist(), state["t"], type(state["t"])) == ([1.5, 1.5], 1.5, float)
+    assert [x[0].item() for x in log[0]] == [1, 2, 3]
+
+
+def test_a_write_to_a_temporary_keeps_its_shape():
+    def function(xp, a, b):
+        y = a * 1
+        y[:] = y.max(axis=0, keepdims=True)
+        y += b
+        return y
+
+    fused, traces = counted(function)
+    for shape in (1, 3), (2, 3):
+        check(function, fused, *arrays(shape, shape))
+    assert len(traces) == 1
+    with pytest.raises(ValueError, match="broadcast"):
+        fused(ng.zeros((1, 3), "float32"), ng.zeros((2, 3), "float32"))
+
+
+def test_an_empty_batch():
+    assert ng.fuse(lambda x: x.sum(axis=1).sum())(ng.zeros((0, 3))).item() == 0
+
+
+def test_numbers_that_are_stored_copied_or_refused_by_python():
+    class Clock:
+        start = None
+
+        @ng.fuse
+        def since(self, x, t):
+            if self.start is None:
+                self.start = t
+            return x * (t - self.start)
+
+    def function(xp, a, n):
+        try:
+            factor = 1 / n
+        except ZeroDivisionError:
+            factor = 0.0
+        return a * factor + copy.deepcopy(n) + pow(n, 2, 5) + math.floor(n)
+
+    clock, x = Clock(), ng.to_device([1.0])
+    assert [clock.since(x, t).item() for t in (1, 2, 3, 4)] == [0, 1, 2, 3]
+    assert type(clock.start) is int
+    for order in (0, 2), (2, 0):
+        fused, _ = counted(function)
+        for n in order:
+            check(function, fused, *arrays(4), n)
+
+
+def test_a_method_lets_go_of_its_object():
+    class Model:
+        def __init__(self):
+            self.weights = ng.zeros(2)
+
+        @ng.fuse
+        def apply(self, x):
+            return x * self.weights
+
+    model = Model()
+    model.apply(ng.zeros(2))
+    held = weakref.ref(model.weights)
+    gc.collect()  # Compiling leaves cycles.
+    del model
+    assert held() is None
+
+
+def test_what_was_stored_before_an_exception_is_an_array():
+    kept, x = [], ng.to_device([1.0])
+
+    @ng.fuse
+    def function(x):
+        kept.append(x * 2)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        function(x)
+    x += 1
+    assert kept[0].item() == 2
 
 
 def test_the_result_has_the_layout_that_it_would_have():

@@ -161,6 +161,9 @@ def test_dtypes():
     x = ng.to_device(np.uint8([200, 100, 2]))
     assert (x.sum().item(), x.sum(dtype="uint8").item()) == (302, 46)
     assert x.mean(dtype="float32").dtype == "float32"
+    sixties = ng.full(3000, 60, "float16")
+    assert sixties.sum(out=ng.zeros((), "float32")).item() == 180_000
+    assert sixties.cumsum(out=ng.zeros(3000, "float32")).item(-1) == 180_000
     halves = ng.fill(ng.empty(70_000, ml_dtypes.bfloat16), 1)
     assert halves.sum().dtype == halves.dtype
     assert float(halves.mean()) == 1

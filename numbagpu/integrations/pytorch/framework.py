@@ -41,7 +41,11 @@ class _PyTorch(Framework):
         ordinal, storage = tensors.ordinal_of(x), tensors.storage_of(x)
         if x.is_conj() or x.is_neg():
             if may_resolve:
-                return self.adopt(x.detach().resolve_conj().resolve_neg())
+                copy = self.adopt(x.detach().resolve_conj().resolve_neg())
+                # A write to it, as through a fused function's view, would be lost.
+                form = copy.shape, copy.strides, copy.dtype
+                copy._layout = layout_of(*form, copy._address, device_at(ordinal), False)
+                return copy
             raise ValueError(
                 "the tensor is lazily conjugated or negated, so its memory does not hold its "
                 "values; call resolve_conj().resolve_neg() first"

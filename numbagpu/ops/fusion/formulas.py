@@ -19,6 +19,7 @@ class Step(NamedTuple):
     input      Its place among the call's arrays
     function   A ``functions.Signature``
     cast       A dtype, and "C", "F" or "K"
+    write      None. It is its second argument, written to its first
     view       A rule of ``view_of``, and its arguments
     reduction  A ``statistics.Reduction``
     =========  ======================================
@@ -69,6 +70,9 @@ def form_of_step(kind: str, detail: Any, given: Sequence[View]) -> View:
         return dense_form(shape, dtype, functions.common_order(given, shape))
     if kind == "cast":
         return dense_form(x.shape, detail[0], axis_order(x, detail[1]))
+    if kind == "write":
+        given[1].broadcast_to(x.shape)
+        return x
     if kind == "view":
         rule, arguments = detail
         return rule(x, *arguments) or rule(dense_form(x.shape, x.dtype), *arguments)  # type: ignore[no-any-return]

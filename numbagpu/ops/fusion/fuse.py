@@ -6,6 +6,7 @@ import enum
 import functools
 import inspect
 import itertools
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -78,13 +79,16 @@ class _Arguments:
             return (kind, *((name, self._describe(item)) for name, item in x.items()))
         if _is_array(x):
             self.arrays.append(x)
+            _refuse_gradient(x)
             view = form_of(x)
             return kind, view.dtype, len(view.shape)
         if hasattr(x, "__array__") and not isinstance(x, _CONSTANTS):
             raise host_error(x)
         self.objects.append(x)
         self.is_hashable &= isinstance(x, Hashable)
-        return (kind, x) if isinstance(x, Hashable) else kind
+        if not isinstance(x, Hashable):
+            return kind
+        return kind, weakref.ref(x) if _is_mortal(x) else x
 
 
 class _Fused:
@@ -104,8 +108,6 @@ class _Fused:
         if trace_in_progress() is not None:
             return self._call_plainly(args, kwargs)
         arguments = _Arguments(args, kwargs)
-        if _is_observed(arguments.arrays):
-            return self._call_plainly(args, kwargs)
         for tape in self._tapes.get(arguments.signature, ()):
             if (numbers := tape.numbers_for(arguments.arrays, arguments.numbers)) is not None:
                 return tape.replay(arguments.arrays, numbers)
@@ -124,44 +126,83 @@ class _Fused:
     def _trace(self, arguments: _Arguments, args: Any, kwargs: dict[str, Any]) -> Any:
         roots, arrays = [self._function, *arguments.objects], arguments.arrays
         before = State(roots)
-        if _is_observed(list(before.arrays.values())):
-            return self._call_plainly(args, kwargs)
+        for x in before.arrays.values():
+            _refuse_gradient(x)
         trace = Trace(
             arrays, arguments.numbers, before, framework_of(arrays[0]) if arrays else None
         )
         tape, token = trace.tape, tracing.set(trace)
         try:
-            returned = _Returned(trace, self._call_plainly(*_traced(trace, (args, kwargs))))
+            returned, changed = self._call_traced(trace, args, kwargs)
             trace.finish()
-        except BaseException:
+        except Exception:
             trace.abandon()
             raise
         finally:
             tracing.reset(token)
-        result, after = returned.result(), State(roots)
+        result, *contents = returned.result()
+        for container, new in zip(changed, contents, strict=True):
+            container.clear()
+            container.update(new) if type(container) is dict else container.extend(new)
+        after = State(roots)
+        for make_plain in after.stored_numbers:
+            make_plain()
+        trace.is_replayable &= not (changed or after.stored_numbers)
         # Another library's work on its own captured arrays would be missing from the tape.
         is_seen = after.is_complete and all(type(x) is Array for x in after.arrays.values())
         if trace.is_replayable and arguments.is_hashable and is_seen and before.is_kept_by(after):
             tape.shapes = [tuple(x.shape) for x in arrays] if trace.reads_shapes else None
-            tape.is_unchanged, tape.result = after.is_unchanged, returned.rebuilder()
+            tape.is_unchanged, tape.result = after.is_unchanged, returned.rebuilder(0)
             tape.release_all_but(set(returned.places))
-            self._keep(arguments.signature, tape)
+            self._keep(arguments, tape)
         return result
 
-    def _keep(self, signature: object, tape: Tape) -> None:
-        if len(self._tapes) >= _MOST_SIGNATURES:
-            self._tapes.clear()
-        # An outdated tape would hold the arrays that the function used to capture.
-        current = [x for x in self._tapes.get(signature, ()) if x.is_unchanged()]
-        self._tapes[signature] = [tape, *current][:_MOST_TAPES]
+    def _call_traced(self, trace: Trace, args: Any, kwargs: Any) -> tuple[_Returned, list[Any]]:
+        """Its result and what it left in each list or dict that it changed, and those."""
+        traced = _traced(trace, (args, kwargs))
+        pairs = zip(
+            *(_containers([*a, *k.values()]) for a, k in ((args, kwargs), traced)), strict=True
+        )
+        watched = [(given, copy, _identities(copy)) for given, copy in pairs]
+        result = self._call_plainly(*traced)
+        changed = [(given, copy) for given, copy, old in watched if _identities(copy)[0] != old[0]]
+        return _Returned(trace, [result, *(x[1] for x in changed)]), [x[0] for x in changed]
+
+    def _keep(self, arguments: _Arguments, tape: Tape) -> None:
+        tapes, signature = self._tapes, arguments.signature
+        if len(tapes) >= _MOST_SIGNATURES:
+            tapes.clear()
+        # The tape of a dead ``self``, or an outdated one, would hold the arrays that it captured.
+        mortals = filter(_is_mortal, arguments.objects)
+        tape.watchers = [weakref.ref(x, lambda _: tapes.pop(signature, None)) for x in mortals]
+        current = [x for x in tapes.get(signature, ()) if x.is_unchanged()]
+        tapes[signature] = [tape, *current][:_MOST_TAPES]
 
 
-def _is_observed(arrays: list[Any]) -> bool:
-    """Whether PyTorch must see each operation, as it must for a gradient."""
-    for x in arrays:
-        if type(x) is not Array and (framework := framework_of(x)):
-            return framework.recorder(arrays) is not None
-    return False
+def _is_mortal(x: Any) -> bool:
+    """Whether no later argument can equal it once it is gone."""
+    kind: Any = type(x)
+    return kind.__hash__ is object.__hash__ and bool(kind.__weakrefoffset__)
+
+
+def _refuse_gradient(x: Any) -> None:
+    if framework := framework_of(x):
+        framework.refuse_gradient(x, "a fused function")
+
+
+def _containers(values: Any) -> Iterator[Any]:
+    """The lists and dicts among them, at any depth."""
+    for x in values:
+        if type(x) in (list, dict):
+            yield x
+        if type(x) in (list, dict, tuple) or (isinstance(x, tuple) and hasattr(x, "_make")):
+            yield from _containers(x.values() if type(x) is dict else x)
+
+
+def _identities(container: Any) -> tuple[list[int], list[Any]]:
+    """Those of its keys and items, and the objects, which keep them from reuse."""
+    items = [*container, *container.values()] if type(container) is dict else [*container]
+    return list(map(id, items)), items
 
 
 def _traced(trace: Trace, arguments: Any) -> Any:
@@ -201,11 +242,11 @@ class _Returned:
 
         self._template = _mapped(marked, value)
 
-    def result(self) -> Any:
-        return self.rebuilder()(self._arrays, self._numbers)
+    def result(self) -> list[Any]:
+        return [self.rebuilder(k)(self._arrays, self._numbers) for k in range(len(self._template))]
 
-    def rebuilder(self) -> Callable[[Any, Any], Any]:
-        template = self._template
+    def rebuilder(self, part: int) -> Callable[[Any, Any], Any]:
+        template = self._template[part]
         if type(template) is _Place and template.is_array:
             return lambda arrays, _: arrays[template.place]
         return lambda arrays, numbers: _mapped(
@@ -239,6 +280,8 @@ def fuse(function: Callable[..., Result]) -> Callable[..., Result]:
     ------
     TypeError
         At a call, if the function branches on an array's value, or an argument is a host array.
+    ValueError
+        At a call, if a tensor requires a gradient.
 
     Examples
     --------

@@ -164,8 +164,9 @@ class _Kernel:
             return item(self._number_of(*self._placed(view, path)), form.dtype)
         if kind == "view":
             return self._value(arguments[0], (k, *path))
-        if kind == "cast":
-            return cast(self._value(arguments[0], path), form.dtype)
+        if kind in ("cast", "write"):
+            source = arguments[-1]
+            return cast(self._value(source, self._broadcast(source, form.shape, path)), form.dtype)
         if kind == "reduction":
             return self._reduced(k, path)
         values = [self._value(j, self._broadcast(j, form.shape, path)) for j in arguments]

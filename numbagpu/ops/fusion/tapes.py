@@ -27,6 +27,7 @@ class Tape:
         self.numbers = list(numbers)
         self.shapes: list[Ints] | None = None  # The arguments', if the function has read any shape.
         self.is_unchanged: Callable[[], bool] = lambda: False
+        self.watchers: list[Any] = []  # Weak references, which drop the tape.
         self.result: Callable[[list[Any], list[Any]], Any] = lambda *_: None
         # A function of other numbers gives that at the place. Without one, its value is fixed.
         self.derivations: list[tuple[int, Callable[..., Any] | None, Ints]] = []
@@ -55,7 +56,10 @@ class Tape:
         numbers = [*given, *self.numbers[len(given) :]]
         for place, function, operands in self.derivations:
             if function is not None:
-                numbers[place] = function(*[numbers[k] for k in operands])
+                try:
+                    numbers[place] = function(*[numbers[k] for k in operands])
+                except (ArithmeticError, ValueError):  # The function may catch it.
+                    return None
                 if type(numbers[place]) is not type(self.numbers[place]):
                     return None
             elif repr(numbers[place]) != repr(self.numbers[place]):  # Which tells 0.0 from -0.0.

@@ -108,6 +108,14 @@ class Tracer(Methods, Deferred):
         return math.prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
     def device(self) -> Any:
         leaf = self._expression
         while leaf.arguments:

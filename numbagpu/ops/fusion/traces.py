@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numbagpu.arrays.captured_state import State
-from numbagpu.arrays.viewing import view_of
+from numbagpu.arrays.viewing import dtype_of, view_of
 from numbagpu.core.layout import as_dtype
 from numbagpu.core.promotion import check_out_dtype
 from numbagpu.ops.copies import cast_warning, plan_copy, plan_scale
@@ -23,7 +23,7 @@ from numbagpu.ops.fusion.tapes import Action, Tape
 from numbagpu.ops.fusion.tracers import OUTSIDE, Expression, Tracer, formula_of
 from numbagpu.ops.statistics import plan_reduction
 from numbagpu.runtime.dispatch.call import run
-from numbagpu.runtime.dispatch.foreign import adopt
+from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
 from numbagpu.runtime.dispatch.frameworks import Framework, framework_of
 from numbagpu.runtime.dispatch.tracing import TracedNumber, plain, tracing
 from numbagpu.runtime.memory.operands import Operand
@@ -43,7 +43,7 @@ class Trace:
         framework: Framework | None,
     ) -> None:
         self.tape, self.framework = Tape(len(arrays), numbers), framework
-        self.reads_shapes, self.is_replayable = False, True
+        self.reads_shapes, self.is_replayable, self._arguments = False, True, len(arrays)
         self._is_interrupted = self._is_over = False
         self._captured = {x._allocation for x in state.arrays.values() if isinstance(x, Operand)}
         self._tracers: weakref.WeakValueDictionary[int, Tracer] = weakref.WeakValueDictionary()
@@ -64,9 +64,13 @@ class Trace:
         return len(self.tape.numbers) - 1
 
     def derive(self, function: Callable[..., Any], *operands: Any) -> Any:
-        value = function(*(x.value if type(x) is TracedNumber else x for x in operands))
         if self._is_over:
-            return value
+            return function(*map(plain, operands))
+        try:
+            value = function(*(x.value if type(x) is TracedNumber else x for x in operands))
+        except Exception:
+            self.is_replayable = False  # The function may catch it.
+            raise
         places = tuple(map(self._place_of, operands))
         self.tape.derivations.append((place := self._place_of(value), function, places))
         return TracedNumber(self, place, value)
@@ -101,9 +105,14 @@ class Trace:
         if value is None:
             return self._run_as_it_is(planner, parameters, inputs, out, scalars, keep)
         if out is None:
-            return self._tracer(value)
-        self._write(value, out, planner is plan_copy, planner is plan_reduction)
-        return out
+            result = self._tracer(value)
+        else:
+            self._write(value, result := out, planner is plan_copy, planner is plan_reduction)
+        # Another library may use its captured array at any moment, unseen.
+        if not all(isinstance(x, Tracer | Operand | None) for x in (*inputs, out)):
+            self._settle()
+            self._compute([result] if isinstance(result, Tracer) else [])
+        return result
 
     def _expression(
         self, planner: Any, parameters: Any, inputs: Sequence[Any], out: Any, scalars: Any
@@ -126,11 +135,12 @@ class Trace:
         name = parameters.dtype if planner is plan_reduction else parameters[0]
         dtype = as_dtype(name) if name else source
         if planner is plan_copy and out is not None:
-            dtype = self._own(out).dtype
+            dtype = dtype_of(out)
         if cast_warning(source, dtype):
             return None
         if planner is plan_reduction:
-            return Expression("reduction", parameters, arguments)
+            reduction = parameters.into(source, None if out is None else dtype_of(out))
+            return Expression("reduction", reduction, arguments)
         return Expression("cast", (dtype, parameters[1]), arguments)
 
     def _write(self, value: Expression, out: Any, is_copy: bool, is_exact: bool) -> None:
@@ -140,11 +150,10 @@ class Trace:
             check_out_dtype(value.form.dtype, form.dtype)
         if is_exact and value.form.shape != form.shape:
             raise ValueError(f"out has shape {form.shape}, but the result has {value.form.shape}")
+        self.reads_shapes |= is_exact
         value.form.broadcast_to(form.shape)
-        if self._is_private(target) and value.form.shape == form.shape:
-            # That equality may not hold for other shapes, unless the value is made from the target.
-            self.reads_shapes |= id(target._expression) not in value.beneath
-            target._expression = Expression("cast", (form.dtype, "K"), [value])
+        if self._is_private(target):
+            target._expression = Expression("write", None, [target._expression, value])
         else:
             self._last_write = value, self._in_memory(target)
 
@@ -199,7 +208,11 @@ class Trace:
 
     def _viewed(self, leaf: Expression, rule: Callable[..., Any], arguments: Any) -> Expression:
         self._settle()  # The view may be a copy.
-        action: Action = lambda arrays, _: (view_of(arrays[0], rule, *arguments),)  # noqa: E731
+
+        def action(arrays: list[Any], _: list[Any]) -> Sequence[Any]:
+            """As an ``Array``, since a tensor cannot be reversed in place."""
+            return (view_of(adopt_input(arrays[0]), rule, *arguments),)
+
         return self._perform(action, [leaf], leaf.roots)[0]
 
     # Computing
@@ -292,7 +305,7 @@ class Trace:
         self._settle()
         values = [self._own(x)._expression for x in returned]
         for k, x in enumerate(values):
-            is_argument = x.kind == "input" and x.roots == _OUTSIDE
+            is_argument = x.kind == "input" and x.detail < self._arguments
             if (
                 x.kind == "input"
                 and not is_argument
@@ -311,9 +324,10 @@ class Trace:
         self._is_over = True
 
     def abandon(self) -> None:
-        """After an exception. What the function wrote before it stays written."""
+        """After an exception. What the function wrote or stored before it stays so."""
+        with contextlib.suppress(Exception):  # The same error, most likely.
+            self.finish()
         self._is_over = True
-        self._settle()
 
 
 def _real(x: Any) -> Any:

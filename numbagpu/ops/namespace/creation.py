@@ -23,7 +23,7 @@ from numbagpu.ops.namespace.viewing import broadcast_arrays, reshape
 from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import is_on_device
-from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.dispatch.frameworks import refuse_gradient
 
 __all__ = [
     "arange", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",
@@ -42,6 +42,7 @@ _DIAGONAL = "int, default 0: The diagonal. Those above the main one are positive
 def _number(value: Any, name: str) -> Any:
     """A 0-d array on the device is awaited, since the host needs its value."""
     if is_on_device(value) and not form_of(value).shape:
+        refuse_gradient(value, f"taking {name} to the host")
         return dtype_of(value).type(asarray(value).item())
     return as_scalar(value, name)
 
@@ -202,6 +203,7 @@ def full(
     [7 7 7]
     """
     if is_on_device(fill_value):
+        refuse_gradient(fill_value, "full")
         source = asarray(fill_value, device=device, stream=stream)
         dtype = source.dtype if dtype is None else dtype
         target = empty(shape, dtype, order, device=source.device, stream=stream)

@@ -63,6 +63,7 @@ def astype(
     """
     dtype = as_dtype(dtype)
     if not is_on(x, device):
+        refuse_gradient(x, "a move to another device")
         x, copy = asarray(x, device=device, stream=stream), False
     if out is not None:
         if dtype_of(out) != dtype:

@@ -168,3 +168,9 @@ def library_of(kind: type) -> str:
 def framework_of(x: Any) -> Framework | None:
     framework: Framework | None = getattr(_loaded, library_of(type(x)))
     return framework
+
+
+def refuse_gradient(x: Any, what: str) -> None:
+    """Raises if ``what`` would cut the gradient of any library's array."""
+    if framework := framework_of(x):
+        framework.refuse_gradient(x, what)

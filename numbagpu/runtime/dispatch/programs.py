@@ -255,7 +255,8 @@ class Builder:
             start = next(left[1] for left, right in gaps if right[0] - left[1] >= nbytes)
             ranges[slot] = (start, start + nbytes)
             live.append(slot)
-        total = max((stop for _, stop in ranges.values()), default=0)
+        # Even empty temporaries need an address.
+        total = max((stop or SCRATCH_ALIGNMENT for _, stop in ranges.values()), default=0)
         return {slot: start for slot, (start, _) in ranges.items()}, total
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -78,6 +79,9 @@ class TracedNumber:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.fixed(), name)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return operator.getitem, ((self.fixed(),), 0)
+
     def __bool__(self) -> bool:
         return bool(plain(self.trace.derive(bool, self)))
 
@@ -85,7 +89,12 @@ class TracedNumber:
         return np.asarray(self.fixed(), dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and all(map(_is_number, operands)):
+        if (
+            method == "__call__"
+            and ufunc.nout == 1
+            and not options
+            and all(map(_is_number, operands))
+        ):
             return self.trace.derive(ufunc, *operands)
         return getattr(ufunc, method)(*map(plain, operands), **options)
 
@@ -102,6 +111,8 @@ def _is_number(x: Any) -> bool:
 def _derived(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
     def method(self: TracedNumber, *others: Any) -> Any:
         operands = (*others, self) if is_reflected else (self, *others)
+        if len(others) > 1:  # A power with a modulus.
+            return pow(*map(plain, operands))
         if all(map(_is_number, others)):
             return self.trace.derive(function, *operands)
         if isinstance(others[0], Deferred | Operand):
@@ -121,6 +132,7 @@ def _fixing(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self.fixed(), *map(plain, others))
 
 
+_CONVERSIONS = int, float, complex, hash, repr, str, format, round
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift"
 for _name in _BINARY.split():
     setattr(TracedNumber, f"__{_name}__", _derived(getattr(operator, f"__{_name}__")))
@@ -129,7 +141,6 @@ for _name in "neg", "pos", "abs", "invert":
     setattr(TracedNumber, f"__{_name}__", _derived(getattr(operator, _name)))
 for _name in "eq", "ne", "lt", "le", "gt", "ge":
     setattr(TracedNumber, f"__{_name}__", _decided(getattr(operator, _name)))
-for _function in int, float, complex, hash, repr, str, format, round, divmod, operator.index:
+for _function in *_CONVERSIONS, divmod, operator.index, math.floor, math.ceil, math.trunc:
     setattr(TracedNumber, f"__{_function.__name__}__", _fixing(_function))
-TracedNumber.__trunc__ = TracedNumber.__int__  # type: ignore[attr-defined]
 TracedNumber.__rdivmod__ = _fixing(lambda a, b: divmod(b, a))  # type: ignore[attr-defined]
