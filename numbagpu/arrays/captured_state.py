@@ -79,6 +79,11 @@ class State:
     def is_unchanged(self) -> bool:
         return list(map(len, self._sized)) == self._sizes and self._has_same_items()
 
+    def watcher(self) -> Callable[[], bool]:
+        """``is_unchanged``, for keeping. It gives up ``restore``, which would hold every owner."""
+        self._undo.clear()
+        return self.is_unchanged
+
     def is_kept_by(self, later: State) -> bool:
         """Whether the function left it as it was, but for a few plain values added to a list."""
         for container, size in zip(self._sized, self._sizes, strict=True):

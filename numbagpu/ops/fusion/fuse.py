@@ -21,7 +21,7 @@ from numbagpu.ops.fusion.tapes import Tape
 from numbagpu.ops.fusion.traces import Trace
 from numbagpu.runtime.dispatch import stream_choice
 from numbagpu.runtime.dispatch.foreign import host_error, is_on_device
-from numbagpu.runtime.dispatch.frameworks import framework_of
+from numbagpu.runtime.dispatch.frameworks import framework_of, refuse_gradient
 from numbagpu.runtime.dispatch.tracing import TracedNumber, trace_in_progress, tracing
 
 __all__ = ["fuse"]
@@ -79,7 +79,7 @@ class _Arguments:
             return (kind, *((name, self._describe(item)) for name, item in x.items()))
         if _is_array(x):
             self.arrays.append(x)
-            _refuse_gradient(x)
+            refuse_gradient(x, "a fused function")
             view = form_of(x)
             return kind, view.dtype, len(view.shape)
         if hasattr(x, "__array__") and not isinstance(x, _CONSTANTS):
@@ -127,7 +127,7 @@ class _Fused:
         roots, arrays = [self._function, *arguments.objects], arguments.arrays
         before = State(roots)
         for x in before.arrays.values():
-            _refuse_gradient(x)
+            refuse_gradient(x, "a fused function")
         trace = Trace(
             arrays, arguments.numbers, before, framework_of(arrays[0]) if arrays else None
         )
@@ -152,7 +152,7 @@ class _Fused:
         is_seen = after.is_complete and all(type(x) is Array for x in after.arrays.values())
         if trace.is_replayable and arguments.is_hashable and is_seen and before.is_kept_by(after):
             tape.shapes = [tuple(x.shape) for x in arrays] if trace.reads_shapes else None
-            tape.is_unchanged, tape.result = after.is_unchanged, returned.rebuilder(0)
+            tape.is_unchanged, tape.result = after.watcher(), returned.rebuilder(0)
             tape.release_all_but(set(returned.places))
             self._keep(arguments, tape)
         return result
@@ -183,11 +183,6 @@ def _is_mortal(x: Any) -> bool:
     """Whether no later argument can equal it once it is gone."""
     kind: Any = type(x)
     return kind.__hash__ is object.__hash__ and bool(kind.__weakrefoffset__)
-
-
-def _refuse_gradient(x: Any) -> None:
-    if framework := framework_of(x):
-        framework.refuse_gradient(x, "a fused function")
 
 
 def _containers(values: Any) -> Iterator[Any]:

@@ -23,7 +23,7 @@ from numbagpu.ops.namespace.viewing import broadcast_arrays, reshape
 from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import is_on_device
-from numbagpu.runtime.dispatch.frameworks import refuse_gradient
+from numbagpu.runtime.dispatch.frameworks import framework_of, refuse_gradient
 
 __all__ = [
     "arange", "empty_like", "eye", "from_dlpack", "full", "full_like", "linspace", "meshgrid",

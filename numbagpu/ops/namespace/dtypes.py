@@ -15,6 +15,7 @@ from numbagpu.ops.copies import _astype
 from numbagpu.ops.copies import copy as copy_array
 from numbagpu.ops.namespace._sections import documented
 from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.frameworks import refuse_gradient
 
 __all__ = ["astype", "can_cast", "finfo", "iinfo", "isdtype", "result_type"]
 
