@@ -18,6 +18,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu import profiling
+from numbagpu.reference.namespace import NAMES
 
 ROOT = Path(__file__).resolve().parent.parent
 PACKAGE = Path(ng.__file__).parent
@@ -184,8 +185,9 @@ each_home = pytest.mark.parametrize("home", HOMES, ids=lambda home: home.__name_
 
 
 def test_every_public_name_is_written_out():
-    """Ruff cannot see the docstring of a function that a factory makes. Only ufuncs may be."""
-    assert [name for name, thing in PUBLIC.items() if not home_of(name, thing)] == []
+    """Ruff cannot see the docstring of a function that a factory makes. Only tables may."""
+    made = [name for name, thing in PUBLIC.items() if not home_of(name, thing)]
+    assert [name for name in made if name.removeprefix("numbagpu.reference.") not in NAMES] == []
 
 
 @each_home

@@ -2,8 +2,11 @@
 
 ``import numbagpu.reference as ng`` runs a script without a GPU, and the tests compare the device's
 results with these. They share only the exception classes, the fast lengths and plain argument rules
-with the GPU code. Every operand is a NumPy array or converts to one, and ``stream`` is ignored.
+with the GPU code. Every operand is a NumPy array or converts to one. ``device`` is ignored, and so
+is ``stream`` unless a graph is capturing it.
 """
+
+from typing import TYPE_CHECKING, Any
 
 from numbagpu.core.errors import (
     CaptureError,
@@ -13,31 +16,54 @@ from numbagpu.core.errors import (
     OutOfMemoryError,
     VendorError,
 )
-from numbagpu.reference import circle, fft
+from numbagpu.reference import cache, circle, fft, memory
+from numbagpu.reference.arrays import Array
 from numbagpu.reference.creation import asarray, empty, pinned_empty, to_device, to_host, zeros
 from numbagpu.reference.elementwise import bit_reverse, copy, fill, scale
-from numbagpu.reference.runtime import is_available, stream, synchronize
+from numbagpu.reference.fusion import fuse, vectorize
+from numbagpu.reference.graphs import Graph, graphed
+from numbagpu.reference.kernels import launch, launch_dims
+from numbagpu.reference.namespace import NAMES as _NAMES
+from numbagpu.reference.runtime import __array_namespace_info__ as __array_namespace_info__
+from numbagpu.reference.runtime import (
+    device_info,
+    enable_nvtx,
+    is_available,
+    stream,
+    synchronize,
+    workspace,
+)
 from numbagpu.reference.tensor import Contraction, dot_general, einsum, matmul, tensordot, transpose
 
 __all__ = [
+    "Array",
     "CaptureError",
     "Contraction",
     "Error",
+    "Graph",
     "MissingLibraryError",
     "NoDeviceError",
     "OutOfMemoryError",
     "VendorError",
     "asarray",
     "bit_reverse",
+    "cache",
     "circle",
     "copy",
+    "device_info",
     "dot_general",
     "einsum",
     "empty",
+    "enable_nvtx",
     "fft",
     "fill",
+    "fuse",
+    "graphed",
     "is_available",
+    "launch",
+    "launch_dims",
     "matmul",
+    "memory",
     "pinned_empty",
     "scale",
     "stream",
@@ -46,5 +72,14 @@ __all__ = [
     "to_device",
     "to_host",
     "transpose",
+    "vectorize",
+    "workspace",
     "zeros",
 ]
+__all__ += list(_NAMES)
+__array_api_version__ = "2024.12"
+globals().update(_NAMES)
+
+if TYPE_CHECKING:  # A type checker cannot see the names in the table.
+
+    def __getattr__(name: str) -> Any: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias
 
@@ -72,6 +73,12 @@ def scalar(value: Any, name: str) -> Any:
     if not isinstance(value, int | float | complex | np.number | np.bool_):
         raise TypeError(f"{name} must be a number, not {type(value).__name__}")
     return value
+
+
+def check_sizes(*sizes: int | None) -> None:
+    for size in sizes:
+        if size is not None and operator.index(size) < 0:
+            raise ValueError(f"a limit cannot be negative, got {size}")
 
 
 class Closable:

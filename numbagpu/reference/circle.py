@@ -11,6 +11,7 @@ import numpy as np
 
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.circle_rules import P
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     HostArray,
     Out,
@@ -38,6 +39,7 @@ _Pair: TypeAlias = tuple[Any, Any]  # A point (x, y), or x + y i: the group's su
 _GENERATOR = (2, 1268011823)  # Of the whole circle, which has 2^31 points.
 
 
+@queued
 def evaluate(
     coefficients: Any,
     log_blowup: int = 0,
@@ -66,6 +68,7 @@ def evaluate(
     return _store(target, _reordered(_evaluate(words, log_m), order))
 
 
+@queued
 def interpolate(
     values: Any, *, out: Out = None, order: str = "storage", check: bool = False, stream: Any = None
 ) -> HostArray:
@@ -87,6 +90,7 @@ def interpolate(
     return _store(target, _interpolate(_reordered(words, order), log_n))
 
 
+@queued
 def lde(
     values: Any,
     log_blowup: int,
@@ -119,6 +123,7 @@ def lde(
     return evaluate(kept, log_blowup, out=target, order=order)
 
 
+@queued
 def eval_at_point(
     coefficients: Any, x: Any, y: Any, *, out: Out = None, check: bool = False, stream: Any = None
 ) -> HostArray:
@@ -142,6 +147,7 @@ def eval_at_point(
     return target
 
 
+@queued
 def to_storage_order(trace: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     """Moves the consecutive rows of a trace to where the transforms expect them.
 
@@ -157,6 +163,7 @@ def to_storage_order(trace: Any, *, out: Out = None, stream: Any = None) -> Host
     return _exchange_rows("trace", trace, out)
 
 
+@queued
 def from_storage_order(values: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     """Moves values in storage order to the consecutive rows of a trace.
 
@@ -172,6 +179,7 @@ def from_storage_order(values: Any, *, out: Out = None, stream: Any = None) -> H
     return _exchange_rows("values", values, out)
 
 
+@queued
 def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> HostArray:
     """The x and the y of the domain's ``2**log_n`` points, as two rows of a NumPy array.
 
@@ -193,6 +201,7 @@ def domain(log_n: int, *, order: str = "storage", stream: Any = None) -> HostArr
     return _reordered(points, order)
 
 
+@queued
 def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = None) -> HostArray:
     """The ``2**(log_n - 1 - layer)`` factors of one layer, or their reciprocals.
 
@@ -209,6 +218,7 @@ def twiddles(log_n: int, layer: int, *, inverse: bool = False, stream: Any = Non
     return _twiddles(log_n, rules.layer_number(log_n, layer), inverse).astype(np.uint32)
 
 
+@queued
 def fft_layer(
     values: HostArray, layer: int, twiddles: Any, *, inverse: bool = False, stream: Any = None
 ) -> HostArray:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     Axes,
     HostArray,
@@ -100,6 +101,7 @@ def _transform(
     return deliver(result, out)
 
 
+@queued
 def dct(
     x: Any,
     type: int = 2,
@@ -126,6 +128,7 @@ def dct(
     return _transform("dct", False, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
+@queued
 def idct(
     x: Any,
     type: int = 2,
@@ -152,6 +155,7 @@ def idct(
     return _transform("dct", True, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
+@queued
 def dst(
     x: Any,
     type: int = 2,
@@ -178,6 +182,7 @@ def dst(
     return _transform("dst", False, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
+@queued
 def idst(
     x: Any,
     type: int = 2,
@@ -204,6 +209,7 @@ def idst(
     return _transform("dst", True, x, type, *_one_axis(n, axis), norm, orthogonalize, out)
 
 
+@queued
 def dctn(
     x: Any,
     type: int = 2,
@@ -230,6 +236,7 @@ def dctn(
     return _transform("dct", False, x, type, s, axes, norm, orthogonalize, out)
 
 
+@queued
 def idctn(
     x: Any,
     type: int = 2,
@@ -256,6 +263,7 @@ def idctn(
     return _transform("dct", True, x, type, s, axes, norm, orthogonalize, out)
 
 
+@queued
 def dstn(
     x: Any,
     type: int = 2,
@@ -282,6 +290,7 @@ def dstn(
     return _transform("dst", False, x, type, s, axes, norm, orthogonalize, out)
 
 
+@queued
 def idstn(
     x: Any,
     type: int = 2,

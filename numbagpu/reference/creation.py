@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from numbagpu.core.layout import as_dtype
+from numbagpu.reference import recording
+from numbagpu.reference.arrays import Array, queued, run
 from numbagpu.reference.checks import (
     HostArray,
     Out,
@@ -23,8 +25,10 @@ _Shape: TypeAlias = int | Sequence[int]
 _Order: TypeAlias = Literal["C", "F"]
 
 
-def asarray(x: Any) -> HostArray:
-    """`x` as a NumPy array that shares its memory. It takes host data, and refuses a CUDA array.
+def asarray(
+    x: Any, dtype: Any = None, *, device: Any = None, copy: bool | None = None, stream: Any = None
+) -> HostArray:
+    """`x` as an `Array`. It shares the memory of a NumPy array, which its twin would upload.
 
     See Also
     --------
@@ -35,11 +39,46 @@ def asarray(x: Any) -> HostArray:
     >>> ng.reference.asarray([1, 2])
     array([1, 2])
     """
-    return operand(x)
+    dtype = None if dtype is None else as_dtype(dtype)
+    if isinstance(x, Array) and not copy and (dtype is None or dtype == x.dtype):
+        return x
+    if copy is not None and not copy:
+        return operand(np.asarray(x, dtype, copy=False)).view(Array)
+    may_share = isinstance(x, np.ndarray) and not (copy or isinstance(x, np.ma.MaskedArray))
+    if (
+        may_share
+        and (dtype is None or dtype == x.dtype)
+        and x.dtype.isnative
+        and not recording.tape_for(stream)
+    ):
+        return operand(x).view(Array)
+    if not any(isinstance(leaf, Array) for leaf in recording.leaves(x)):
+        _check_transfer(x, stream)
+    result: HostArray = run("asarray", _uploaded, (x, dtype), {}, makes=True, stream=stream)
+    return result
 
 
+def _check_transfer(host: Any, stream: Any) -> None:
+    if not isinstance(host, Array) and id(recording.owner(host)) not in recording.pinned:
+        recording.refuse("a transfer unless the host's array is from pinned_empty", stream)
+
+
+def _uploaded(host: Any, dtype: Any = None, out: Out = None) -> HostArray:
+    if isinstance(host, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; upload host.filled() instead")
+    array = on_host(host) if dtype is None or hasattr(host, "shape") else np.asarray(host, dtype)
+    dtype = array.dtype.newbyteorder("=") if dtype is None else dtype
+    return deliver(array.astype(as_dtype(dtype), order="A"), out)
+
+
+@queued
 def empty(
-    shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "C", *, stream: Any = None
+    shape: _Shape,
+    dtype: DTypeLike = np.float64,
+    order: _Order = "C",
+    *,
+    device: Any = None,
+    stream: Any = None,
 ) -> HostArray:
     """A new NumPy array with arbitrary contents.
 
@@ -55,8 +94,14 @@ def empty(
     return np.empty(shape, as_dtype(dtype), order)
 
 
+@queued
 def zeros(
-    shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "C", *, stream: Any = None
+    shape: _Shape,
+    dtype: DTypeLike = np.float64,
+    order: _Order = "C",
+    *,
+    device: Any = None,
+    stream: Any = None,
 ) -> HostArray:
     """A new NumPy array of zeros.
 
@@ -84,7 +129,9 @@ def pinned_empty(shape: _Shape, dtype: DTypeLike = np.float64, order: _Order = "
     >>> ng.reference.pinned_empty(3, "uint8").nbytes
     3
     """
-    return empty(shape, dtype, order)
+    array = np.empty(shape, as_dtype(dtype), order)
+    recording.pinned[id(array)] = array
+    return array
 
 
 def to_device(host: ArrayLike, *, out: Out = None, stream: Any = None) -> HostArray:
@@ -99,14 +146,15 @@ def to_device(host: ArrayLike, *, out: Out = None, stream: Any = None) -> HostAr
     >>> ng.reference.to_device(np.array([1, 2], ">u2"))
     array([1, 2], dtype=uint16)
     """
-    if isinstance(host, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask; upload host.filled() instead")
-    array = on_host(host)
-    return deliver(array.astype(as_dtype(array.dtype.newbyteorder("=")), order="A"), out)
+    _check_transfer(host, stream)
+    result: HostArray = run(
+        "to_device", _uploaded, (host, None, out), {}, makes=True, stream=stream
+    )
+    return result
 
 
 def to_host(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
-    """A copy of a NumPy array.
+    """A copy that is a plain NumPy array.
 
     See Also
     --------
@@ -117,4 +165,10 @@ def to_host(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     >>> ng.reference.to_host(np.arange(3), out=np.empty(3))
     array([0., 1., 2.])
     """
+    _check_transfer(out, stream)
+    result = run("to_host", _downloaded, (x, out), {}, stream=stream)
+    return np.asarray(result) if out is None else out
+
+
+def _downloaded(x: Any, out: Out) -> HostArray:
     return deliver(operand(x).copy(order="A"), out)

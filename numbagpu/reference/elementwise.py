@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.core.layout import as_dtype
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     HostArray,
     Out,
@@ -20,6 +21,7 @@ from numbagpu.reference.checks import (
 __all__ = ["bit_reverse", "copy", "fill", "scale"]
 
 
+@queued
 def fill(x: HostArray, value: Any, *, stream: Any = None) -> HostArray:
     """Sets every item of a NumPy array to `value`, and returns that array.
 
@@ -36,6 +38,7 @@ def fill(x: HostArray, value: Any, *, stream: Any = None) -> HostArray:
     return x
 
 
+@queued
 def scale(x: Any, alpha: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     """``numpy.multiply(x, alpha, out=out)`` for a scalar `alpha`, with no warning of overflow.
 
@@ -56,6 +59,7 @@ def scale(x: Any, alpha: Any, *, out: Out = None, stream: Any = None) -> HostArr
     return target
 
 
+@queued
 def copy(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     """``out[...] = x``, which broadcasts and casts. Without `out`, a copy in C order.
 
@@ -76,6 +80,7 @@ def copy(x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
     return out
 
 
+@queued
 def bit_reverse(x: Any, axis: int = -1, *, out: Out = None, stream: Any = None) -> HostArray:
     """Moves item ``j`` along `axis` to the index whose bits are those of ``j`` backwards.
 

@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.core.layout import DType, as_dtype
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     Axes,
     Closable,
@@ -75,6 +76,7 @@ def _transform(function: Callable[..., HostArray], a: Any, out: Out, *arguments:
         return deliver(source.copy() if result is source else result, out)
 
 
+@queued
 def fft(
     a: Any,
     n: int | None = None,
@@ -98,6 +100,7 @@ def fft(
     return _transform(np.fft.fft, a, out, n, axis, norm)
 
 
+@queued
 def ifft(
     a: Any,
     n: int | None = None,
@@ -121,6 +124,7 @@ def ifft(
     return _transform(np.fft.ifft, a, out, n, axis, norm)
 
 
+@queued
 def rfft(
     a: Any,
     n: int | None = None,
@@ -144,6 +148,7 @@ def rfft(
     return _transform(np.fft.rfft, a, out, n, axis, norm)
 
 
+@queued
 def irfft(
     a: Any,
     n: int | None = None,
@@ -168,6 +173,7 @@ def irfft(
     return _transform(np.fft.irfft, a, out, n, axis, norm)
 
 
+@queued
 def hfft(
     a: Any,
     n: int | None = None,
@@ -192,6 +198,7 @@ def hfft(
     return _transform(np.fft.hfft, a, out, n, axis, norm)
 
 
+@queued
 def ihfft(
     a: Any,
     n: int | None = None,
@@ -215,6 +222,7 @@ def ihfft(
     return _transform(np.fft.ihfft, a, out, n, axis, norm)
 
 
+@queued
 def fft2(
     a: Any,
     s: _Ints = None,
@@ -238,6 +246,7 @@ def fft2(
     return _transform(np.fft.fft2, a, out, s, axes, norm)
 
 
+@queued
 def ifft2(
     a: Any,
     s: _Ints = None,
@@ -261,6 +270,7 @@ def ifft2(
     return _transform(np.fft.ifft2, a, out, s, axes, norm)
 
 
+@queued
 def rfft2(
     a: Any,
     s: _Ints = None,
@@ -284,6 +294,7 @@ def rfft2(
     return _transform(np.fft.rfft2, a, out, s, axes, norm)
 
 
+@queued
 def irfft2(
     a: Any,
     s: _Ints = None,
@@ -308,6 +319,7 @@ def irfft2(
     return _transform(np.fft.irfft2, a, out, s, axes, norm)
 
 
+@queued
 def fftn(
     a: Any,
     s: _Ints = None,
@@ -331,6 +343,7 @@ def fftn(
     return _transform(np.fft.fftn, a, out, s, axes, norm)
 
 
+@queued
 def ifftn(
     a: Any,
     s: _Ints = None,
@@ -354,6 +367,7 @@ def ifftn(
     return _transform(np.fft.ifftn, a, out, s, axes, norm)
 
 
+@queued
 def rfftn(
     a: Any,
     s: _Ints = None,
@@ -377,6 +391,7 @@ def rfftn(
     return _transform(np.fft.rfftn, a, out, s, axes, norm)
 
 
+@queued
 def irfftn(
     a: Any,
     s: _Ints = None,
@@ -401,8 +416,9 @@ def irfftn(
     return _transform(np.fft.irfftn, a, out, s, axes, norm)
 
 
+@queued
 def fftfreq(
-    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
+    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, device: Any = None, stream: Any = None
 ) -> HostArray:
     """The frequency of each bin of `fft`, for `n` samples `d` apart, as a NumPy array.
 
@@ -418,8 +434,9 @@ def fftfreq(
     return np.fft.fftfreq(n, d).astype(_floating(dtype))
 
 
+@queued
 def rfftfreq(
-    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, stream: Any = None
+    n: int, d: float = 1.0, dtype: DTypeLike = np.float64, *, device: Any = None, stream: Any = None
 ) -> HostArray:
     """The frequency of each bin of `rfft`, for `n` samples `d` apart, as a NumPy array.
 
@@ -442,6 +459,7 @@ def _floating(dtype: DTypeLike) -> DType:
     return resolved
 
 
+@queued
 def fftshift(x: Any, axes: Axes = None, *, out: Out = None, stream: Any = None) -> HostArray:
     """Moves the zero frequency to the centre, by `numpy.fft.fftshift`.
 
@@ -457,6 +475,7 @@ def fftshift(x: Any, axes: Axes = None, *, out: Out = None, stream: Any = None) 
     return _shift(np.fft.fftshift, x, axes, out)
 
 
+@queued
 def ifftshift(x: Any, axes: Axes = None, *, out: Out = None, stream: Any = None) -> HostArray:
     """The inverse of `fftshift`, by `numpy.fft.ifftshift`.
 
@@ -480,6 +499,7 @@ def _shift(function: Callable[..., HostArray], x: Any, axes: Axes, out: Out) -> 
         return deliver(result, out, "unsafe")
 
 
+@queued
 def layer(x: Any, layer: int, *, inverse: bool = False, stream: Any = None) -> HostArray:
     """Does the butterflies between items ``2**layer`` apart in place, and returns `x`.
 
@@ -576,6 +596,7 @@ class Plan(Closable):
         self.shape, self.dtype = sample.shape, sample.dtype
         self.out_shape, self.out_dtype = result.shape, result.dtype
 
+    @queued
     def execute(self, x: Any, *, out: Out = None, stream: Any = None) -> HostArray:
         """Transforms `x`, which without a load must have the plan's shape and dtype."""
         if self._is_closed:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     Axes,
     HostArray,
@@ -20,6 +21,7 @@ from numbagpu.reference.checks import (
 __all__ = ["convolve", "correlate", "spectral_filter"]
 
 
+@queued
 def spectral_filter(
     x: Any,
     response: Any,
@@ -59,6 +61,7 @@ def spectral_filter(
         return deliver(inverse(spectrum * response, n, axis), out)
 
 
+@queued
 def convolve(
     a: Any, b: Any, mode: str = "full", axes: Axes = None, *, out: Out = None, stream: Any = None
 ) -> HostArray:
@@ -77,6 +80,7 @@ def convolve(
         return deliver(_convolve(operand(a), operand(b), mode, axes, reverse=False), out)
 
 
+@queued
 def correlate(
     a: Any, b: Any, mode: str = "full", axes: Axes = None, *, out: Out = None, stream: Any = None
 ) -> HostArray:

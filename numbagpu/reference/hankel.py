@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     HostArray,
     Out,
@@ -19,6 +20,7 @@ from numbagpu.reference.checks import (
 __all__ = ["fht", "fhtoffset", "ifht"]
 
 
+@queued
 def fht(
     a: Any,
     dln: float,
@@ -43,6 +45,7 @@ def fht(
     return _transform(a, False, _checked(dln=dln, mu=mu, offset=offset, bias=bias), out)
 
 
+@queued
 def ifht(
     A: Any,
     dln: float,

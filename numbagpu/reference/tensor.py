@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.core.layout import DType, as_dtype
+from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     Closable,
     HostArray,
@@ -28,6 +29,7 @@ _MOST_LABELS = 52
 _DOT_DTYPES = ("float32", "complex64", "float64", "complex128")
 
 
+@queued
 def einsum(
     subscripts: Any,
     *operands: Any,
@@ -231,6 +233,7 @@ class Contraction(Closable):
         self.routes = ["NumPy"] * len(self.path)
         self.flops = _flops(arrays, self._terms, self._output)
 
+    @queued
     def execute(
         self,
         *operands: Any,
@@ -271,6 +274,7 @@ def _flops(arrays: list[HostArray], terms: list[Any], output: list[int]) -> int:
     return total
 
 
+@queued
 def tensordot(
     a: Any,
     b: Any,
@@ -297,6 +301,7 @@ def tensordot(
     return _product(lambda x, y: np.tensordot(x, y, axes), a, b, out, precision)
 
 
+@queued
 def matmul(
     a: Any,
     b: Any,
@@ -330,6 +335,7 @@ def _product(function: Any, a: Any, b: Any, out: Any, precision: str | None) -> 
     return deliver(np.asarray(result).astype(dtype), target, "unsafe")
 
 
+@queued
 def transpose(a: Any, axes: Any = None) -> HostArray:
     """A view of a NumPy array with its axes permuted.
 
@@ -345,6 +351,7 @@ def transpose(a: Any, axes: Any = None) -> HostArray:
     return np.transpose(operand(a), axes)
 
 
+@queued
 def dot_general(
     lhs: Any,
     rhs: Any,

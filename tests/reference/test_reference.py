@@ -46,6 +46,16 @@ def resolve(module, dotted):
 
 FUNCTIONS = [name for name in ref.__all__ if inspect.isfunction(getattr(ref, name))]
 FUNCTIONS += [f"fft.{name}" for name in (*ref.fft.__all__, "Plan.execute", "Plan.close")]
+FUNCTIONS += [
+    f"{home}.{name}"
+    for home in ("cache", "memory")
+    for name in getattr(ref, home).__all__
+    if name.islower()
+]
+FUNCTIONS += [f"Graph.{name}" for name in ("close", "keep", "launch", "update")]
+FUNCTIONS += [
+    f"__array_namespace_info__.{name}" for name in ("default_dtypes", "devices", "dtypes")
+]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -55,11 +65,11 @@ def test_signatures_match_the_gpu_functions(name):
 
 def test_only_what_concerns_a_device_is_left_out():
     left_out = set(numbagpu.__all__) - set(ref.__all__)
-    assert left_out == {
-        *("Array", "cache", "device_info", "htj2k", "memory", "reference", "Graph", "graphed"),
-        *("clusters", "device_pointer", "launch", "launch_dims", "raw_stream", "workspace"),
-        "enable_nvtx",
-    }
+    assert left_out == {"clusters", "device_pointer", "htj2k", "raw_stream", "reference"}
+    assert (ref.memory.__all__, ref.cache.__all__) == (
+        numbagpu.memory.__all__,
+        numbagpu.cache.__all__,
+    )
     assert (
         set(ref.fft.__all__)
         == set(numbagpu.fft.__all__) - {"block_fft"}
@@ -90,7 +100,8 @@ def test_transfers_copy_and_asarray_does_not():
     for transfer in (ref.to_device, ref.to_host):
         assert_array_equal(transfer(host), host, strict=True)
         assert not np.shares_memory(transfer(host), host)
-    assert ref.asarray(host) is host
+    assert ref.asarray(x := ref.asarray(host)) is x
+    assert np.shares_memory(x, host)
     out = np.zeros((3, 2), host.dtype).T
     assert ref.to_host(host, out=out) is out
     assert_array_equal(out, host)
