@@ -22,6 +22,9 @@ _QUESTIONS = """can_cast empty empty_like iscomplexobj isrealobj may_share_memor
     shape shares_memory size""".split()  # noqa: SIM905
 _WAITING = """argwhere compress extract flatnonzero nonzero save savetxt savez savez_compressed take
     take_along_axis unique unique_all unique_counts unique_inverse unique_values""".split()  # noqa: SIM905
+# These need no values either, but a graph records them, since they may write a new array.
+_VIEWS = """broadcast_arrays broadcast_to expand_dims flip full_like matrix_transpose moveaxis
+    ones_like permute_dims ravel reshape squeeze transpose unstack zeros_like""".split()  # noqa: SIM905
 _READERS = """__bool__ __complex__ __contains__ __float__ __index__ __int__ __reduce_ex__ __dlpack__
     dump dumps item resize tobytes tofile tolist""".split()  # noqa: SIM905
 _METHODS = """__copy__ __deepcopy__ all any argmax argmin argpartition argsort astype byteswap
@@ -32,7 +35,7 @@ _METHODS = """__copy__ __deepcopy__ all any argmax argmin argpartition argsort a
 
 def _waits(name: str, args: Any, kwargs: dict[str, Any]) -> bool:
     if name == "repeat":
-        counts = args[1] if len(args) > 1 else kwargs.get("repeats")
+        counts = args[1] if len(args) > 1 else kwargs.get("repeats", 1)
         return isinstance(counts, np.ndarray) or np.size(counts) > 1
     return name in _WAITING or bool(kwargs.get("check")) or (name == "where" and len(args) == 1)
 
@@ -74,9 +77,13 @@ def run(
             refuse(f"this call of {name}, which waits for values on a device", stream)
         result = recording.record(tape, name, work, arrays)
     else:
-        for x in arrays:
+        for x in () if name in _VIEWS else arrays:
             recording.check_written(x)
         result = work()
+        if name in ("ravel", "reshape"):  # Which may have had to copy.
+            for x in arrays:
+                if not np.may_share_memory(result, x):
+                    recording.check_written(x)
     is_ours = makes or tape or not given or any(x is not view for view, x in given.values())
 
     def wrapped(x: Any) -> Any:
@@ -139,6 +146,10 @@ class Array(np.ndarray[Any, Any]):
 
     stream = recording.Stream()
     real, imag = _part("real"), _part("imag")
+
+    def __array_finalize__(self, source: Any, /) -> None:
+        if state.tape and self.flags.owndata:  # Every recorded result is a view.
+            refuse("a copy that NumPy makes by itself, unlike x.copy() or x.astype()")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__":

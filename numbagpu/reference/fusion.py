@@ -22,6 +22,8 @@ from numbagpu.reference.rebinding import names_in, python_function, rebound
 __all__ = ["fuse", "vectorize"]
 
 _HALVES = ("float16", "bfloat16")
+# These give floats on the device, and integers in Numba's code for the host.
+_ROUNDINGS = {math.ceil: np.ceil, math.floor: np.floor, math.trunc: np.trunc}
 
 
 def _into(out: Any, result: Any) -> Any:
@@ -74,12 +76,14 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...]]:
             names.update(names_in(inner.__code__))
             return rebound(inner, translate, made, numba.njit(error_model="numpy"))
         if isinstance(x, types.ModuleType):
-            if depth > 3 or x.__name__.partition(".")[0] in ("cmath", "math", "numba", "numpy"):
+            if depth > 3 or x.__name__.partition(".")[0] in ("cmath", "numba", "numpy"):
                 return x
             module = types.ModuleType(x.__name__)
             for name in sorted(names & vars(x).keys()):
                 setattr(module, name, translate(vars(x)[name], depth + 1))
             return module
+        if isinstance(x, types.BuiltinFunctionType):
+            x = _ROUNDINGS.get(x, x)
         for leaf in recording.leaves(x):
             is_array = isinstance(leaf, np.ndarray)
             read.append((leaf.dtype, leaf.shape, leaf.tobytes()) if is_array else repr(leaf))

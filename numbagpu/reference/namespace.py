@@ -250,7 +250,7 @@ _table(
 _table(
     "device stream",
     arange=(lambda start, /, stop=None, step=1, dtype=None:
-            np.arange(start, stop, step, dtype), "3"),
+            np.arange(start, stop, step, dtype=dtype), "3"),
     linspace=(lambda start, stop, /, num=50, endpoint=True, *, dtype=None:
               np.linspace(start, stop, num, endpoint, dtype=dtype), "0, 1, 5"),
     eye=(lambda n_rows, n_cols=None, /, k=0, dtype=None: np.eye(n_rows, n_cols, k, dtype), "2"),

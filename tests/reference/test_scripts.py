@@ -22,6 +22,7 @@ CALLS = {
     "pow": lambda ng, x, i: (ng.pow(i, i[::-1]), i ** i[::-1]),
     "round": lambda ng, x, i: ng.round(i),
     "where": lambda ng, x, i: ng.where(i, x, 2, out=ng.empty((2, 2, 3))),
+    "vectorize": lambda ng, x, i: ng.vectorize(lambda a: math.floor(math.sin(a)))(x),
     "clip": lambda ng, x, i: ng.clip(i, -1000, 5),
     "sum": lambda ng, x, i: (ng.sum(i), ng.count_nonzero(i)),
     "var": lambda ng, x, i: ng.var(x, 0, correction=2),
@@ -129,7 +130,8 @@ def test_a_graph_replays_what_its_block_did_not_run(step):
 
 REFUSED = """float(x[0]); bool(x.any()); x.tolist(); x[x > 0]; x[[0]]; x.__setitem__([0], 1); x.flat
 x[: i.sum()]; ng.nonzero(x); np.unique(x); np.allclose(x, x); ng.to_host(x); ng.asarray([1])
-ng.synchronize(); ng.Graph().__enter__(); pickle.dumps(x); ng.repeat(x, i); np.where(x)"""
+ng.synchronize(); ng.Graph().__enter__(); pickle.dumps(x); ng.repeat(x, i); np.where(x)
+np.asanyarray(x, int)"""
 
 
 @pytest.mark.parametrize("step", REFUSED.replace("\n", "; ").split("; "))
@@ -147,7 +149,8 @@ def test_a_graph_has_the_devices_life_cycle():
         ref.to_host(y, out=host)
         other = threading.Thread(target=ref.fill, args=(x, 5), kwargs={"stream": graph.stream})
         other.start(), other.join()
-    for read in (y.tolist, lambda: y[0], lambda: ref.to_host(y[1:])):
+    flat = y.reshape(-1)
+    for read in (y.tolist, lambda: y[0], lambda: ref.to_host(flat[1:])):
         with pytest.raises(ref.CaptureError, match="launch"):
             read()
     with pytest.raises(KeyError), graph.update():
