@@ -84,7 +84,7 @@ def test_the_readme_example_runs_on_the_reference():
     code = EXAMPLES["README.md-0"]
     scope = {}
     exec(code.replace("import numbagpu as", "import numbagpu.reference as"), scope)
-    assert type(scope["gram"]).__module__ == "numpy"
+    assert type(scope["loudest"]).__module__ == "numpy"
 
 
 @pytest.mark.xdist_group("htj2k")

@@ -23,7 +23,7 @@ __all__ = ["fuse", "vectorize"]
 
 _HALVES = ("float16", "bfloat16")
 # These give floats on the device, and integers in Numba's code for the host.
-_ROUNDINGS = {math.ceil: np.ceil, math.floor: np.floor, math.trunc: np.trunc}
+_ROUNDINGS: dict[Any, Any] = {math.ceil: np.ceil, math.floor: np.floor, math.trunc: np.trunc}
 
 
 def _into(out: Any, result: Any) -> Any:
