@@ -30,6 +30,7 @@ def test_beyond_32_bit_indices():
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
     whole = (check_fill, check_scale, check_copy, check_bit_reverse, check_fft, check_circle)
+    whole += (check_array_functions,)
     release_memory(torch)
     if torch.cuda.mem_get_info()[0] < NEEDED_BYTES:
         pytest.skip(f"needs {NEEDED_BYTES >> 30} GiB of free device memory")
@@ -77,6 +78,16 @@ def assert_matches(actual, source, function=lambda part: part):
 
 def assert_all(tensor, value):
     assert_matches(tensor, tensor, lambda part: part.new_full(part.shape, value))
+
+
+def check_array_functions(torch):
+    size = 2**32 + 1001
+    x, places = ng.zeros(size, "uint8"), [5, 2**31 + 1, 2**32 + 7, size - 1]
+    x[ng.to_device(places)] = [1, 2, 9, 3]
+    assert (x.sum().item(), x.argmax().item(), (x + x[::-1]).sum().item()) == (15, places[2], 30)
+    assert x[: 2**32].reshape(SIDE, SIDE).max(axis=0)[:6].tolist() == [0, 2, 0, 0, 0, 1]
+    assert ng.cumulative_sum(x, dtype="uint8")[places].tolist() == [1, 3, 12, 15]
+    assert (ng.nonzero(x)[0].tolist(), x[x > 1].tolist()) == (places, [2, 9, 3])
 
 
 def check_fill(torch):

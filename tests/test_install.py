@@ -61,7 +61,7 @@ def test_a_type_checker_finds_each_public_name_where_the_loader_does():
     homes = {alias.asname or alias.name: node.module for node in imports for alias in node.names}
     for name in numbagpu.__all__:
         value = getattr(numbagpu, name)
-        assert getattr(sys.modules[homes[name]], name) is value
+        assert getattr(sys.modules[homes.get(name, homes["*"])], name) is value
 
 
 def test_nothing_advises_installing_us_from_an_index():
@@ -69,7 +69,7 @@ def test_nothing_advises_installing_us_from_an_index():
     by_name = re.compile(r"""pip install (-\S+ )*["']?numbagpu\b(?!(\[[\w,-]+\])? @ |-)""")
     assert by_name.search("pip install 'numbagpu[dask]'")
     paths = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *PACKAGE.rglob("*.py")]
-    paths += [*ROOT.glob("bench/**/*.py"), *ROOT.glob("tools/*.py")]
+    paths += [*ROOT.glob("bench/**/*.py"), *ROOT.glob("tools/*.py"), *ROOT.glob("examples/*.*")]
     assert [path for path in paths if by_name.search(path.read_text(encoding="utf-8"))] == []
 
 

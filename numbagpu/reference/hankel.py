@@ -136,7 +136,7 @@ def _bins(n: int, inverse: bool, dln: float, mu: float, offset: float, bias: flo
         bins[-1] = bins[-1].real
     bins = 1 / bins.conj() if inverse else bins
     if not np.isfinite(bins[0]):
-        warnings.warn("singular transform; consider changing the bias", stacklevel=4)
+        warnings.warn("singular transform; consider changing the bias", stacklevel=5)
         bins[0] = 0
     return bins
 

@@ -93,7 +93,7 @@ def test_machine_code(case, cc, monkeypatch):
     )
     ng.cache.clear()
     call()
-    (launch,) = launches
+    (launch,) = {id(each): each for each in launches}.values()  # A template asks again.
     make, specialization, threads, *_ = launch.kernel
     assert make.__name__ == name
     ptx = compiler.compile_ptx(make(*specialization), launch.parameter_types(), cc, threads)

@@ -55,7 +55,7 @@ def use_host_code():
 
 
 @pytest.mark.parametrize(
-    ("use", "what"), [(use_a_kernel, "kernels for fft"), (use_host_code, "host code for tests")]
+    ("use", "what"), [(use_a_kernel, "kernels for ops"), (use_host_code, "host code for tests")]
 )
 def test_compiling_is_announced_and_loading_is_not(use, what, monkeypatch):
     monkeypatch.setattr(notices, "BURST_GAP_SECONDS", 0)  # Or the second line would be spared.

@@ -160,7 +160,7 @@ def nonzero(x: Any, /, *, stream: Any = None) -> tuple[Array, ...]:
 
 
 def awaited(x: Any, what: str) -> Any:
-    """The number in a 0-d array."""
+    """The number in an array of one item."""
     return _requested(x, what)()
 
 
@@ -170,7 +170,7 @@ def _requested(x: Any, what: str) -> Callable[[], Any]:
     stream = choose_stream(None, x._stream)
     stream.refuse_capture(f"waiting for {what}")
     with stream.device.activated():
-        host = to_host(x, out=pinned_empty((), x.dtype), stream=stream)
+        host = to_host(x, out=pinned_empty(x.shape, x.dtype), stream=stream)
         event = stream.event()
 
     def wait() -> Any:
