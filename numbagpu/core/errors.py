@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from typing import Any
 
 __all__ = [
@@ -153,3 +154,11 @@ def _public_class(error: Error) -> type:
         if not kind.__module__.startswith("numbagpu.")
         or hasattr(sys.modules[kind.__module__], "__path__")
     )
+
+
+def warn(warning: Warning) -> None:
+    """Blames the first caller outside numbagpu."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("numbagpu."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -136,7 +135,7 @@ def _bins(n: int, inverse: bool, dln: float, mu: float, offset: float, bias: flo
         bins[-1] = bins[-1].real
     bins = 1 / bins.conj() if inverse else bins
     if not np.isfinite(bins[0]):
-        warnings.warn("singular transform; consider changing the bias", stacklevel=5)
+        warn(UserWarning("singular transform; consider changing the bias"))
         bins[0] = 0
     return bins
 

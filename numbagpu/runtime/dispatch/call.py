@@ -7,12 +7,10 @@ writes its steps. It runs once; later calls with that signature only replay the 
 from __future__ import annotations
 
 import contextlib
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from numbagpu.core.errors import CaptureError
+from numbagpu.core.errors import CaptureError, warn
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import frameworks, plan_cache
 from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
@@ -177,14 +175,6 @@ def run_adopted(
 
 
 setattr(runners, frameworks.OTHER, run_adopted)
-
-
-def warn(warning: Warning) -> None:
-    """Blames the first caller outside numbagpu."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("numbagpu."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(warning, stacklevel=level)
 
 
 def overlap(read: Layout, written: Layout, distance: int) -> int:

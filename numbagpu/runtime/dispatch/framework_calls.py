@@ -7,8 +7,9 @@ from typing import Any
 
 from numbagpu.bindings.driver import LEGACY_STREAM
 from numbagpu.core import forks
+from numbagpu.core.errors import warn
 from numbagpu.runtime.dispatch import plan_cache
-from numbagpu.runtime.dispatch.call import NO_PLANS, Planner, overlap, plan, queue, recall, warn
+from numbagpu.runtime.dispatch.call import NO_PLANS, Planner, overlap, plan, queue, recall
 from numbagpu.runtime.dispatch.frameworks import Framework
 from numbagpu.runtime.dispatch.stream_choice import enclosing, owned_stream, ready_thread
 from numbagpu.runtime.dispatch.tracing import trace_in_progress
