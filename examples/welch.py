@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 import numbagpu as ng
 
 
-@ng.fuse
 def summed_power(samples: ng.Array, window: ng.Array) -> Any:
     """Over the whole frames that lie end to end in the samples."""
     frames = samples[: samples.size - samples.size % window.size].reshape(-1, window.size)
@@ -17,6 +16,7 @@ def summed_power(samples: ng.Array, window: ng.Array) -> Any:
     return (abs(spectra) ** 2).sum(axis=0)
 
 
+@ng.fuse
 def welch(signal: ng.Array, window: ng.Array, rate: float) -> Any:
     """The one-sided density, from frames that overlap by half. The window's length is even."""
     hop = window.size // 2

@@ -164,6 +164,8 @@ def _clipped(
 
 def _power(name: str, operands: Sequence[Operand], dtype: DType, scalars: Scalars) -> Node:
     base = scalars.node(operands[0], dtype)
+    if name == "pow_2" and base.operation == "abs" and base.arguments[0].dtype.kind == "c":
+        return node("squared_abs", dtype, *base.arguments)  # Which takes no root.
     if name != "pow":  # The exponent is known, and only promotes.
         return apply({"pow_2": "square", "pow_half": "sqrt"}[name], base)
     check = _exponent_check(dtype) if dtype.kind == "i" else None

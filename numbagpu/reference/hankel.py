@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from numbagpu.core.errors import warn
 from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import (
     HostArray,

@@ -86,12 +86,14 @@ def test_a_changing_number_keeps_to_the_stream(new_stream, stall):
     other = new_stream(blocking=False)
     for k in range(3):
         f(x, k, stream=stream)
+    ng.fill(x, 1)  # Loading its kernel may wait for the device.
     with stall(other):
         ng.fill(x, 2, stream=other)
         y = f(x, 3, stream=stream)
     assert (y.stream, y.item(), counts(f)) == (stream, 60, (1, 0, 1, 1))
 
 
+@pytest.mark.emulated  # Beside PyTorch, whose stream is not ordered with this, it captures again.
 def test_numbas_launches_that_name_no_stream_follow_a_changing_number(new_stream, monkeypatch):
     from numba.cuda.dispatcher import _Kernel
 

@@ -344,6 +344,12 @@ def test_a_write_to_a_temporary_keeps_its_shape():
         fused(ng.zeros((1, 3), "float32"), ng.zeros((2, 3), "float32"))
 
 
+def test_a_squared_magnitude_at_the_ends_of_the_range():
+    z = np.complex64([complex(math.inf, math.nan), complex(1, math.nan), 1e30j, 1e-30, 3 - 4j])
+    found = ng.to_host(ng.fuse(lambda z: abs(z) ** 2)(ng.to_device(z)))
+    np.testing.assert_array_equal(found, np.float32([math.inf, math.nan, math.inf, 0, 25]))
+
+
 def test_an_empty_batch():
     assert ng.fuse(lambda x: x.sum(axis=1).sum())(ng.zeros((0, 3))).item() == 0
 

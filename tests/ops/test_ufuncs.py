@@ -52,7 +52,8 @@ def test_special_values(dtype):
 @pytest.mark.parametrize("dtype", only_these_in_ci(DTYPES, COMMON))
 @given(data=st.data())
 def test_any_values(dtype, data):
-    a, b = (data.draw(arrays(dtype, 32)) for _ in range(2))
+    drawn = "uint16" if dtype == "float16" else dtype  # Hypothesis would reject most halves.
+    a, b = (data.draw(arrays(drawn, 32)).view(dtype) for _ in range(2))
     check(UNARY, [a])
     check(BINARY, [a, b])
 

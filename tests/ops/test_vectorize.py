@@ -307,7 +307,7 @@ def test_another_process_compiles_only_after_an_edit(tmp_path, pytestconfig):
     (tmp_path / "main.py").write_text(_SCRIPT)
     variables = {
         "NUMBAGPU_CACHE_DIR": str(tmp_path / "cache"),
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *sys.path]),
     }
 
     def output(gain):

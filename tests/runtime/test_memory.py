@@ -20,7 +20,7 @@ def test_size_classes_waste_little(nbytes):
     rounded = size_class(nbytes)
     assert rounded % 512 == 0
     assert size_class(rounded) == rounded
-    assert 0 <= rounded - nbytes < (max(512, nbytes / 4) if nbytes < MIB else 512)
+    assert 0 <= rounded - nbytes < max(512, nbytes / (4 if nbytes < MIB else 256))
 
 
 def test_in_use_follows_arrays_and_their_views():

@@ -312,6 +312,11 @@ def _pow(a: Complex, b: Complex) -> Value:
     return select(_is_zero(a) & ~_is_zero(b), of_zero, result.value)
 
 
+def _squared_abs(z: Complex) -> Value:
+    is_infinite = (abs(z.real) == math.inf) | (abs(z.imag) == math.inf)  # Even beside a NaN.
+    return select(is_infinite, math.inf, z.real * z.real + z.imag * z.imag)
+
+
 FUNCTIONS: dict[str, Callable[..., Value]] = {
     "abs": _abs,
     "acos": _acos,
@@ -341,6 +346,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "sign": _sign,
     "sin": _mirrored(_sinh),
     "sinh": _sinh,
+    "squared_abs": _squared_abs,
     "sqrt": _sqrt,
     "tan": _mirrored(_tanh),
     "tanh": _tanh,

@@ -95,7 +95,7 @@ def strided(
                     group.perform(effects)
         if has_edges:
             with only_if(first < edges):
-                single = select(first < head, first, first + count * width).to("int64")
+                single = first.to("int64") + select(first < head, 0, count).to("int64") * width
                 addresses = [a + single * s for a, s in zip(frame.starts, steps, strict=True)]
                 Group(frame, addresses).perform(effects)
 

@@ -32,8 +32,10 @@ _Shelved = tuple[int, tuple[Event, ...]]
 
 
 def size_class(nbytes: int) -> int:
-    """Four classes to a doubling up to 1 MiB. Above that, rounding would waste real memory."""
-    step = max(_GRANULE, 1 << max(nbytes.bit_length() - 3, 0)) if nbytes < 1 << 20 else _GRANULE
+    """Four classes to a doubling up to 1 MiB. Above that, rounding wastes real memory, so there are
+    256: enough for arrays that differ by a row or two to share their allocations.
+    """
+    step = max(_GRANULE, 1 << max(nbytes.bit_length() - (3 if nbytes < 1 << 20 else 9), 0))
     return -(-nbytes // step) * step
 
 
