@@ -96,9 +96,20 @@ CASES = [
         "argsort, 2^24", "s", lambda xp, x: xp.argsort(x), 0.5, lambda xp, x: x.argsort(stable=True)
     ),
 ]
+
+
+# CuPy names a kernel after its function, so these cannot be lambdas.
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
+    return a * b + c
+
+
+def power(z: Any) -> Any:
+    return abs(z) ** 2
+
+
 FUSED = [
-    Case("fused a * b + c", "xxx", lambda a, b, c: a * b + c, 1.4),
-    Case("fused abs(z) ** 2", "z", lambda z: abs(z) ** 2, 2.2),
+    Case("fused a * b + c", "xxx", multiply_add, 1.4),
+    Case("fused abs(z) ** 2", "z", power, 2.2),
 ]
 SMALL = [
     Case("x + y", "xx", lambda x, y: x + y, 1),

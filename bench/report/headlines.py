@@ -14,6 +14,11 @@ _PEERS = (TORCH, CUPY, NUMBA, "nvmath-python", "nvImageCodec", "OpenJPH", "pydic
 # A bar's title, its group, and a pattern for its row's label, or None for the first with a target.
 # Ties and losses belong here as much as wins.
 _BARS = (
+    ("Five whole programs, mean", "programs", "geometric mean of the five programs"),
+    ("Fused a * b + c", "arrays", "fused a [*] b + c"),
+    ("sum of 2^27", "arrays", "sum"),
+    ("sort of 2^24", "arrays", "sort, 2^24"),
+    ("A small x + y", "arrays", "x + y, 1,024 items"),
     ("convolve, 2^26 samples, 257 taps", "filters", "convolve, 2^26 float32 with 257 taps"),
     ("dct, n = 1,024", "filters", "dct, type 2, n = 1,024, float32"),
     ("spectral_filter, n = 1,024", "filters", "spectral_filter, n = 1,024, complex64"),

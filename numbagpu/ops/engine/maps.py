@@ -30,9 +30,12 @@ def map_launch(effects: Nodes, views: Sequence[View], scalars: Scalars = None) -
     (extent, steps), has_edges = nest[0], width > 1 and len(nest) == 1
     if width > 1:
         nest[0] = loops.grouped(Axis(extent - head, steps), width)
-    # A thread that stores less than it reads needs a second group to keep the bus full.
-    is_balanced = has_edges and not usage.gathers and views[-1].dtype.itemsize == usage.widest
-    wanted = 1 if is_balanced else _IN_FLIGHT if width == 1 else 2
+    # In a single loop, one whole 16-byte store for each thread keeps the bus fullest.
+    is_whole = width * views[-1].dtype.itemsize == WIDEST and steps[-1] == views[-1].dtype.itemsize
+    if is_whole and len(nest) == 1 and not usage.gathers:
+        wanted = 1
+    else:
+        wanted = _IN_FLIGHT if width == 1 else 2
     unroll, short = min(wanted, usage.most_positions // width), loops.is_short(nest)
     constants, positions = (*steps, *loops.nest_words(nest, short)), views[-1].size
 
