@@ -49,7 +49,9 @@ def loop_dtypes(ufunc: np.ufunc, kinds: Sequence[Kind]) -> list[DType]:
 
 
 def can_cast(source: DType, target: DType, casting: Any = "same_kind") -> bool:
-    """As NumPy's, which ml_dtypes does not tell that bfloat16 is a kind of float."""
+    """As NumPy's, but for bfloat16, to which ml_dtypes gives other rules than a float's."""
+    if casting == "safe":
+        return source == target or promoted([source, target]) == target
     if casting == "same_kind":
         source, target = (_HALF if x.name == "bfloat16" else x for x in (source, target))
     return bool(np.can_cast(source, target, casting))

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.core.containers import is_named_tuple, mapped
+from numbagpu.runtime.dispatch import frameworks
 from numbagpu.runtime.dispatch.foreign import adopt_input, is_on_device
-from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.memory.operands import Operand
 
 _SCALARS = (int, float, complex, np.number)
@@ -20,27 +21,21 @@ _SHARED = (type, types.ModuleType, types.FrameType)  # Everything can be reached
 
 def map_arrays(function: Callable[[Any], Any], value: Any) -> Any:
     """The value with each device array replaced, within tuples, lists and dicts too."""
-    if isinstance(value, Operand):
+    if isinstance(value, Operand):  # The usual result, on every call.
         return function(value)
-    if type(value) in (tuple, list):
-        return type(value)([map_arrays(function, item) for item in value])
-    if _is_named_tuple(value):
-        return value._make(map_arrays(function, item) for item in value)
-    if type(value) is dict:
-        return {name: map_arrays(function, item) for name, item in value.items()}
-    return function(value) if _is_array(value) else value
+    return mapped(lambda x: function(x) if _is_array(x) else x, value)
 
 
 def refuse_gradient(x: Any) -> None:
-    if not isinstance(x, Operand) and (framework := framework_of(x)):
-        framework.refuse_gradient(x, "a graphed function")
+    if not isinstance(x, Operand):
+        frameworks.refuse_gradient(x, "a graphed function")
 
 
 def hidden_arrays(value: Any) -> Iterator[tuple[type, Operand]]:
     """Our arrays that ``map_arrays`` misses, each with the type of the object that hides it."""
     if type(value) is dict:
         value = list(value.values())
-    if type(value) in (tuple, list) or _is_named_tuple(value):
+    if type(value) in (tuple, list) or is_named_tuple(value):
         for item in value:
             yield from hidden_arrays(item)
     elif not _is_array(value):
@@ -60,10 +55,6 @@ def _arrays_within(value: Any) -> Iterator[Operand]:
             pending += item.__closure__, item.__defaults__, item.__kwdefaults__
         else:
             pending += gc.get_referents(item)
-
-
-def _is_named_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and hasattr(value, "_make")
 
 
 def _is_array(value: Any) -> bool:
@@ -96,7 +87,7 @@ class Arguments:
         kind = type(value)
         if isinstance(value, Operand):
             return self._describe_array(value)
-        if kind in (tuple, list) or _is_named_tuple(value):
+        if kind in (tuple, list) or is_named_tuple(value):
             return (kind, *map(self._describe, value))
         if kind is dict:
             return (kind, *((name, self._describe(item)) for name, item in value.items()))

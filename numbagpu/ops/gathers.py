@@ -43,9 +43,9 @@ from numbagpu.ops.engine.expressions import (
 from numbagpu.ops.engine.loops import SHORT, counter
 from numbagpu.ops.engine.maps import map_launch
 from numbagpu.ops.engine.scans import add_scan, scanned
-from numbagpu.ops.steps import add_copy, add_fill, dense_copy, readable, staged, writable
+from numbagpu.ops.steps import add_copy, add_fill, apart, dense_copy, readable, staged, writable
 from numbagpu.ops.traversal import CARRIERS
-from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.runtime.dispatch.programs import Builder
 
 _INT32, _UINT64 = np.dtype("int32"), np.dtype("uint64")
 _ZERO, _TRUE = constant(0, INT64), constant(True, BOOL)
@@ -171,12 +171,7 @@ def plan_scatter(builder: Builder, parameters: tuple[Gather, bool]) -> None:
     """The inputs are the values and the indices, which may be known to be distinct."""
     (gather, is_distinct), x = parameters, builder.out
     assert x is not None
-    values, *given = (
-        readable(builder, each)
-        if builder.overlap(each, x) is Overlap.NONE
-        else staged(builder, each)
-        for each in builder.inputs
-    )
+    values, *given = (readable(builder, apart(builder, each, x)) for each in builder.inputs)
     written = x if x.is_aligned() else staged(builder, x)
     base, indices = gather.spread(written, given)
     try:

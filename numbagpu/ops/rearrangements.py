@@ -10,8 +10,8 @@ from numbagpu.arrays.creation import check_new
 from numbagpu.core import views
 from numbagpu.core.layout import DType, Ints, View, as_shape, resized
 from numbagpu.core.promotion import check_out_dtype, promoted
-from numbagpu.ops.steps import add_copy, dense_copy, staged
-from numbagpu.runtime.dispatch.programs import Builder, Overlap
+from numbagpu.ops.steps import add_copy, apart, dense_copy
+from numbagpu.runtime.dispatch.programs import Builder
 
 _AXES_AT_ONCE = 4  # A roll is copies of blocks, and each axis doubles their number.
 
@@ -23,10 +23,6 @@ def _result(builder: Builder, shape: Ints, dtype: DType, order: Ints | None = No
     return target
 
 
-def _apart(builder: Builder, x: View, target: View) -> View:
-    return x if builder.overlap(x, target) is Overlap.NONE else staged(builder, x)
-
-
 def _split(view: View, shape: Ints) -> View:
     """A reshape that only divides axes, which any strides allow."""
     found = views.reshape(view, shape)
@@ -36,7 +32,7 @@ def _split(view: View, shape: Ints) -> View:
 
 def _add_joined(builder: Builder, pieces: Sequence[View], axis: int, target: View) -> None:
     start = 0
-    for x in [_apart(builder, x, target) for x in pieces if x.size]:
+    for x in [apart(builder, x, target) for x in pieces if x.size]:
         length = x.size * target.shape[axis] // target.size
         add_copy(builder, x, _split(target.narrow(axis, start, start + length), x.shape))
         start += length
@@ -99,7 +95,7 @@ def add_roll(builder: Builder, x: View, target: View, totals: Sequence[int]) -> 
     wrapped = (total % (extent or 1) for total, extent in zip(totals, x.shape, strict=True))
     shifts = [(axis, shift) for axis, shift in enumerate(wrapped) if shift]
     if shifts:
-        x = _apart(builder, x, target)
+        x = apart(builder, x, target)
     while len(shifts) > _AXES_AT_ONCE:
         partial = builder.temporary(x.shape, x.dtype, x.order())
         _add_blocks(builder, x, partial, shifts[:_AXES_AT_ONCE])
@@ -120,7 +116,7 @@ def _add_blocks(builder: Builder, x: View, target: View, shifts: list[tuple[int,
 def _add_repeated(builder: Builder, x: View, counts: dict[int, int], target: View) -> None:
     """Gives ``x`` broadcast axes of those lengths at those places, and copies it in C order."""
     if target.size:
-        x = _apart(builder, x, target)
+        x = apart(builder, x, target)
         shape, strides = list(x.shape), list(x.strides)
         for place, count in counts.items():
             shape.insert(place, count)

@@ -26,7 +26,7 @@ from numbagpu.ops.engine.expressions import (
 from numbagpu.ops.engine.loops import counter
 from numbagpu.ops.engine.scans import add_scan, scanned
 from numbagpu.ops.engine.sorts import add_sort
-from numbagpu.ops.steps import add_copy, add_map, dense_copy, readable, staged
+from numbagpu.ops.steps import add_copy, add_map, apart, dense_copy, readable
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 
@@ -71,8 +71,7 @@ def plan_search(builder: Builder, is_right: bool) -> None:
     items, values = builder.inputs
     target = builder.result(values.shape, INT64, values.order())
     check_out_dtype(INT64, target.dtype)
-    is_apart = builder.overlap(items, target) is Overlap.NONE
-    items = readable(builder, items) if is_apart else staged(builder, items)
+    items = readable(builder, apart(builder, items, target))
     value = cast(item(0, values.dtype), promoted([items.dtype, values.dtype]))
     place = search(address(1), scalar(0, INT64), scalar(1, INT64), items.dtype, value, is_right)
     start = View((), (), *items[2:]).broadcast_to(values.shape)

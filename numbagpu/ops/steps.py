@@ -46,6 +46,11 @@ def readable(builder: Builder, source: View, target: View | None = None) -> View
     return source if is_safe and source.is_aligned() else staged(builder, source)
 
 
+def apart(builder: Builder, source: View, target: View) -> View:
+    """It or a copy, which shares no memory with the target."""
+    return source if builder.overlap(source, target) is Overlap.NONE else staged(builder, source)
+
+
 def writable(builder: Builder, target: View, sources: Sequence[View] = ()) -> View:
     """It, if it is aligned and apart from the sources; or a temporary, to be copied there."""
     is_apart = all(builder.overlap(x, target) is Overlap.NONE for x in sources) if sources else True

@@ -9,9 +9,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from numbagpu.core.containers import mapped
 from numbagpu.reference import recording
 from numbagpu.reference.numerics import power
-from numbagpu.reference.recording import mapped, refuse, state, tape_for
+from numbagpu.reference.recording import refuse, state, tape_for
 
 __all__ = ["Array"]
 

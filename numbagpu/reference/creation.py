@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from numbagpu.core.containers import leaves
 from numbagpu.core.layout import as_dtype
 from numbagpu.reference import recording
 from numbagpu.reference.arrays import Array, queued, run
@@ -52,7 +53,7 @@ def asarray(
         and not recording.tape_for(stream)
     ):
         return operand(x).view(Array)
-    if not any(isinstance(leaf, Array) for leaf in recording.leaves(x)):
+    if not any(isinstance(leaf, Array) for leaf in leaves(x)):
         _check_transfer(x, stream)
     result: HostArray = run("asarray", _uploaded, (x, dtype), {}, makes=True, stream=stream)
     return result

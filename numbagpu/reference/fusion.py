@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.core.containers import leaves
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.core.promotion import check_out_dtype, is_inexact, is_weak, promoted
 from numbagpu.reference import recording
@@ -84,7 +85,7 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...]]:
             return module
         if isinstance(x, types.BuiltinFunctionType):
             x = _ROUNDINGS.get(x, x)
-        for leaf in recording.leaves(x):
+        for leaf in leaves(x):
             is_array = isinstance(leaf, np.ndarray)
             read.append((leaf.dtype, leaf.shape, leaf.tobytes()) if is_array else repr(leaf))
         return x

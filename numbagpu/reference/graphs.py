@@ -12,9 +12,10 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
+from numbagpu.core.containers import leaves, mapped
 from numbagpu.core.errors import CaptureError
 from numbagpu.reference import recording
-from numbagpu.reference.recording import Tape, leaves, mapped, state
+from numbagpu.reference.recording import Tape, state
 
 __all__ = ["Graph", "GraphedStats", "graphed"]
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.core.containers import leaves, mapped
 from numbagpu.core.layout import Ints
 from numbagpu.reference import recording
 from numbagpu.reference.blocks import Block
@@ -136,7 +137,7 @@ def launch(
     if cluster is not None:
         raise ValueError("the reference has no clusters; see device_info().has_clusters")
     translate = _Translation(cuda := Cuda(blocks, threads, shared_bytes))
-    function, values = translate(kernel), recording.mapped(_argument, args)
+    function, values = translate(kernel), mapped(_argument, args)
     has_barriers = any("sync" in name for name in translate.names)
 
     def thread(rank: int) -> None:
@@ -156,6 +157,6 @@ def launch(
 
     if tape := recording.tape_for(stream):
         return tape.steps.append(step)
-    for x in recording.leaves(values):
+    for x in leaves(values):
         recording.check_written(x)
     return step()

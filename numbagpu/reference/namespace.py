@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from numbagpu.core import promotion
+from numbagpu.core.containers import mapped
 from numbagpu.core.layout import DTYPES, as_dtype
 from numbagpu.reference import creation
 from numbagpu.reference.arrays import run
 from numbagpu.reference.checks import deliver, on_host, operand, writable
 from numbagpu.reference.numerics import accumulated, power, ranking, with_bfloat16
-from numbagpu.reference.recording import mapped
 
 NAMES: dict[str, Any] = {dtype.name: dtype.type for dtype in DTYPES}
 NAMES |= {"e": np.e, "inf": np.inf, "nan": np.nan, "newaxis": None, "pi": np.pi}
@@ -179,10 +179,7 @@ def _dtype_in(x: Any) -> Any:
 
 
 def _can_cast(from_: Any, to: Any, /, casting: str = "safe") -> bool:
-    source, target = _dtype_in(from_), as_dtype(to)
-    if casting == "safe":
-        return bool(promotion.promoted([source, target]) == target)
-    return promotion.can_cast(source, target, casting)
+    return promotion.can_cast(_dtype_in(from_), as_dtype(to), casting)
 
 
 def _finfo(type: Any, /) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.core.containers import leaves, mapped
 from numbagpu.core.errors import CaptureError
 from numbagpu.reference.checks import HostArray
 
@@ -73,23 +74,6 @@ def owner(x: Any) -> Any:
 def check_written(x: HostArray) -> None:
     if unwritten and id(owner(x)) in unwritten:
         raise CaptureError("this result of a graph has no values yet; launch the graph first")
-
-
-def mapped(function: Callable[[Any], Any], tree: Any) -> Any:
-    """A copy of nested tuples, lists and dicts, with the function applied to all else."""
-    if type(tree) in (tuple, list):
-        return type(tree)([mapped(function, item) for item in tree])
-    if type(tree) is dict:
-        return {key: mapped(function, item) for key, item in tree.items()}
-    if isinstance(tree, tuple) and hasattr(tree, "_make"):
-        return tree._make([mapped(function, item) for item in tree])
-    return function(tree)
-
-
-def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, tree)
-    return found
 
 
 def record(tape: Tape, name: str, work: Callable[[], Any], arrays: list[HostArray]) -> Any:

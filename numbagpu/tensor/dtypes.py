@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from numbagpu.core.layout import DType, as_dtype
-from numbagpu.core.promotion import is_inexact, promoted
+from numbagpu.core.promotion import can_cast, is_inexact, promoted
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
@@ -38,12 +37,12 @@ def work_dtype(inputs: Sequence[DType], out: DType | None, name: str | None, cas
     dtypes = [x for x in (*inputs, out) if x is not None]
     work = promoted(dtypes) if name is None else as_dtype(name)
     for number, x in enumerate(inputs):
-        if not _can_cast(x, work, casting):
+        if not can_cast(x, work, casting):
             raise TypeError(
                 f"operand {number} has dtype {x}, which cannot be cast to {work} under the "
                 f"rule {casting!r}; cast it with astype, or pass a looser casting"
             )
-    if out is not None and not _can_cast(work, out, casting):
+    if out is not None and not can_cast(work, out, casting):
         raise TypeError(
             f"the result has dtype {work}, which cannot be cast to out's {out} under the "
             f"rule {casting!r}; give an out of dtype {work}"
@@ -55,21 +54,11 @@ def check_addend(out: DType | None, work: DType, casting: str) -> None:
     """With a beta other than zero, ``out`` is an operand too."""
     if out is None:
         raise ValueError("beta is not zero, so out must be given: it holds what beta multiplies")
-    if not _can_cast(out, work, casting):
+    if not can_cast(out, work, casting):
         raise TypeError(
             f"beta is not zero, so out is read, but its {out} cannot be cast to {work} under "
             f"the rule {casting!r}; leave dtype unset, or pass a looser casting"
         )
-
-
-def _can_cast(source: DType, target: DType, casting: Any) -> bool:
-    if source == target:
-        return True
-    if BFLOAT16 in (source, target):
-        if casting in ("no", "equiv", "safe"):
-            return casting == "safe" and promoted([source, target]) == target
-        source, target = (_HALF if dtype == BFLOAT16 else dtype for dtype in (source, target))
-    return bool(np.can_cast(source, target, casting))
 
 
 def check_scalars(dtype: DType, alpha_type: type, beta_type: type) -> None:

@@ -12,7 +12,6 @@ import numpy as np
 from numbagpu.core.layout import DType
 
 BOOL, INT64 = np.dtype("bool"), np.dtype("int64")
-EFFECTS = ("store", "write", "raise_to")
 
 
 class Node:

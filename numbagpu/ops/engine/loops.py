@@ -35,10 +35,9 @@ def counter(shape: Ints, strides: Ints, start: int = 0) -> View:
 
 
 class Usage(NamedTuple):
-    """What some expressions do. ``reads`` and ``stores`` have each operand's item size."""
+    """What some expressions do. ``reads`` has each operand's item size."""
 
     reads: dict[int, int]
-    stores: dict[int, int]
     widest: int
     scalars: int
     most_positions: int  # For one thread. A power of two.
@@ -58,7 +57,6 @@ def usage_of(roots: Nodes) -> Usage:
     )
     return Usage(
         reads,
-        stores,
         max([*reads.values(), *stores.values()], default=WIDEST),
         max([x.detail + 1 for x in nodes if x.operation == "scalar"], default=0),
         floor_power(_MOST_WORK // work),

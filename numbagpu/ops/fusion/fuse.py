@@ -16,6 +16,7 @@ from numbagpu.arrays import Array
 from numbagpu.arrays.captured_state import State
 from numbagpu.arrays.namespace import ng
 from numbagpu.arrays.viewing import dtype_of, form_of
+from numbagpu.core.containers import is_named_tuple, leaves, mapped
 from numbagpu.core.promotion import check_out_dtype
 from numbagpu.ops.fusion.tapes import Tape
 from numbagpu.ops.fusion.traces import Trace
@@ -31,17 +32,6 @@ Result = TypeVar("Result")
 _MOST_SIGNATURES, _MOST_TAPES = 256, 8  # The tapes are for one signature.
 _NUMBERS = (int, float, complex, np.number)
 _CONSTANTS = (*_NUMBERS, np.bool_, np.dtype, str, bytes, type(None), enum.Enum, type)
-
-
-def _mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """With the function applied to all that is within tuples, lists and dicts."""
-    if type(value) in (tuple, list):
-        return type(value)([_mapped(function, item) for item in value])
-    if issubclass(type(value), tuple) and hasattr(value, "_make"):
-        return value._make([_mapped(function, item) for item in value])
-    if type(value) is dict:
-        return {name: _mapped(function, item) for name, item in value.items()}
-    return function(value)
 
 
 def _is_number(x: Any) -> bool:
@@ -73,7 +63,7 @@ class _Arguments:
         if kind is float or _is_number(x):
             self.numbers.append(x)
             return kind
-        if kind in (tuple, list) or (isinstance(x, tuple) and hasattr(x, "_make")):
+        if kind in (tuple, list) or is_named_tuple(x):
             return (kind, *map(self._describe, x))
         if kind is dict:
             return (kind, *((name, self._describe(item)) for name, item in x.items()))
@@ -190,7 +180,7 @@ def _containers(values: Any) -> Iterator[Any]:
     for x in values:
         if type(x) in (list, dict):
             yield x
-        if type(x) in (list, dict, tuple) or (isinstance(x, tuple) and hasattr(x, "_make")):
+        if type(x) in (list, dict, tuple) or is_named_tuple(x):
             yield from _containers(x.values() if type(x) is dict else x)
 
 
@@ -208,7 +198,7 @@ def _traced(trace: Trace, arguments: Any) -> Any:
             return TracedNumber(trace, next(numbers), x)
         return trace.argument(x, next(arrays)) if _is_array(x) else x
 
-    return _mapped(traced, arguments)
+    return mapped(traced, arguments)
 
 
 class _Place:
@@ -220,11 +210,9 @@ class _Returned:
     """What the function returned, with a ``_Place`` on the tape for each array and number."""
 
     def __init__(self, trace: Trace, value: Any) -> None:
-        found: list[Any] = []
-        _mapped(found.append, value)
-        leaves = trace.results(list(filter(_is_array, found)))
-        self.places = [x.detail for x in leaves]
-        self._arrays, self._numbers = {x.detail: x.array for x in leaves}, trace.tape.numbers
+        results = trace.results(list(filter(_is_array, leaves(value))))
+        self.places = [x.detail for x in results]
+        self._arrays, self._numbers = {x.detail: x.array for x in results}, trace.tape.numbers
         places: Iterator[int] = iter(self.places)
 
         def marked(x: Any) -> Any:
@@ -235,7 +223,7 @@ class _Returned:
             trace.is_replayable &= isinstance(x, _CONSTANTS)
             return x
 
-        self._template = _mapped(marked, value)
+        self._template = mapped(marked, value)
 
     def result(self) -> list[Any]:
         return [self.rebuilder(k)(self._arrays, self._numbers) for k in range(len(self._template))]
@@ -244,7 +232,7 @@ class _Returned:
         template = self._template[part]
         if type(template) is _Place and template.is_array:
             return lambda arrays, _: arrays[template.place]
-        return lambda arrays, numbers: _mapped(
+        return lambda arrays, numbers: mapped(
             lambda x: (arrays if x.is_array else numbers)[x.place] if type(x) is _Place else x,
             template,
         )

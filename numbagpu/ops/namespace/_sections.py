@@ -12,6 +12,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Each entry is a type, a colon and a description.
 NEW = "CUDA array: `out`, or else a new array."
 VIEW = "CUDA array: A view, which shares the memory of `x`."
+CANNOT_CAST = (
+    "TypeError: If an array is on the host, or the result does not cast to the dtype of `out`."
+)
 _SHARED = {
     "x": "CUDA array: Of any dtype and strides.",
     "shape": "int or tuple of int: The extent of each axis.",

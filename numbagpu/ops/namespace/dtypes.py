@@ -88,10 +88,7 @@ def can_cast(from_: Any, to: Any, /, casting: str = "safe") -> bool:
     >>> ng.can_cast(ng.int8, ng.int16), ng.can_cast(ng.int8, ng.uint16)
     (True, False)
     """
-    source, target = _dtype_in(from_), as_dtype(to)
-    if casting == "safe":  # ml_dtypes has rules of its own.
-        return bool(promotion.promoted([source, target]) == target)
-    return promotion.can_cast(source, target, casting)
+    return promotion.can_cast(_dtype_in(from_), as_dtype(to), casting)
 
 
 @documented(

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import as_dtype, as_ints
+from numbagpu.ops.namespace._sections import CANNOT_CAST, NEW, documented
 from numbagpu.ops.statistics import Reduction, plan_cumulative, plan_reduction
 from numbagpu.runtime.dispatch.call import run
 
@@ -16,62 +17,21 @@ __all__ = [
     "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_PARAMETERS = {
-    "x": "x : CUDA array\n        Of any dtype and strides.",
-    "axis": "axis : int or tuple of int, optional\n        The axes to reduce, by default all.",
-    "dtype": """dtype : dtype_like, optional
-        That of the result, to which the items are cast first.""",
-    "correction": """correction : float, default 0
-        The sum of squares is divided by the number of items less this. NumPy calls it ``ddof``.""",
-    "keepdims": """keepdims : bool, default False
-        Whether the reduced axes stay, with a length of one.""",
-    "include_initial": """include_initial : bool, default False
-        Whether the result begins with the value for no items, and so is one longer.""",
-    "out": """out : CUDA array, optional
-        Receives the result, which is cast under the rule "same_kind". It may overlap `x`.""",
-    "stream": """stream : stream, optional
-        Where the work is queued, by default on the stream of `x`. The call does not wait.""",
-}
-_ONE_AXIS = "axis : int, optional\n        By default the index is into the flattened array."
-_SCANNED_AXIS = "axis : int, optional\n        It may be left out if the array has only one."
-_SECTIONS = """Parameters
-    ----------
-    {parameters}
-
-    Returns
-    -------
-    CUDA array
-        `out`, or else a new array.
-
-    Raises
-    ------
-    TypeError
-        If an array is on the host, or the result does not cast to the dtype of `out`.
-    ValueError
-        If an axis is out of range, or `out` has another shape.
-
-    Examples
-"""
-
-
-def _with_sections(**special: str) -> Callable[[Function], Function]:
-    """Puts the sections that these functions share before a docstring's example."""
-
-    def complete(function: Any) -> Any:
-        code = function.__code__
-        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        parameters = "\n    ".join((_PARAMETERS | special)[name] for name in names)
-        if function.__doc__:
-            sections = _SECTIONS.format(parameters=parameters)
-            if "\n    Examples" not in function.__doc__:  # Python 3.13 strips the indentation.
-                sections = sections.replace("\n    ", "\n")
-            function.__doc__ = function.__doc__.replace("Examples\n", sections)
-        function.__module__ = "numbagpu"  # Which is what a pickle names.
-        return function
-
-    return complete
+_documented = functools.partial(
+    documented,
+    NEW,
+    CANNOT_CAST,
+    "ValueError: If an axis is out of range, or `out` has another shape.",
+    axis="int or tuple of int, optional: The axes to reduce, by default all.",
+    dtype="dtype_like, optional: That of the result, to which the items are cast first.",
+    correction="float, default 0: The sum of squares is divided by the number of items less this. "
+    "NumPy calls it ``ddof``.",
+    keepdims="bool, default False: Whether the reduced axes stay, with a length of one.",
+    include_initial="bool, default False: Whether the result begins with the value for no items, "
+    "and so is one longer.",
+)
+_ONE_AXIS = "int, optional: By default the index is into the flattened array."
+_SCANNED_AXIS = "int, optional: It may be left out if the array has only one."
 
 
 def _reduce(
@@ -92,7 +52,7 @@ def _reduce(
     return run(plan_reduction, reduction, (x,), out, stream)
 
 
-@_with_sections()
+@_documented()
 def all(
     x: Any,
     /,
@@ -113,7 +73,7 @@ def all(
     return result
 
 
-@_with_sections()
+@_documented()
 def any(
     x: Any,
     /,
@@ -134,7 +94,7 @@ def any(
     return result
 
 
-@_with_sections(axis=_ONE_AXIS)
+@_documented(axis=_ONE_AXIS)
 def argmax(
     x: Any,
     /,
@@ -160,7 +120,7 @@ def argmax(
     return result
 
 
-@_with_sections(axis=_ONE_AXIS)
+@_documented(axis=_ONE_AXIS)
 def argmin(
     x: Any,
     /,
@@ -186,7 +146,7 @@ def argmin(
     return result
 
 
-@_with_sections()
+@_documented()
 def count_nonzero(
     x: Any,
     /,
@@ -207,7 +167,7 @@ def count_nonzero(
     return result
 
 
-@_with_sections()
+@_documented()
 def max(
     x: Any,
     /,
@@ -230,7 +190,7 @@ def max(
     return result
 
 
-@_with_sections()
+@_documented()
 def mean(
     x: Any,
     /,
@@ -252,7 +212,7 @@ def mean(
     return result
 
 
-@_with_sections()
+@_documented()
 def min(
     x: Any,
     /,
@@ -275,7 +235,7 @@ def min(
     return result
 
 
-@_with_sections()
+@_documented()
 def prod(
     x: Any,
     /,
@@ -297,7 +257,7 @@ def prod(
     return result
 
 
-@_with_sections()
+@_documented()
 def std(
     x: Any,
     /,
@@ -320,7 +280,7 @@ def std(
     return result
 
 
-@_with_sections()
+@_documented()
 def sum(
     x: Any,
     /,
@@ -344,7 +304,7 @@ def sum(
     return result
 
 
-@_with_sections()
+@_documented()
 def var(
     x: Any,
     /,
@@ -369,7 +329,7 @@ def var(
     return result
 
 
-@_with_sections(axis=_SCANNED_AXIS)
+@_documented(axis=_SCANNED_AXIS)
 def cumulative_prod(
     x: Any,
     /,
@@ -390,7 +350,7 @@ def cumulative_prod(
     return run(plan_cumulative, _scan("prod", axis, dtype, include_initial), (x,), out, stream)
 
 
-@_with_sections(axis=_SCANNED_AXIS)
+@_documented(axis=_SCANNED_AXIS)
 def cumulative_sum(
     x: Any,
     /,

@@ -12,6 +12,7 @@ from numbagpu.arrays.viewing import form_of, rank_of
 from numbagpu.core.layout import as_dtype
 from numbagpu.ops.copies import fill, plan_like
 from numbagpu.ops.functions import is_number
+from numbagpu.ops.namespace._sections import CANNOT_CAST, NEW, documented
 from numbagpu.ops.namespace.indexing import take
 from numbagpu.ops.scalars import as_scalar
 from numbagpu.ops.sorting import Sort, plan_search, plan_sort
@@ -19,6 +20,14 @@ from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import is_on_device
 
 __all__ = ["argsort", "searchsorted", "sort"]
+
+_BAD_AXIS = "ValueError: If the axis is out of range, or `out` has another shape."
+_PARAMETERS = {
+    "axis": "int or None, default -1: With None, the flattened array is sorted.",
+    "descending": "bool, default False: Whether the largest items come first, after any NaN.",
+    "stable": "bool, default True: It has no effect: equal items always keep their order, also "
+    "when descending.",
+}
 
 
 def _sort(
@@ -28,6 +37,7 @@ def _sort(
     return run(plan_sort, Sort(axis, bool(descending), gives_indices), (x,), out, stream)
 
 
+@documented(NEW, CANNOT_CAST, _BAD_AXIS, **_PARAMETERS)
 def sort(
     x: Any,
     /,
@@ -42,33 +52,6 @@ def sort(
 
     NaN comes after all numbers, and -0.0 equals 0.0. Complex numbers go by their real parts first.
 
-    Parameters
-    ----------
-    x : CUDA array
-        Of any dtype and strides.
-    axis : int or None, default -1
-        With None, the flattened array is sorted.
-    descending : bool, default False
-        Whether the largest items come first, after any NaN.
-    stable : bool, default True
-        It has no effect: equal items always keep their order, also when descending.
-    out : CUDA array, optional
-        Receives the result, which is cast under the rule "same_kind". It may overlap `x`.
-    stream : stream, optional
-        Where the work is queued, by default on the stream of `x`. The call does not wait.
-
-    Returns
-    -------
-    CUDA array
-        `out`, or else a new array.
-
-    Raises
-    ------
-    TypeError
-        If an array is on the host, or the result does not cast to the dtype of `out`.
-    ValueError
-        If the axis is out of range, or `out` has another shape.
-
     Examples
     --------
     >>> ng.to_host(ng.sort(ng.asarray([3.0, np.nan, -1.0, 2.0])))
@@ -77,6 +60,9 @@ def sort(
     return _sort(x, axis, descending, False, out, stream)
 
 
+@documented(
+    "CUDA array: `out`, or else a new array of int64.", CANNOT_CAST, _BAD_AXIS, **_PARAMETERS
+)
 def argsort(
     x: Any,
     /,
@@ -90,33 +76,6 @@ def argsort(
     """The indices that would sort an array, as `numpy.argsort`.
 
     The order is that of `sort`.
-
-    Parameters
-    ----------
-    x : CUDA array
-        Of any dtype and strides.
-    axis : int or None, default -1
-        With None, the flattened array is sorted.
-    descending : bool, default False
-        Whether the largest items come first, after any NaN.
-    stable : bool, default True
-        It has no effect: equal items always keep their order, also when descending.
-    out : CUDA array, optional
-        Receives the result, which is cast under the rule "same_kind". It may overlap `x`.
-    stream : stream, optional
-        Where the work is queued, by default on the stream of `x`. The call does not wait.
-
-    Returns
-    -------
-    CUDA array
-        `out`, or else a new array of int64.
-
-    Raises
-    ------
-    TypeError
-        If an array is on the host, or the result does not cast to the dtype of `out`.
-    ValueError
-        If the axis is out of range, or `out` has another shape.
 
     Examples
     --------
