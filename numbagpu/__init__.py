@@ -6,6 +6,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
+from numbagpu.core import publishing as _publishing
 from numbagpu.core.errors import (
     CaptureError,
     Error,
@@ -277,6 +278,7 @@ def _load(name: str) -> Any:
     if not home:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+    _publishing.publish(globals())
     return value
 
 

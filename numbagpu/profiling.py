@@ -95,9 +95,10 @@ def cover(calls: Iterable[_Call]) -> None:
 
 def _wrap(calls: Iterable[_Call], nvtx: Any) -> None:
     for owner, attribute, name in calls:
-        wrapper = _in_range(getattr(owner, attribute), name, nvtx)
-        if inspect.ismodule(owner):  # Pickle must find this very object under its name.
+        wrapper = _in_range(function := getattr(owner, attribute), name, nvtx)
+        if inspect.ismodule(owner):  # Pickle must find each of these very objects under its name.
             wrapper.__module__, wrapper.__qualname__ = owner.__name__, attribute
+            function.__module__ = function.__globals__["__name__"]
         setattr(owner, attribute, wrapper)
 
 

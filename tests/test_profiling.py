@@ -35,6 +35,8 @@ for wrapper in (rfft, ng.einsum, ng.circle.lde, ng.htj2k.info, ng.fft.Plan.execu
     assert inspect.signature(wrapper) == inspect.signature(plain)
     assert (wrapper.__name__, wrapper.__doc__) == (plain.__name__, plain.__doc__)
     assert pickle.loads(pickle.dumps(wrapper)) is wrapper
+for plain in (rfft.__wrapped__, ng.einsum.__wrapped__):  # Dask's tasks may hold these.
+    assert pickle.loads(pickle.dumps(plain)) is plain
 """
 RANGES = [
     *("to_device", "Plan.__init__", "Plan.execute", "Array.item", "einsum", "fft.fft"),

@@ -9,6 +9,7 @@ from numbagpu.circle.fft.layer import fft_layer
 from numbagpu.circle.fft.transforms import evaluate, interpolate, lde
 from numbagpu.circle.orders import from_storage_order, to_storage_order
 from numbagpu.circle.sampling import eval_at_point
+from numbagpu.core import publishing as _publishing
 from numbagpu.core.circle_rules import P
 
 __all__ = [
@@ -24,3 +25,5 @@ __all__ = [
     "to_storage_order",
     "twiddles",
 ]
+
+_publishing.publish(globals())

@@ -5,6 +5,7 @@ and ``convolution`` each choose between them, and ``plan``, ``hankel`` and ``sci
 on those.
 """
 
+from numbagpu.core import publishing as _publishing
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.fft import scipy_backend
 from numbagpu.fft.block.public import block_fft
@@ -75,3 +76,5 @@ __all__ = [
 # These make the module a backend for scipy.fft.set_backend.
 __ua_domain__ = scipy_backend.DOMAIN
 __ua_function__ = scipy_backend.dispatch
+
+_publishing.publish(globals())

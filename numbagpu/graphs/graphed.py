@@ -376,6 +376,3 @@ def graphed(function: Callable[..., Any]) -> Any:
     # Not bound methods, for which cloudpickle would name the private class.
     vars(wrapper).update(stats=lambda: state.stats(), invalidate=lambda: state.invalidate())
     return wrapper
-
-
-graphed.__module__ = "numbagpu"  # Which is what a pickle names.

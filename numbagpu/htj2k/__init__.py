@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from numbagpu.core import publishing as _publishing
 from numbagpu.htj2k.decoding import decode, decode_batch, decode_components, decode_stack, submit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
 from numbagpu.htj2k.info import Info, info
@@ -43,6 +44,7 @@ def _load(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"{__name__}.cleanup_pass"), name)
+    _publishing.publish(globals())
     return value
 
 
@@ -52,3 +54,6 @@ if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+_publishing.publish(globals())

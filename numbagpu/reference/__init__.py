@@ -8,6 +8,7 @@ is ``stream`` unless a graph is capturing it.
 
 from typing import TYPE_CHECKING, Any
 
+from numbagpu.core import publishing as _publishing
 from numbagpu.core.errors import (
     CaptureError,
     Error,
@@ -83,3 +84,6 @@ globals().update(_NAMES)
 if TYPE_CHECKING:  # A type checker cannot see the names in the table.
 
     def __getattr__(name: str) -> Any: ...
+
+
+_publishing.publish(globals())

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
+from numbagpu.core import publishing as _publishing
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.reference.arrays import queued
@@ -625,3 +626,6 @@ class Plan(Closable):
         for i in range(items.size):
             items.flat[i] = function(flat, i, *frozen)
         return items
+
+
+_publishing.publish(globals())

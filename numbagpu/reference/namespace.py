@@ -34,7 +34,6 @@ _DOCSTRING = """The Array API's ``{name}``, on NumPy arrays.
 
 def _published(name: str, function: Any, example: str) -> None:
     function.__name__ = function.__qualname__ = name
-    function.__module__ = "numbagpu.reference"
     function.__doc__ = _DOCSTRING.format(name=name, example=example)
     NAMES[name] = function
 

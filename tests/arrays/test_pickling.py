@@ -2,6 +2,7 @@
 
 import copy
 import importlib.util
+import inspect
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -143,6 +144,26 @@ def test_every_exception_survives_under_a_public_name():
             names = names_in_pickle(pickle.dumps(error, protocol))
             # Once Dask's distributed is imported, tblib wraps every exception's pickle.
             assert {each for each in names if not each.startswith("tblib.")} == {name}
+
+
+MODULES = {
+    **dict.fromkeys(["", ".circle", ".fft", ".htj2k", ".reference", ".reference.fft"], "numpy"),
+    ".integrations.dask": "dask",
+    ".integrations.dicom": "pydicom",
+}
+
+
+@pytest.mark.parametrize(("path", "needed"), MODULES.items())
+def test_every_function_survives_under_a_public_name(path, needed):
+    pytest.importorskip(needed)
+    module = importlib.import_module(f"numbagpu{path}")
+    functions = list(filter(inspect.isfunction, (getattr(module, x) for x in module.__all__)))
+    assert functions
+    for function in functions:
+        stored = pickle.dumps(function)
+        assert pickle.loads(stored) is function
+        (name,) = names_in_pickle(stored)
+        assert name.rpartition(".")[0].removeprefix("numbagpu") in MODULES, name
 
 
 def test_running_out_of_memory_is_reported_through_dask():

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import sys
 
 import numpy as np
 import pytest
@@ -73,7 +72,7 @@ def test_a_batch_on_the_device_is_refused(stream_of_sevens, was_waited_for):
 
 
 def test_limits_are_set():
-    lock = sys.modules[htj2k.set_limits.__module__]._lock
+    lock = htj2k.set_limits.__globals__["_lock"]
     assert in_child(lambda: htj2k.set_limits(tiles=3) and htj2k.limits().tiles, lock) == "3"
 
 

@@ -11,6 +11,7 @@ except ImportError as error:
 
 from numbagpu.arrays import array as _array  # noqa: F401  The hooks need the class.
 from numbagpu.arrays import dask_hooks as _hooks
+from numbagpu.core import publishing as _publishing
 from numbagpu.integrations.dask import circle, fft
 from numbagpu.integrations.dask.images import decode_stack
 from numbagpu.integrations.dask.transfers import device_meta, to_device, to_host
@@ -18,3 +19,5 @@ from numbagpu.integrations.dask.transfers import device_meta, to_device, to_host
 __all__ = ["circle", "decode_stack", "device_meta", "fft", "to_device", "to_host"]
 
 _hooks.register()
+
+_publishing.publish(globals())

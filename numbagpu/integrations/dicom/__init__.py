@@ -15,6 +15,7 @@ except ImportError as error:
     ) from error
 
 from numbagpu import profiling
+from numbagpu.core import publishing as _publishing
 from numbagpu.integrations.dicom.decoding import Decoding, submit
 from numbagpu.integrations.dicom.errors import DicomError, NotAnImageError
 from numbagpu.integrations.dicom.frames import Frame, PixelFormat, read_frames
@@ -39,3 +40,5 @@ profiling.cover(
     (sys.modules[__name__], name, f"dicom.{name}")
     for name in ("read_frames", "read_series", "submit")
 )
+
+_publishing.publish(globals())

@@ -281,6 +281,3 @@ def fuse(function: Callable[..., Result]) -> Callable[..., Result]:
         return state(*args, **kwargs)
 
     return wrapper
-
-
-fuse.__module__ = "numbagpu"  # Which is what a pickle names.

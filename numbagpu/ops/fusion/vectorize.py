@@ -191,6 +191,3 @@ def vectorize(function: Callable[..., Any]) -> Any:
 
     setattr(wrapper, MARK, state)
     return wrapper
-
-
-vectorize.__module__ = "numbagpu"  # Which is what a pickle names.

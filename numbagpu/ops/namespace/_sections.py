@@ -50,7 +50,6 @@ def documented(returns: str, *raises: str, **parameters: str) -> Callable[[Funct
             )
             summary, title, examples = inspect.cleandoc(function.__doc__).partition("Examples\n")
             function.__doc__ = summary + text + title + examples
-        function.__module__ = "numbagpu"  # Which is what a pickle names.
         return function
 
     return complete

@@ -137,7 +137,6 @@ def _published(function: Any, name: str, summary: str, operands: str, *examples:
     expected = textwrap.indent(repr(result), "    ").lstrip()
     function.__doc__ = _DOCSTRING.format_map(locals())
     function.__name__ = function.__qualname__ = name
-    function.__module__ = "numbagpu"  # Which is what a pickle names.
     return function
 
 
