@@ -6,16 +6,15 @@ from typing import Any
 
 from numba import int32, int64
 
+from numbagpu.htj2k.codestream.contributions import LAYER_SHIFT, coded_at
 from numbagpu.htj2k.codestream.packets import open_precinct
 from numbagpu.htj2k.codestream.state import (
     BLOCKS,
-    LAYER_SHIFT,
     SPILL,
     Damaged,
     Unsupported,
     band_at,
     buffer,
-    coded_at,
     copy_bytes,
     precinct_at,
     precinct_band_at,
@@ -61,7 +60,7 @@ def _write_precinct_band(state: Any, resolution: Any, band: Any, grid: Any, bodi
     # Read once, since the compiler must assume that writing a row changes every record.
     image, payload, step = state.image, state.payload_offset, as_float32(int32(band.step))
     origin, pitch, x0, x1 = band.origin, band.pitch, band.x0, band.x1
-    region_shift, causal, planes = style.region_shift, style.causal, band.planes
+    region_shift, causal, planes = style.region_shift, style.block_style >> 3 & 1, band.planes
     blocks, block_count = grid.blocks, grid.across * grid.down
     for j in range(j0, j1):
         top = max(j << y, band.y0)

@@ -212,4 +212,4 @@ def settle_style(state: Any, style: Any) -> None:
         raise Damaged("the main header has no QCD marker")
     style.levels = byte(state, style.coding)
     style.reversible = byte(state, style.coding + 4)
-    style.causal = flags >> 3 & 1
+    style.block_style = flags

@@ -6,15 +6,13 @@ from typing import Any
 
 from numba import int32, int64, uint8, uint32, uint64
 
+from numbagpu.htj2k.codestream.contributions import CODED, LAYER_SHIFT, coded_at
 from numbagpu.htj2k.codestream.markers import EPH, SOP
 from numbagpu.htj2k.codestream.state import (
-    CODED,
-    LAYER_SHIFT,
     PRECINCT_BAND,
     SCRATCH,
     Damaged,
     band_at,
-    coded_at,
     count_steps,
     number,
     part_at,

@@ -89,7 +89,7 @@ WINDOW = integers("x0 y0 x1 y1")
 # How a component is coded. Each group of positions has the rank of the marker that set it.
 STYLE = integers(
     "coding has_precincts coding_rank steps steps_end steps_rank region_shift "
-    "levels reversible causal first_resolution"
+    "levels reversible block_style first_resolution"
 )
 # One entry of a POC marker, or the whole progression.
 ORDER = integers("first_resolution first_component end_layer end_resolution end_component kind")
@@ -113,24 +113,6 @@ PRECINCT = integers("resolution column row next_layer is_needed bands bodies")
 # The grid of a precinct's blocks in one sub-band, and its two tag trees of ``node_count`` nodes.
 PRECINCT_BAND = integers("i0 j0 across down blocks trees node_count")
 
-# What packets have said about a block. A segment's place is its layer, shifted by LAYER_SHIFT,
-# plus its offset in that packet's body, whose position is unknown until the header ends.
-LAYER_SHIFT = 44
-CODED = np.dtype(
-    [
-        ("cleanup", "i8"),
-        ("head", "i8"),  # The refinement segment's two pieces.
-        ("tail", "i8"),
-        ("cleanup_length", "i4"),
-        ("head_length", "i4"),
-        ("tail_length", "i4"),
-        ("passes", "i4"),
-        ("last_set", "i4"),  # The last with a cleanup segment, to which the above belong.
-        ("length_bits", "i2"),
-        ("missing_planes", "i2"),
-    ]
-)
-
 Images = Annotated[Any, IMAGE, 1]
 Components = Annotated[Any, COMPONENT, 1]
 Tile = Annotated[Any, TILE]
@@ -146,7 +128,6 @@ resolution_at = row_reader(RESOLUTION)
 band_at = row_reader(BAND)
 precinct_at = row_reader(PRECINCT)
 precinct_band_at = row_reader(PRECINCT_BAND)
-coded_at = row_reader(CODED)
 
 
 @portable
