@@ -245,7 +245,7 @@ def _queue(blocks: Any, stream: Stream, payload: int, statuses: int) -> int:
     tables, totals = join([Tables(blocks, *others, 0, 0, {})], 0)
     segments, offsets, size = segments_of([tables.blocks, TABLE])
     upload = Upload(size, stream)
-    work = BlockWork(len(blocks), totals, device)
+    work = BlockWork(tables.blocks, totals, device)
     with stream.lock:
         scratch = workspaces_of(device).get(work.scratch_bytes + 1, stream)
         try:

@@ -12,6 +12,10 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+MOST_PART1_PLANES = 62  # That a block's passes may code.
+
+# A Part 1 block has no ``passes``. Its ``refinement`` is its list of PIECEs, ``cleanup`` is where
+# the first starts, ``cleanup_length`` is the sum of their lengths, and ``plane`` is its highest.
 BLOCK = np.dtype(
     [
         ("cleanup", "i8"),  # Where the cleanup segment starts in the payload.
@@ -29,10 +33,18 @@ BLOCK = np.dtype(
         ("skipped_planes", "u1"),  # S, at most 30.
         ("plane", "u1"),  # p. S + 1 + p, less the region's shift, is at most 31.
         ("region_shift", "u1"),
-        ("causal", "u1"),
+        ("style", "u1"),  # The flags of COD or COC.
+        ("part1_passes", "u1"),
+        ("band", "u1"),  # LL, HL, LH or HH.
     ],
     align=True,
 )
+
+# The bytes that one packet adds to one segment of a Part 1 block; never none. ``segment`` is the
+# number of the segment's first pass, or CONTINUED if the piece before is of the same one. A list
+# ends with NO_SEGMENT. Following it costs the decoder less than joining the bytes costs the host.
+PIECE = np.dtype([("start", "i8"), ("length", "i4"), ("segment", "i4")])
+CONTINUED, NO_SEGMENT = -1, 1 << 30
 
 # One level of one tile-component. The sub-band arrays are indexed LL, HL, LH, HH.
 SYNTHESIS = np.dtype(
@@ -85,9 +97,10 @@ Matrix = Annotated[Any, np.int64, 2]
 
 
 class Tables(NamedTuple):
-    """``spill`` holds the refinement segments that came in pieces, joined.
+    """``spill`` holds the lists of PIECEs, and the refinement segments that came in two, joined.
 
-    It belongs in the payload at ``spill_start``. An image with an error has no rows.
+    Each starts at a multiple of 16 bytes. It belongs in the payload at ``spill_start``. An image
+    with an error has no rows.
     """
 
     blocks: np.ndarray[Any, Any]

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import os
 
 import numpy as np
 import pytest
@@ -12,7 +13,17 @@ import numbagpu as ng
 from numbagpu import htj2k
 
 DATA = bench.DATA / "htj2k"
-MANIFEST = json.loads((DATA / "manifest.json").read_text()) if DATA.is_dir() else []
+
+
+def _entries(folder):
+    """By file, which is named relative to DATA."""
+    for entry in json.loads((folder / "manifest.json").read_text()) if folder.is_dir() else []:
+        name = os.path.relpath(folder / entry["file"], DATA)
+        yield name, {**entry, "file": name}
+
+
+# The second manifest has the values of the Part 1 streams that the first only lists.
+MANIFEST = [*dict([*_entries(DATA), *_entries(bench.DATA / "jpeg2000")]).values()]
 
 needs_data = pytest.mark.skipif(not MANIFEST, reason="needs the files in $NUMBAGPU_TEST_DATA")
 on_both = pytest.mark.parametrize("device", ["cpu", "gpu"])

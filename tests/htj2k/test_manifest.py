@@ -12,15 +12,13 @@ from tests.htj2k.end_to_end import (
     assert_pixels,
     fetch,
     needs_data,
-    on_both,
     sample_count,
 )
 
 pytestmark = needs_data
 
 MOST_EMULATED_SAMPLES = 160_000
-DECODABLE = [entry for entry in MANIFEST if entry["expect"] != "refuse"]
-SMALL = [entry for entry in DECODABLE if sample_count(entry) <= MOST_EMULATED_SAMPLES]
+SMALL = [entry for entry in MANIFEST if sample_count(entry) <= MOST_EMULATED_SAMPLES]
 
 
 def cases(entries):
@@ -30,7 +28,7 @@ def cases(entries):
         yield pytest.param(entry, "gpu", id=f"{entry['file']}-gpu", marks=marks)
 
 
-@pytest.mark.parametrize(("entry", "device"), list(cases(DECODABLE)))
+@pytest.mark.parametrize(("entry", "device"), list(cases(MANIFEST)))
 def test_components_hold_the_agreed_values(entry, device):
     planes = [fetch(x) for x in htj2k.decode_components(DATA / entry["file"], device=device)]
     for plane, declared in zip(planes, entry["components"], strict=True):
@@ -47,14 +45,7 @@ def test_components_hold_the_agreed_values(entry, device):
         assert plane.mean() == pytest.approx(probe["mean"], abs=probe["mean_tolerance"])
 
 
-@on_both
-@pytest.mark.parametrize("name", [e["file"] for e in MANIFEST if e["expect"] == "refuse"])
-def test_other_block_coders_are_refused(name, device):
-    with pytest.raises(htj2k.UnsupportedError, match=f"(?i){name}.*(part 1|mixed)"):
-        htj2k.decode(DATA / name, device=device)
-
-
-@pytest.mark.parametrize(("entry", "device"), list(cases(DECODABLE)))
+@pytest.mark.parametrize(("entry", "device"), list(cases(MANIFEST)))
 def test_regions_are_crops_at_each_size(entry, device):
     stream = (DATA / entry["file"]).read_bytes()
     info = htj2k.info(stream)
@@ -70,7 +61,7 @@ def test_regions_are_crops_at_each_size(entry, device):
 
 @pytest.mark.parametrize(
     ("entries", "device"),
-    [(SMALL, "cpu"), (SMALL, "gpu"), pytest.param(DECODABLE, "gpu", marks=pytest.mark.gpu)],
+    [(SMALL, "cpu"), (SMALL, "gpu"), pytest.param(MANIFEST, "gpu", marks=pytest.mark.gpu)],
 )
 def test_one_batch_of_them_equals_single_calls(entries, device):
     paths = [DATA / entry["file"] for entry in entries]

@@ -1,1 +1,1 @@
-"""The HT block decoder of ITU-T T.814: one source, driven on the host or on the GPU."""
+"""The HT and Part 1 block decoders. Each is one source, driven on the host or on the GPU."""

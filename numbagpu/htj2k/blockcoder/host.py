@@ -34,6 +34,7 @@ from numbagpu.htj2k.blockcoder.magnitudes import (
     sample_length,
     take,
 )
+from numbagpu.htj2k.blockcoder.part1 import host as part1
 from numbagpu.htj2k.blockcoder.quads import (
     MOST_PAIR_BITS,
     decode_pair,
@@ -66,7 +67,7 @@ _LENGTHS, _SAMPLES, _ROW_WORDS = _PITCH, 5 * _PITCH, 9 * _PITCH
 # are about 1,025 and 640 words at most. VLC has the row and the stream before MagSgn does.
 _STREAM = 4 * _ROW_WORDS
 _QUADS = _STREAM + 4 * STREAM_WORDS
-_SCRATCH_WORDS = _QUADS // 4 + 2048
+_SCRATCH_WORDS = max(_QUADS // 4 + 2048, part1.SCRATCH_BYTES // 4)
 _CACHE_LINE = 64
 _block_at = record_reader(BLOCK)
 
@@ -283,6 +284,9 @@ def _decode_blocks(
         width, height, pitch = types.int64(block.width), types.int64(block.height), block.pitch
         start = arena + 4 * block.target
         target = items_at(start, (height - 1) * pitch + width, i32)
+        if block.part1_passes:
+            statuses[row] = part1.decode_block(block, payload, start, scratch)
+            continue
         statuses[row] = _decode_block(block, payload, start, table, scratch) if block.passes else OK
         if statuses[row] or not block.passes:
             for y in range(height):

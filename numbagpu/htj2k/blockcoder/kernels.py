@@ -50,7 +50,7 @@ _store_two = storer(2)
 
 
 @device_function
-def _serial_row(lanes: int, count: int) -> int:
+def serial_row(lanes: int, count: int) -> int:
     """The block of a thread, or -1. Using few ``lanes`` of each warp spreads a small job out."""
     lane, warp = thread_index() & WARP - 1, block_index() * WARPS + (thread_index() >> 5)
     row = warp * lanes + lane
@@ -74,7 +74,7 @@ def quads() -> Callable[..., None]:
             index = k * THREADS + thread_index()
             table[index] = items_at(lookup, TABLE_WORDS, i32)[index]
         cuda.syncthreads()
-        row = _serial_row(lanes, count)
+        row = serial_row(lanes, count)
         if row < 0:
             return
         block, status = _block_at(blocks, row), OK
@@ -91,7 +91,7 @@ def refinements() -> Callable[..., None]:
     def ht_refinements(
         blocks: int, count: int, lanes: int, payload: int, scratch: int, statuses: int
     ) -> None:
-        row = _serial_row(lanes, count)
+        row = serial_row(lanes, count)
         if row < 0:
             return
         block = _block_at(blocks, row)
@@ -140,7 +140,7 @@ def _store_row(address: int, left: int, right: int, has_right: bool) -> None:
 
 
 @device_function
-def _clear(target: int, pitch: int, width: int, height: int, lane: int) -> None:
+def clear(target: int, pitch: int, width: int, height: int, lane: int) -> None:
     for y in range(height):
         for x in range(lane, width, WARP):
             items_at(target + y * pitch, width, i32)[x] = 0
@@ -248,6 +248,6 @@ def magnitudes(refined: bool) -> Callable[..., None]:
         if is_bad and lane == 0:
             status[row] = EXPONENT_TOO_LARGE
         if is_empty or is_bad:
-            _clear(target, 4 * block.pitch, block.width, block.height, lane)
+            clear(target, 4 * block.pitch, block.width, block.height, lane)
 
     return ht_magnitudes

@@ -167,17 +167,8 @@ def plain_samples(v: Any, plane: int, step: float) -> Any:
 
 
 @portable
-def _refined_sample(j: int, sample: int, refinement: int, coding: Any) -> int:
-    passes, plane, region_shift, step = coding
-    bit = refinement >> j & 1
-    if sample:
-        magnitude, negative = types.int64(shift_right(sample, 1)), sample & 1
-        if passes == 3:
-            magnitude, plane = 2 * magnitude + bit, plane - 1
-    elif bit:
-        magnitude, negative, plane = 1, refinement >> 4 + j & 1, plane - 1
-    else:
-        return i32(0)
+def coefficient(magnitude: int, negative: int, plane: int, region_shift: int, step: float) -> int:
+    """The arena's word for a significant sample, whose magnitude ends at a bit-plane."""
     gap = min(max(region_shift - plane, 0), _MOST_PLANES)
     in_region = region_shift > 0 and magnitude >> gap > 0
     if step:
@@ -191,6 +182,21 @@ def _refined_sample(j: int, sample: int, refinement: int, coding: Any) -> int:
     unit = 1 << min(plane, _MOST_PLANES)
     whole = magnitude * unit + (unit >> 1)
     return i32(-whole if negative else whole)
+
+
+@portable
+def _refined_sample(j: int, sample: int, refinement: int, coding: Any) -> int:
+    passes, plane, region_shift, step = coding
+    bit = refinement >> j & 1
+    if sample:
+        magnitude, negative = types.int64(shift_right(sample, 1)), sample & 1
+        if passes == 3:
+            magnitude, plane = 2 * magnitude + bit, plane - 1
+    elif bit:
+        magnitude, negative, plane = 1, refinement >> 4 + j & 1, plane - 1
+    else:
+        return i32(0)
+    return coefficient(magnitude, negative, plane, region_shift, step)
 
 
 @portable

@@ -14,6 +14,7 @@ from typing import Any
 from numba import types
 
 from numbagpu.htj2k.blockcoder.quads import pair_count, pattern
+from numbagpu.htj2k.styles import CAUSAL
 from numbagpu.jit.intrinsics.words import i32, u32
 from numbagpu.jit.portable import portable
 
@@ -111,7 +112,7 @@ def _refine_magnitudes(data: Any, reader: Any, samples: int) -> Any:
 def decode_refinements(block: Any, data: Any, quads: Any, groups: Any) -> None:
     width, height = types.int64(block.width), types.int64(block.height)
     length, has_magref = block.refinement_length, block.passes == 3
-    shape = (pair_count(width), height, block.causal)
+    shape = (pair_count(width), height, block.style & CAUSAL)
     forward = (i32(0), i32(0), i32(0), i32(0))
     backward = (i32(length - 1), i32(0xFF), i32(0), i32(0))
     for stripe in range(height + 3 >> 2):

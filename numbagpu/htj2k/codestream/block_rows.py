@@ -6,12 +6,13 @@ from typing import Any
 
 from numba import int32, int64
 
-from numbagpu.htj2k.codestream.contributions import LAYER_SHIFT, coded_at
+from numbagpu.htj2k.codestream.contributions import LAYER_SHIFT, Coded, coded_at, link_at
 from numbagpu.htj2k.codestream.packets import open_precinct
 from numbagpu.htj2k.codestream.state import (
     BLOCKS,
     SPILL,
     Damaged,
+    State,
     Unsupported,
     band_at,
     buffer,
@@ -22,12 +23,14 @@ from numbagpu.htj2k.codestream.state import (
     resolution_at,
     style_at,
 )
-from numbagpu.htj2k.tables import BLOCK
+from numbagpu.htj2k.styles import HT
+from numbagpu.htj2k.tables import BLOCK, CONTINUED, MOST_PART1_PLANES, NO_SEGMENT, PIECE, Block
+from numbagpu.jit.host import compiled_on_demand
 from numbagpu.jit.intrinsics.words import as_float32
 from numbagpu.jit.portable import items_at, portable, row_reader, subroutine
 
-_block_at = row_reader(BLOCK)
-_BLOCK_BYTES = BLOCK.itemsize
+_block_at, _piece_at = row_reader(BLOCK), row_reader(PIECE)
+_BLOCK_BYTES, _PIECE_BYTES = BLOCK.itemsize, PIECE.itemsize
 _MOST_SKIPPED_PLANES = 30
 
 
@@ -44,12 +47,15 @@ def write_blocks(state: Any) -> None:
         for each in range(resolution.band_count):
             band = band_at(resolution.bands, resolution.band_count, each)
             grid = precinct_band_at(precinct.bands, resolution.band_count, each)
-            _write_precinct_band(state, resolution, band, grid, precinct.bodies)
+            kind = each + min(resolution.number, 1)
+            _write_precinct_band(state, resolution, band, kind, grid, precinct.bodies)
     state.component = state.resolution = -1
 
 
 @portable
-def _write_precinct_band(state: Any, resolution: Any, band: Any, grid: Any, bodies: int) -> None:
+def _write_precinct_band(
+    state: Any, resolution: Any, band: Any, kind: int, grid: Any, bodies: int
+) -> None:
     i0, i1 = (max(grid.i0, band.wanted_i0), min(grid.i0 + grid.across, band.wanted_i1))
     j0, j1 = (max(grid.j0, band.wanted_j0), min(grid.j0 + grid.down, band.wanted_j1))
     if i0 >= i1 or j0 >= j1:
@@ -60,7 +66,7 @@ def _write_precinct_band(state: Any, resolution: Any, band: Any, grid: Any, bodi
     # Read once, since the compiler must assume that writing a row changes every record.
     image, payload, step = state.image, state.payload_offset, as_float32(int32(band.step))
     origin, pitch, x0, x1 = band.origin, band.pitch, band.x0, band.x1
-    region_shift, causal, planes = style.region_shift, style.block_style >> 3 & 1, band.planes
+    region_shift, flags, planes = style.region_shift, style.block_style, band.planes
     blocks, block_count = grid.blocks, grid.across * grid.down
     for j in range(j0, j1):
         top = max(j << y, band.y0)
@@ -71,13 +77,16 @@ def _write_precinct_band(state: Any, resolution: Any, band: Any, grid: Any, bodi
             row = _block_at(rows, count, first_row + i)
             row.target, row.pitch = origin + top * pitch + left, pitch
             row.width, row.height = min((i + 1) << x, x1) - left, height
-            row.image, row.step, row.region_shift, row.causal = image, step, region_shift, causal
+            row.image, row.step, row.region_shift, row.style = image, step, region_shift, flags
             row.cleanup = row.refinement = payload
             row.quads = row.cleanup_length = row.refinement_length = 0
-            row.passes = row.skipped_planes = row.plane = 0
+            row.passes = row.part1_passes = row.skipped_planes = row.plane = 0
+            row.band = kind
             block = coded_at(blocks, block_count, first_block + i)
             if block.cleanup_length:
                 _describe_segments(state, row, block, planes + region_shift, bodies)
+            elif block.links or (block.passes and not flags & HT):
+                list_pieces(state, row, block, planes + region_shift, bodies)
 
 
 @portable
@@ -110,7 +119,31 @@ def _spill(state: Any, block: Any, bodies: int) -> Any:
     """Joins the two pieces. Returns the complement of their offset, for ``join`` to resolve."""
     offset = buffer(state, SPILL).used
     head, tail = int64(block.head_length), int64(block.tail_length)
-    target = reserve(state, SPILL, head + tail)
+    target = reserve(state, SPILL, head + tail + _PIECE_BYTES - 1 & -_PIECE_BYTES)
     copy_bytes(state.data, state.length, _position(state, bodies, block.head), head, target)
     copy_bytes(state.data, state.length, _position(state, bodies, block.tail), tail, target + head)
     return ~offset
+
+
+@compiled_on_demand
+def list_pieces(state: State, row: Block, block: Coded, planes: int, bodies: int) -> None:
+    """Describes a Part 1 block. Its list's offset is a complement, as that of ``_spill`` is."""
+    row.refinement = ~buffer(state, SPILL).used
+    count = int64(block.links) + 1
+    row.refinement_length = count * _PIECE_BYTES
+    pieces, address, previous = reserve(state, SPILL, count * _PIECE_BYTES), block.head, -1
+    for index in range(count - 1):
+        link, piece = link_at(address, 1, 0), _piece_at(pieces, count, index)
+        piece.start = state.payload_offset + _position(state, bodies, link.place)
+        piece.length = link.length
+        piece.segment = CONTINUED if link.segment == previous else link.segment
+        row.cleanup_length += link.length
+        address, previous = link.next, link.segment
+    last = _piece_at(pieces, count, count - 1)
+    last.start, last.length, last.segment = state.payload_offset, 0, NO_SEGMENT
+    row.cleanup = _piece_at(pieces, count, 0).start
+    state.at = row.cleanup - state.payload_offset
+    planes -= block.missing_planes
+    if block.passes > 3 * min(planes, MOST_PART1_PLANES) - 2:
+        raise Damaged("a block has more bit-planes than its sub-band")
+    row.part1_passes, row.plane = block.passes, planes - 1

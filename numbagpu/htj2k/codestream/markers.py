@@ -19,6 +19,7 @@ from numbagpu.htj2k.codestream.state import (
     style_at,
     zeroed,
 )
+from numbagpu.htj2k.styles import BYPASS, HT, MIXED, RESTART
 from numbagpu.jit.host import separately_compiled
 from numbagpu.jit.portable import subroutine
 
@@ -204,10 +205,8 @@ def settle_style(state: Any, style: Any) -> None:
     """Checks what can be judged only once every marker has had its say."""
     state.at = style.coding
     flags = byte(state, style.coding + 3)
-    if flags & 0x80:
-        raise Unsupported("mixed HT and Part 1 code-blocks are not supported")
-    if not flags & 0x40:
-        raise Unsupported("JPEG 2000 Part 1 (EBCOT) code-blocks are not supported, only HTJ2K")
+    if flags & MIXED and (flags & (BYPASS | RESTART) or not flags & HT):
+        raise Unsupported("mixed HT and Part 1 code-blocks with this style are not supported")
     if not style.steps_rank:
         raise Damaged("the main header has no QCD marker")
     style.levels = byte(state, style.coding)

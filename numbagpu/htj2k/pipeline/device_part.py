@@ -7,6 +7,8 @@ ahead while it is parsed, and a small one travels with the code-blocks.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from numbagpu.bindings import driver
@@ -28,7 +30,7 @@ from numbagpu.htj2k.pipeline.uploads import (
     pack,
     segments_of,
 )
-from numbagpu.htj2k.tables import BLOCK, Tables
+from numbagpu.htj2k.tables import BLOCK, PIECE, Tables
 from numbagpu.htj2k.transform.device_work import DeviceReconstruction
 from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.pinned import size_class
@@ -99,7 +101,7 @@ class DevicePart(Part):
         """The payload is only the wanted blocks' segments, so parsing comes first."""
         self.parse_in_place()
         blocks = self.tables.blocks.copy()
-        segments = new_segments(2 * blocks.size)
+        segments = new_segments(2 * blocks.size + self.tables.spill.size // PIECE.itemsize)
         if (size := pack(blocks, segments)) > SMALL_BYTES:
             self._send_ahead(segments, size, [])
             segments, size = NO_SEGMENTS, 0
@@ -130,7 +132,7 @@ class DevicePart(Part):
         if spilled:
             room[spill_at : spill_at + spilled] = tables.spill
         upload.send(segments, end)
-        return tables, BlockWork(count, totals, self._stream.device)
+        return tables, BlockWork(tables.blocks, totals, self._stream.device)
 
     def _launch(self, blocks: BlockWork, places: Places) -> None:
         if not self.is_worth_decoding():
@@ -148,19 +150,27 @@ class DevicePart(Part):
             memory = workspaces_of(stream.device).get(nbytes, stream)
             work = memory.address, memory.address + arena_bytes
             try:
-                stream.follow(self._copier)
                 rows, statuses = upload.address + self._blocks_at, upload.address + start
-                self.launches = blocks.queue(stream, (rows, payload), payload, *work, statuses)
-                listed = pixels.list_tables()
-                segments, offsets, size = segments_of(listed)
-                (jobs := self._new_upload(size)).send(segments, size)
-                stream.follow(self._copier)
-                self.launches += pixels.queue(stream, [jobs.address + k for k in offsets], *work)
+                addresses = (rows, payload, *self._send_tables(blocks.list_tables()))
+                self.launches = blocks.queue(stream, addresses, payload, *work, statuses)
+                self.launches += pixels.queue(
+                    stream, self._send_tables(pixels.list_tables()), *work
+                )
             finally:
                 stream.mark()  # While the memory is still held.
         if count:
             driver.download(upload.host.address + start, statuses, count, stream.handle)
             self.statuses = upload.host.array[start : start + count]
+
+    def _send_tables(self, tables: Sequence[Table]) -> list[int]:
+        """Gives their addresses, and has the stream wait for all uploads so far."""
+        addresses = []
+        if tables:
+            segments, offsets, size = segments_of(tables)
+            (upload := self._new_upload(size)).send(segments, size)
+            addresses = [upload.address + offset for offset in offsets]
+        self._stream.follow(self._copier)
+        return addresses
 
     def _guard_uploads(self) -> None:
         """One event covers the copies and the kernels, however far queueing came."""

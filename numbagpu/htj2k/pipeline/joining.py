@@ -11,6 +11,7 @@ from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.blockcoder.magnitudes import is_plain
+from numbagpu.htj2k.blockcoder.part1.groups import scratch_words
 from numbagpu.htj2k.blockcoder.quads import quad_words
 from numbagpu.htj2k.blockcoder.refinement import group_words
 from numbagpu.htj2k.pipeline.threads import map_tasks
@@ -28,7 +29,8 @@ def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> tuple[T
     """Copies results of ``plan``, which stay as they are. The blocks go to ``room``, if given.
 
     Each block's ``quads`` becomes its place in the device's scratch. The second result is the words
-    of that scratch, and the numbers of blocks that have refinement passes and that are not plain.
+    of that scratch, and the numbers of HT blocks, of those that have refinement passes and that are
+    not plain, and of Part 1 blocks.
     """
     blocks = syntheses = stores = 0
     for part in parts:
@@ -41,7 +43,7 @@ def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> tuple[T
         np.empty(stores, STORE),
     )
     blocks, syntheses, stores = map(address_of, joined)
-    totals, spill, arena, tasks = array.array("q", (0, 0, 0)), bytearray(), 0, []
+    totals, spill, arena, tasks = array.array("q", (0,) * 5), bytearray(), 0, []
     errors: dict[int, Exception] = {}
     for own_blocks, own_syntheses, own_stores, own_spill, _, arena_words, own_errors in parts:
         tasks.append((
@@ -66,7 +68,7 @@ def join(parts: Sequence[Tables], spill_start: int, room: Any = None) -> tuple[T
 @portable
 def _scratch_words(block: Any) -> Any:
     if not block.passes:
-        return int64(0)
+        return scratch_words(block) if block.part1_passes else 0
     words = int64(quad_words(block.width, block.height))
     return words + (int64(group_words(block.width, block.height)) if block.passes > 1 else 0)
 
@@ -86,15 +88,19 @@ def _place(
     spill: int,
     totals: int,
 ) -> None:
-    words = refinements = refined = 0
+    words = ht = refinements = refined = part1 = 0
     for row in range(block_count):
         block = _block_at(own_blocks, row)
         words += _scratch_words(block)
+        ht += block.passes > 0
+        part1 += block.part1_passes > 0
         refinements += block.passes > 1
         refined += block.passes > 0 and not is_plain(block)
     scratch = fetch_and_add(totals, words)
-    fetch_and_add(totals + 8, refinements)
-    fetch_and_add(totals + 16, refined)
+    fetch_and_add(totals + 8, ht)
+    fetch_and_add(totals + 16, refinements)
+    fetch_and_add(totals + 24, refined)
+    fetch_and_add(totals + 32, part1)
 
     copy_bytes(blocks, own_blocks, block_count * _BLOCK_BYTES)
     for row in range(block_count):

@@ -14,10 +14,10 @@ from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.pipeline.parts import aligned
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.tables import Matrix
+from numbagpu.htj2k.tables import PIECE, Matrix
 from numbagpu.jit.host import host_function, native_address
 from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
-from numbagpu.jit.portable import items_at
+from numbagpu.jit.portable import items_at, portable, row_reader
 from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.memory.device_memory import pool_of
 from numbagpu.runtime.memory.pinned import pinned_pool_of, size_class
@@ -35,6 +35,8 @@ Table = np.ndarray[Any, Any]
 NO_SEGMENTS = np.empty((3, 0), np.int64)
 _LOOKUP = np.array((address_of(TABLE), TABLE.nbytes, 0), np.int64)
 _PAYLOAD_START = aligned(TABLE.nbytes)
+_PIECE_BYTES = PIECE.itemsize
+_piece_at = row_reader(PIECE)
 
 
 def new_segments(count: int) -> Table:
@@ -42,7 +44,7 @@ def new_segments(count: int) -> Table:
 
     It has one more than ``count``: the block decoder's lookup table, which starts every payload.
     """
-    segments = np.empty((3, count + 1), np.int64)
+    segments = np.zeros((3, count + 1), np.int64)
     segments[:, count] = _LOOKUP
     return segments
 
@@ -59,17 +61,33 @@ def lay_out(segments: Matrix) -> int:
 
 @host_function
 def pack(blocks: Any, segments: Any) -> int:
-    """As ``lay_out``, for each block's two segments. Its addresses become their offsets."""
-    end = _PAYLOAD_START
-    for index in range(len(blocks)):
-        block, first, second = blocks[index], 2 * index, 2 * index + 1
-        segments[0, first], segments[0, second] = block.cleanup, block.refinement
-        segments[1, first] = block.cleanup_length if block.passes > 0 else 0
-        segments[1, second] = block.refinement_length if block.passes > 1 else 0
-        block.cleanup = segments[2, first] = end
-        block.refinement = segments[2, second] = end + segments[1, first]
-        end += segments[1, first] + segments[1, second]
+    """As ``lay_out``, for the bytes of each block. Its addresses become their offsets.
+
+    It takes two segments for an HT block, and one for each PIECE of a Part 1 block.
+    """
+    end, used = _PAYLOAD_START, 0
+    for block in blocks:
+        if block.part1_passes:
+            count = block.refinement_length // _PIECE_BYTES
+            for index in range(count - 1):
+                piece = _piece_at(block.refinement, count, index)
+                piece.start, end = end, _append(segments, used, end, piece.start, piece.length)
+                used += 1
+            end = end + _PIECE_BYTES - 1 & -_PIECE_BYTES
+        else:
+            start, length = block.cleanup, block.cleanup_length
+            block.cleanup, end = end, _append(segments, used, end, start, length)
+            used += 1
+        start, length = block.refinement, block.refinement_length
+        block.refinement, end = end, _append(segments, used, end, start, length)
+        used += 1
     return end + MARGIN
+
+
+@portable
+def _append(segments: Any, index: int, offset: int, address: int, length: int) -> int:
+    segments[0, index], segments[1, index], segments[2, index] = address, length, offset
+    return offset + length
 
 
 @host_function

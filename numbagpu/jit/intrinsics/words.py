@@ -57,6 +57,16 @@ def bit_length(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, mask: Any) -> Any:
+    """Of a 64-bit mask that is not zero."""
+
+    def codegen(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        return builder.trunc(builder.cttz(args[0], ir.IntType(1)(1)), ir.IntType(32))
+
+    return i32(types.int64), codegen
+
+
+@intrinsic
 def as_float32(_: Any, word: Any) -> Any:
     return f32(i32), lambda _, builder, __, args: builder.bitcast(args[0], ir.FloatType())
 
