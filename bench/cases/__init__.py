@@ -18,6 +18,7 @@ GROUPS = {
         "einsum",
         "circle",
         "htj2k",
+        "part1",
         "dicom",
         "graphs",
         "startup",

@@ -14,8 +14,12 @@ Calls = Sequence[Callable[[], Any]]
 
 def medians(contenders: Mapping[Any, Calls], count: int) -> dict[Any, float]:
     """The time of one of each contender's calls, after a round that refills the pools."""
-    rounds.medians(_seconds, contenders, 1)
+    once(contenders)
     return rounds.medians(_seconds, contenders, count)
+
+
+def once(contenders: Mapping[Any, Calls]) -> dict[Any, float]:
+    return rounds.medians(_seconds, contenders, 1)
 
 
 def _seconds(calls: Calls) -> float:

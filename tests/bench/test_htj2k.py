@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from bench.cases import htj2k as group
+from bench.cases import part1
 from bench.cases.support import htj2k_streams, nvimagecodec
 from bench.harness import checks, wall_time
 from numbagpu import htj2k
@@ -18,6 +19,8 @@ def small(monkeypatch):
     monkeypatch.setattr(htj2k_streams, "_slice", lambda: noise[:, :20, 0].astype(np.int16))
     for name in ("SLICES", "FRAMES", "ALONE", "ROUNDS"):
         monkeypatch.setattr(group, name, 1)
+    for name in ("SLICES", "TILES", "FRAMES", "ALONE"):
+        monkeypatch.setattr(part1, name, 1)
 
 
 def peer(monkeypatch, convert):
@@ -37,6 +40,7 @@ def test_every_row_has_a_target(monkeypatch):
     rows = list(group.rows())
     assert [len(row.targets) for row in rows] == [1] * 13
     assert rows[-1].values[group.OURS] > rows[-1].values[group.BASELINE] > 0
+    assert [len(row.targets) for row in part1.rows()] == [1] * 12
 
 
 @pytest.mark.parametrize(

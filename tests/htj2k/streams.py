@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 LRCP, RLCP, RPCL, PCRL, CPRL = range(5)
 EOC = b"\xff\xd9"
+BYPASS, RESET, RESTART, CAUSAL, PREDICTABLE, SEGMENTATION, HT, MIXED = (1 << k for k in range(8))
 
 # A 5 x 3 block with S = 6, and its samples without and with the refinement passes.
 CLEANUP = bytes.fromhex("50 D0 08 FD 46 78 7C 72 94 77 00")
@@ -45,7 +46,7 @@ class Coding(NamedTuple):
     block: tuple = (6, 6)
     precincts: tuple = ()
     reversible: bool = True
-    style: int = 0x40
+    style: int = HT
 
     def parameters(self):
         fixed = [self.levels, self.block[0] - 2, self.block[1] - 2, self.style, self.reversible]
@@ -67,6 +68,7 @@ class Block(NamedTuple):
     missing: int
     passes: list  # The bytes of each, counting placeholders.
     counts: list  # How many passes each layer has.
+    style: int = HT  # For a mixed stream, it has both bits if the block is HT, and neither if not.
 
     def decodable(self):
         """S, the number of passes, and the two segments; or None for a block of zeros."""
@@ -96,6 +98,25 @@ def random_block(place, layers):
         cuts[layer] = min(cuts[layer], real + 3)
     counts = [stop - start for start, stop in itertools.pairwise(cuts)]
     return Block(chance.randrange(6), passes[: cuts[-1]], counts)
+
+
+def part1_content(style, planes=26, coded=7, sizes=(0, 1, 3, 20)):
+    """Makes Part 1 blocks of noise, which always decodes, in up to ``coded`` bit-planes."""
+
+    def content(place, layers):
+        chance = random.Random(repr(place))
+        own = chance.randint(1, coded)
+        count = chance.choice([0, chance.randint(1, 3 * own - 2), 3 * own - 2, 3 * own - 2])
+        data = chance.choices([*range(256), *[0xFF] * 8], k=count * max(sizes))
+        for at in range(1, len(data)):
+            data[at] &= 0x7F if data[at - 1] == 0xFF else 0xFF
+        # No segment ends in FF, since the next could then start what looks like a marker.
+        passes = [bytes(data[k * max(sizes) :][: chance.choice(sizes)]) for k in range(count)]
+        cuts = [0, *sorted(chance.randint(0, count) for _ in range(layers - 1)), count]
+        counts = [stop - start for start, stop in itertools.pairwise(cuts)]
+        return Block(planes - own, [each.rstrip(b"\xff") for each in passes], counts, style)
+
+    return content
 
 
 class _TagTree:
@@ -130,8 +151,13 @@ def _pass_count_bits(n):
 def _length_fields(block, first, stop):
     """Each field's value, and the number of passes that it covers."""
     real = next((i for i, data in enumerate(block.passes) if data), stop)
-    starts = [first] + [i for i in range(max(first, real) + 1, stop) if i % 3 != 2]
-    spans = itertools.pairwise([*starts, stop])
+    if block.style & HT:
+        starts = [i for i in range(max(first, real) + 1, stop) if i % 3 != 2]
+    elif block.style & RESTART:
+        starts = range(first + 1, stop)
+    else:
+        starts = [i for i in range(max(first + 1, 10), stop) if i % 3 != 2 and block.style & BYPASS]
+    spans = itertools.pairwise([first, *starts, stop])
     return [(len(b"".join(block.passes[a:b])), b - a) for a, b in spans]
 
 
@@ -162,6 +188,8 @@ def _packets(shares, layers):
                 continue
             fields = _length_fields(block, first, first + n)
             width = max(widths[leaf], *(v.bit_length() - m.bit_length() + 1 for v, m in fields))
+            if block.style & MIXED and any(v for v, _ in fields):  # A spare bit shows it to be HT.
+                width += 1
             bits[layer] += "" if first else missing.bits(*leaf, 1000)
             bits[layer] += _pass_count_bits(n) + "1" * (width - widths[leaf]) + "0"
             bits[layer] += "".join(f"{v:0{width + m.bit_length() - 1}b}" for v, m in fields)
@@ -299,10 +327,11 @@ class Stream:
 
     def __bytes__(self):
         ends = [start + size for start, size in zip(self.offset, self.size, strict=True)]
+        is_ht = any(coding.style & HT for coding in (self.coding, *self.overrides.values()))
         grid = (*ends, *self.offset, *self.tile, *self.tile_offset)
-        size = struct.pack(">H8IH", 0x4000, *grid, len(self.components))
+        size = struct.pack(">H8IH", 0x4000 * is_ht, *grid, len(self.components))
         size += b"".join(bytes([d - 1 | s << 7, dx, dy]) for d, s, dx, dy in self.components)
-        data = b"\xff\x4f" + segment(0x51, size) + segment(0x50, b"\0\2\0\0\0\0")
+        data = b"\xff\x4f" + segment(0x51, size) + segment(0x50, b"\0\2\0\0\0\0") * is_ht
         data += self._parameters(None) + segment(0x5C, self.steps) + self.main_extra
         parts = [part for each in enumerate(self.tiles()) for part in self._tile_parts(*each)]
         parts.sort(key=lambda part: part[1])

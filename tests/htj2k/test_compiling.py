@@ -41,6 +41,8 @@ def test_a_function_has_one_instance(programs):
         ("refinement.decode_refinements", []),
         ("magnitudes.refined_samples", []),
         ("tile_parts._join_packed", []),
+        ("contributions._add_link", []),
+        ("mq.decide", []),
     ],
 )
 def test_large_functions_are_in_one_piece_and_rare_ones_in_none(name, owners, programs):

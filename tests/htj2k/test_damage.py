@@ -42,7 +42,7 @@ def originals():
     yield encode(PIXELS, level=0.01, reversible=False, **if_supported(prog_order="CPRL"))
     yield encode(picture((20, 140), "int16"), resolutions=2, **if_supported(block_size=(128, 8)))
     for entry in MANIFEST:
-        if entry["expect"] != "refuse" and sample_count(entry) <= 17_000:
+        if sample_count(entry) <= 17_000:
             yield (DATA / entry["file"]).read_bytes()
 
 

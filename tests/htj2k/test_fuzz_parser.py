@@ -17,7 +17,17 @@ import pytest
 
 from numbagpu.htj2k import DecodeError, set_limits
 from numbagpu.htj2k.codestream.state import STATE, byte, state_at
-from tests.htj2k.streams import Coding, container, example, segment
+from tests.htj2k.streams import (
+    BYPASS,
+    HT,
+    MIXED,
+    RESTART,
+    Coding,
+    container,
+    example,
+    part1_content,
+    segment,
+)
 from tests.htj2k.test_parsing import GREY, Parsed, check_promises, varied
 from tests.htj2k.test_parsing_headers import MAP, PALETTE, colour, definitions
 from tests.htj2k.test_parsing_packets import REFINED
@@ -28,6 +38,11 @@ COPIES = 200
 MARKER = re.compile(rb"\xff[\x4f-\x64\x90-\x93]")
 
 
+def part1(style):
+    content = part1_content(style & ~(HT | MIXED), sizes=(0, 1, 2))
+    return {"coding": Coding(1, (3, 3), style=style), "overrides": {}, "content": content}
+
+
 def originals():
     yield example(REFINED, [2, 1], planes=8, open_ended=True)
     yield container(example(), colour(18), PALETTE, MAP, definitions((0, 0, 2), (1, 0, 1)))
@@ -36,6 +51,7 @@ def originals():
     changes = {None: [(0, 0, 2, 2, 3, 4), (0, 0, 3, 33, 4, 1)], 1: [(0, 0, 3, 33, 4, 3)]}
     for options in (
         {"changes": changes, "declare_parts": False},
+        *(part1(style) for style in (0, BYPASS, RESTART, HT | MIXED)),
         {"packed": "PPM", "order": 3, "eph": True},
         {"packed": "PPT", "order": 4, "sop": True},
         {"coding": Coding(3, (2, 2), reversible=False), "steps": b"\x21\xd1\x23", "order": 0},

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.codestream.planning import locate_block, plan
 from numbagpu.htj2k.pipeline.joining import join
+from numbagpu.htj2k.tables import NO_SEGMENT, PIECE
 from numbagpu.htj2k.transform.outputs import describe
 from tests.htj2k import streams
 from tests.htj2k.streams import Block, Coding, Stream, example
@@ -90,8 +91,15 @@ def _check_blocks(parsed):
     assert (coded["plane"][coded["passes"] > 1] > 0).all()
     start = parsed.offsets[blocks["image"]]
     stop = start + parsed.headers.images["length"][blocks["image"]]
+    is_ht = blocks["part1_passes"] == 0
+    for row, low, high in zip(blocks[~is_ht], start[~is_ht], stop[~is_ht], strict=True):
+        assert not row["passes"] and row["part1_passes"] <= 3 * min(int(row["plane"]) + 1, 62) - 2
+        listed = parsed.payload[row["refinement"] :][: row["refinement_length"]]
+        *pieces, last = np.frombuffer(listed, PIECE).tolist()
+        assert last[2] == NO_SEGMENT
+        assert all(low <= at < at + length <= high for at, length, _ in pieces)
     for name in ("cleanup", "refinement"):
-        end = blocks[name] + blocks[f"{name}_length"]
+        end = blocks[name] + blocks[f"{name}_length"] * ((name != "cleanup") | is_ht)
         spilled = (blocks[name] >= parsed.tables.spill_start) & (end <= len(parsed.payload))
         assert (((blocks[name] >= start) & (end <= stop)) | spilled & (name != "cleanup")).all()
 

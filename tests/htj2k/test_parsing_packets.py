@@ -147,7 +147,7 @@ def _with_header(header, **options):
         (varied(overrides={(2, 1): Coding(reversible=False)}), DecodeError, "different wavelets"),
         (example(steps=b"\x40\xf8"), UnsupportedError, "32 bit-planes"),
         (example(missing=31, main_extra=segment(0x5E, b"\0\0\x1e")), UnsupportedError, "32-bit"),
-        (example(overrides={(0, 0): Coding(style=0)}), UnsupportedError, "Part 1"),
+        (example(overrides={(0, 0): Coding(style=0xC1)}), UnsupportedError, "mixed"),
         (example(tile_extra=segment(0x76, b"\0")), UnsupportedError, "Part 2.*FF76"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

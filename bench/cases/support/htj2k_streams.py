@@ -1,4 +1,4 @@
-"""Distinct HTJ2K streams with known pixels, encoded by imagecodecs on all cores."""
+"""Distinct HTJ2K and Part 1 streams with known pixels, encoded by imagecodecs on all cores."""
 
 from __future__ import annotations
 
@@ -20,7 +20,33 @@ Result = TypeVar("Result")
 
 DATA = bench.DATA / "htj2k"
 FRAME = (2160, 3840)
+TILE = 256
 LOSSY_STEP = 0.0165
+LOSSY_DECIBELS = 40
+
+
+class Codec(NamedTuple):
+    """``encode(pixels, lossy)``, and the decoder that lossy results are checked against."""
+
+    encode: Callable[[Pixels, bool], Any]
+    decode: Callable[[bytes], Pixels]
+
+
+def ht(tile: tuple[int, int] | None = None) -> Codec:
+    """OpenJPH."""
+    return Codec(
+        lambda x, lossy: imagecodecs.htj2k_encode(x, LOSSY_STEP if lossy else None, tile=tile),
+        imagecodecs.htj2k_decode,
+    )
+
+
+HT = ht()
+PART1 = Codec(  # OpenJPEG
+    lambda x, lossy: imagecodecs.jpeg2k_encode(
+        x, LOSSY_DECIBELS * lossy, codecformat="j2k", reversible=not lossy
+    ),
+    imagecodecs.jpeg2k_decode,
+)
 
 
 class Stream(NamedTuple):
@@ -41,20 +67,29 @@ def origin() -> str:
     return "" if DATA.is_dir() else "Without the test data, the pictures are scikit-image's."
 
 
-def slices(count: int) -> list[Stream]:
+def slices(count: int, codec: Codec = HT) -> list[Stream]:
     """Shifts and flips of a 512 x 512 CT slice."""
-    return _variations(_slice(), count)
+    return _encoded(functools.partial(_variation, _slice()), count, codec, False)
 
 
-def frames(count: int, *, lossy: bool = False, tile: tuple[int, int] | None = None) -> list[Stream]:
+def frames(count: int, codec: Codec = HT, *, lossy: bool = False) -> list[Stream]:
     """Shifts and flips of a mosaic of photographs. Frame i shows the same in every encoding."""
-    return _variations(_mosaic(), count, LOSSY_STEP if lossy else None, tile)
+    return _encoded(functools.partial(_variation, _mosaic()), count, codec, lossy)
+
+
+def tiles(count: int, codec: Codec = HT, *, lossy: bool = False) -> list[Stream]:
+    """Squares from all over the mosaic, of the size that whole-slide images are stored in."""
+    mosaic = _mosaic()
+    spare = np.maximum(np.array(mosaic.shape[:2]) - TILE, 0) + 1
+    corners = np.random.default_rng(0).integers(spare, size=(count, 2)).tolist()
+    squares = [mosaic[y : y + TILE, x : x + TILE] for y, x in corners]
+    return _encoded(lambda number: np.ascontiguousarray(squares[number]), count, codec, lossy)
 
 
 def require_pixels(
     what: str, images: Sequence[Pixels], streams: Sequence[Stream], tolerance: int = 1
 ) -> None:
-    """Lossless streams must be exact, and lossy ones within the tolerance of OpenJPH's result."""
+    """Lossless streams must be exact, and lossy ones within the tolerance of the codec's result."""
 
     def check(number: int, image: Pixels, stream: Stream) -> None:
         expected = stream.pixels()
@@ -67,15 +102,13 @@ def require_pixels(
     on_all_cores(check, range(len(streams)), images, streams)
 
 
-def _variations(
-    picture: Pixels, count: int, step: float | None = None, tile: tuple[int, int] | None = None
-) -> list[Stream]:
+def _encoded(make: Callable[[int], Pixels], count: int, codec: Codec, lossy: bool) -> list[Stream]:
     def encode(number: int) -> Stream:
-        pixels = functools.partial(_variation, picture, number)
-        encoded = bytes(imagecodecs.htj2k_encode(pixels(), step, tile=tile))
-        if step is None:
+        pixels = functools.partial(make, number)
+        encoded = bytes(codec.encode(pixels(), lossy))
+        if not lossy:
             return Stream(encoded, pixels)
-        decoded = _saturated(imagecodecs.htj2k_decode(encoded), pixels())
+        decoded = _saturated(codec.decode(encoded), pixels())
         return Stream(encoded, lambda: decoded, lossy=True)
 
     return [

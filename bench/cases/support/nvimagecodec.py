@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,17 +19,21 @@ _SETTINGS: tuple[dict[str, Any], ...] = (
     {"max_num_cpu_threads": 4},
     {"options": ":num_cuda_streams=16"},
 )
+_SLOW_SECONDS = 3
 _LOSSY_TOLERANCE = 3  # How it rounds is its own affair.
 
 
 def best_calls(batches: Sequence[Sequence[Stream]]) -> wall_time.Calls:
     """A checked call for each batch. It may write into the images of its previous call."""
+    start = time.perf_counter()
     candidates = {
         (number, reuse): [_call(_decoder(number), batch, reuse) for batch in batches]
         for number in range(len(_SETTINGS))
         for reuse in (False, True)
     }
-    times = wall_time.medians(candidates, 3)
+    is_slow = time.perf_counter() - start > _SLOW_SECONDS
+    # Making a call has run it once, which is warm-up enough for a slow one.
+    times = wall_time.once(candidates) if is_slow else wall_time.medians(candidates, 3)
     best = candidates[min(times, key=times.__getitem__)]
     for call, batch in zip(best, batches, strict=True):
         images = call()

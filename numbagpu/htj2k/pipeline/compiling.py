@@ -6,7 +6,17 @@ import functools
 from typing import TYPE_CHECKING, NamedTuple
 
 from numbagpu.htj2k.blockcoder import host
-from numbagpu.htj2k.codestream import headers, markers, planning, progression, tile_parts, windows
+from numbagpu.htj2k.blockcoder.part1 import host as part1
+from numbagpu.htj2k.codestream import (
+    block_rows,
+    contributions,
+    headers,
+    markers,
+    planning,
+    progression,
+    tile_parts,
+    windows,
+)
 from numbagpu.htj2k.pipeline import joining, loading
 from numbagpu.htj2k.transform import outputs, store_host, store_jobs, wavelet_host, wavelet_jobs
 from numbagpu.jit.cache.jobs import Job, precompile
@@ -21,6 +31,12 @@ _PARSER = (
     headers._read_images,
     windows.place_planes,
     markers.read_segments,
+)
+_RARE_PARSING = (
+    contributions.read_part1_lengths,
+    block_rows.list_pieces,
+    tile_parts.share_out_packed,
+    tile_parts.gather_packed,
 )
 _TABLES = (
     outputs._describe,
@@ -42,12 +58,12 @@ class Jobs(NamedTuple):
 def jobs_for(device: Device | None) -> Jobs:
     """None stands for the CPU."""
     parser, tables = [*map(job_of, _PARSER)], [*map(job_of, _TABLES)]
-    packed = map(job_of, (tile_parts.share_out_packed, tile_parts.gather_packed))
+    rare_parsing = map(job_of, _RARE_PARSING)
     if device is None:
         decoder = map(job_of, (host._decode_blocks, host._decode_quads, store_host.store_tiles))
         wavelets = map(job_of, reversed(wavelet_host.SYNTHESISERS))
-        refinement = map(job_of, (host._decode_refinements, host._refine_row))
-        return Jobs([*parser, *decoder, *tables], [*wavelets], [*refinement, *packed])
+        rare_blocks = map(job_of, (part1.decode_block, host._decode_refinements, host._refine_row))
+        return Jobs([*parser, *decoder, *tables], [*wavelets], [*rare_blocks, *rare_parsing])
     # The CPU does without these, and so without numba.cuda.
     from numbagpu.htj2k.blockcoder import work
     from numbagpu.htj2k.pipeline import uploads
@@ -55,12 +71,18 @@ def jobs_for(device: Device | None) -> Jobs:
     from numbagpu.runtime.dispatch.launcher import job_of as kernel_job
 
     kernels = (device_work.STORE, work.MAGNITUDES[False], work.QUADS)
-    rare = (work.MAGNITUDES[True], work.REFINEMENTS, device_work.VIEW)
+    rare = (
+        work.PART1_PASSES,
+        work.PART1_COEFFICIENTS,
+        work.MAGNITUDES[True],
+        work.REFINEMENTS,
+        device_work.VIEW,
+    )
     staging = map(job_of, (uploads._gather_and_send, uploads.lay_out))
     return Jobs(
         [*(kernel_job(each, device) for each in kernels), *parser, *tables, *staging],
         [kernel_job(each, device) for each in reversed(device_work.SYNTHESES)],
-        [*(kernel_job(each, device) for each in rare), *packed],
+        [*(kernel_job(each, device) for each in rare), *rare_parsing],
     )
 
 
