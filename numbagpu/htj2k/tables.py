@@ -43,7 +43,7 @@ BLOCK = np.dtype(
 # The bytes that one packet adds to one segment of a Part 1 block; never none. ``segment`` is the
 # number of the segment's first pass, or CONTINUED if the piece before is of the same one. A list
 # ends with NO_SEGMENT. Following it costs the decoder less than joining the bytes costs the host.
-PIECE = np.dtype([("start", "i8"), ("length", "i4"), ("segment", "i4")])
+PIECE = np.dtype([("start", "i8"), ("length", "i4"), ("segment", "i4")], align=True)
 CONTINUED, NO_SEGMENT = -1, 1 << 30
 
 # One level of one tile-component. The sub-band arrays are indexed LL, HL, LH, HH.

@@ -50,7 +50,7 @@ _store_two = storer(2)
 
 
 @device_function
-def serial_row(lanes: int, count: int) -> int:
+def _serial_row(lanes: int, count: int) -> int:
     """The block of a thread, or -1. Using few ``lanes`` of each warp spreads a small job out."""
     lane, warp = thread_index() & WARP - 1, block_index() * WARPS + (thread_index() >> 5)
     row = warp * lanes + lane
@@ -74,7 +74,7 @@ def quads() -> Callable[..., None]:
             index = k * THREADS + thread_index()
             table[index] = items_at(lookup, TABLE_WORDS, i32)[index]
         cuda.syncthreads()
-        row = serial_row(lanes, count)
+        row = _serial_row(lanes, count)
         if row < 0:
             return
         block, status = _block_at(blocks, row), OK
@@ -91,7 +91,7 @@ def refinements() -> Callable[..., None]:
     def ht_refinements(
         blocks: int, count: int, lanes: int, payload: int, scratch: int, statuses: int
     ) -> None:
-        row = serial_row(lanes, count)
+        row = _serial_row(lanes, count)
         if row < 0:
             return
         block = _block_at(blocks, row)

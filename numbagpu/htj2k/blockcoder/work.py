@@ -19,6 +19,9 @@ from numbagpu.runtime.streams.stream import Stream
 # together. So blocks share a warp only once each multiprocessor has this many warps.
 _WARPS_TO_FILL = 8
 
+POWER = 1
+Table = np.ndarray[Any, Any]
+
 QUADS = Kernel(kernels.quads, (), THREADS)
 REFINEMENTS = Kernel(kernels.refinements, (), THREADS)
 MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (False, True)]
@@ -29,21 +32,13 @@ PART1_COEFFICIENTS = Kernel(part1.coefficients, (), THREADS)
 class BlockWork:
     """``blocks`` and ``totals`` are from ``joining.join``."""
 
-    def __init__(self, blocks: np.ndarray[Any, Any], totals: Sequence[int], device: Device) -> None:
-        self._blocks, self._count = blocks, len(blocks)
-        words, self._ht, self._refinements, refined, self._part1 = totals
+    def __init__(self, blocks: Table, totals: Sequence[int], device: Device) -> None:
+        self._count = len(blocks)
+        words, self._ht, self._refinements, refined, part1_count = totals
         self._refined = bool(refined)
         self.scratch_bytes = 4 * words
         self._warps = _WARPS_TO_FILL * device.multiprocessors
-
-    def list_tables(self) -> list[np.ndarray[Any, Any]]:
-        """The rows of any Part 1 blocks, longest first, so that those of a warp are alike."""
-        if not self._part1:
-            return []
-        rows = np.flatnonzero(self._blocks["part1_passes"]).astype(np.int32)
-        # NumPy sorts 16-bit keys in linear time.
-        lengths = np.minimum(self._blocks["cleanup_length"][rows], 0xFFFF).astype(np.uint16)
-        return [rows[np.argsort(~lengths, kind="stable")]]
+        self.tables = share_out(blocks, self._warps) if part1_count else []
 
     def queue(
         self,
@@ -56,27 +51,40 @@ class BlockWork:
     ) -> int:
         """Returns the number of launches.
 
-        ``tables`` has the addresses of the blocks, of ``lookup.TABLE`` and of ``list_tables``.
+        ``tables`` has the addresses of the blocks, of ``lookup.TABLE`` and of ``self.tables``.
         """
         (blocks, lookup, *order), count, launches = tables, self._count, 0
         by_warps = -(-count // WARPS)
-        if self._ht or (count and not self._part1):
-            grid, lanes = self._spread(count)
+        if self._ht or (count and not self.tables):
+            lanes = min(WARP, -(-count // self._warps))
+            grid = -(-count // (lanes * WARPS))
             launch(QUADS, stream, grid, blocks, count, lanes, payload, lookup, scratch, statuses)
             if self._refinements:
                 launch(REFINEMENTS, stream, grid, blocks, count, lanes, payload, scratch, statuses)
             kernel = MAGNITUDES[self._refined]
             launch(kernel, stream, by_warps, blocks, count, payload, scratch, arena, statuses)
             launches += 3 if self._refinements else 2
-        if self._part1:  # Last, since the HT kernels take these for blocks of zeros.
-            grid, lanes = self._spread(self._part1)
-            rest = (self._part1, lanes, payload, scratch, statuses)
-            launch(PART1_PASSES, stream, grid, blocks, *order, *rest)
+        if self.tables:  # Last, since the HT kernels take these for blocks of zeros.
+            warps = len(self.tables[1]) - 1
+            arguments = (blocks, *order, warps, payload, scratch, statuses)
+            launch(PART1_PASSES, stream, -(-warps // WARPS), *arguments)
             launch(PART1_COEFFICIENTS, stream, by_warps, blocks, count, scratch, arena, statuses)
             launches += 2
         return launches
 
-    def _spread(self, count: int) -> tuple[int, int]:
-        """The grid of a kernel with a thread for each block, and the lanes that a warp uses."""
-        lanes = min(WARP, -(-count // self._warps))
-        return -(-count // (lanes * WARPS)), lanes
+
+def share_out(blocks: Table, warps: int) -> list[Table]:
+    """The rows of the Part 1 blocks, longest first, and where each warp's share of them starts.
+
+    Neighbours in that order are alike, so their lanes stay together. Warps get equal numbers of
+    bytes, which leaves the longest blocks, that all others wait for, with the least company.
+    """
+    rows = np.flatnonzero(blocks["part1_passes"]).astype(np.int32)
+    lengths = np.minimum(blocks["cleanup_length"][rows], 0xFFFF).astype(np.uint16)
+    order = np.argsort(~lengths, kind="stable")  # NumPy sorts 16-bit keys in linear time.
+    weights = (lengths[order] + 1.0) ** POWER
+    # In whole 2^-16ths of a warp, so that no rounding can give one more blocks than it has lanes.
+    shares = np.clip(weights * (warps * 65536 / weights.sum()), 65536 // WARP, 65536)
+    ends = np.cumsum(shares.astype(np.int64)) + 65535 >> 16
+    firsts = np.flatnonzero(np.diff(ends, prepend=0, append=0)).astype(np.int32)
+    return [rows[order], firsts]

@@ -151,7 +151,7 @@ class DevicePart(Part):
             work = memory.address, memory.address + arena_bytes
             try:
                 rows, statuses = upload.address + self._blocks_at, upload.address + start
-                addresses = (rows, payload, *self._send_tables(blocks.list_tables()))
+                addresses = (rows, payload, *self._send_tables(blocks.tables))
                 self.launches = blocks.queue(stream, addresses, payload, *work, statuses)
                 self.launches += pixels.queue(
                     stream, self._send_tables(pixels.list_tables()), *work

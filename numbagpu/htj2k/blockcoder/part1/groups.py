@@ -19,7 +19,9 @@ from numba import int64
 from numbagpu.jit.portable import portable, row_reader
 
 # The first two are shifted by SHIFT, and hold the rows above and below too.
-GROUP = np.dtype([(name, "i8") for name in ("significant", "negative", "visited", "refined")])
+GROUP = np.dtype(
+    [(name, "i8") for name in ("significant", "negative", "visited", "refined")], align=True
+)
 SHIFT = 7  # One column and one row.
 FIRST_ROW = 0x041041041041
 GROUP_BYTES = GROUP.itemsize

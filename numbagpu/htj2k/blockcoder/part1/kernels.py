@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS, clear, serial_row
+from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS, clear
 from numbagpu.htj2k.blockcoder.part1.coefficients import store_column
 from numbagpu.htj2k.blockcoder.part1.contexts import (
     CONTEXTS,
@@ -31,8 +31,9 @@ _ALL_CONTEXTS = CONTEXTS * THREADS
 
 def passes() -> Callable[..., None]:
     def part1_passes(
-        blocks: int, order: int, count: int, lanes: int, payload: int, scratch: int, statuses: int
+        blocks: int, order: int, firsts: int, warps: int, payload: int, scratch: int, statuses: int
     ) -> None:
+        """Each warp takes the rows in ``order`` from its entry of ``firsts`` up to the next."""
         states = cuda.shared.array(STATE_WORDS, i32)
         neighbours = cuda.shared.array(NEIGHBOUR_BYTES, types.uint8)
         contexts = cuda.shared.array(_ALL_CONTEXTS, i32)  # Each lane keeps to its own bank.
@@ -41,10 +42,13 @@ def passes() -> Callable[..., None]:
         for k in range(thread_index(), NEIGHBOUR_BYTES, THREADS):
             neighbours[k] = NEIGHBOURS[k]
         cuda.syncthreads()
-        rank = serial_row(lanes, count)
-        if rank < 0:
+        warp, bounds = block_index() * WARPS + (thread_index() >> 5), items_at(firsts, 0, i32)
+        if warp >= warps:
             return
-        row = items_at(order, count, i32)[rank]
+        rank = bounds[warp] + (thread_index() & WARP - 1)
+        if rank >= bounds[warp + 1]:
+            return
+        row = items_at(order, 0, i32)[rank]
         block = _block_at(blocks, row)
         model = states, neighbours, contexts, i32(thread_index()), THREADS, payload
         status = decode_passes(block, model, scratch + 4 * block.quads)

@@ -27,7 +27,6 @@ from numbagpu.htj2k.blockcoder.part1.groups import (
     addresses_of,
     group_at,
     group_count,
-    group_index,
     plane_count,
     shape_of,
 )
@@ -36,13 +35,14 @@ from numbagpu.htj2k.blockcoder.status import BAD_SEGMENTATION, OK
 from numbagpu.htj2k.styles import (
     CAUSAL,
     CLEANUP,
+    PROPAGATION,
     REFINEMENT,
     RESET,
     SEGMENTATION,
     is_raw,
     segment_of,
 )
-from numbagpu.jit.intrinsics.words import i32, trailing_zeros, u32
+from numbagpu.jit.intrinsics.words import i32, low_bits, smaller, trailing_zeros, u32
 from numbagpu.jit.portable import items_at, portable
 
 _OWN = (1 << 48) - 1 << 6  # The part of a window that is the group's.
@@ -137,59 +137,72 @@ def _share_row(group: Any, significant: int, negative: int) -> None:
 
 
 @portable
+def _significance_pass(
+    coder: Any, model: Any, coding: Any, around: Any, todo: int, unknown: int, window: int
+) -> tuple[Any, int]:
+    """Returns the coder and the new samples, shifted. It tells the groups above and below."""
+    above, before, group, after, below = around
+    signs = _window(before.negative, group.negative, after.negative)
+    coder, group.visited, grown, signs = _find_significant(
+        coder, model, coding, todo, unknown, window, signs
+    )
+    found = grown ^ window
+    group.significant, group.negative = grown & _OWN, signs & _OWN
+    top, bottom = found & coding[2], found & FIRST_ROW << SHIFT + 3
+    _share_row(above, top << 4, (top & signs) << 4)
+    _share_row(below, bottom >> 4, (bottom & signs) >> 4)
+    return coder, found
+
+
+@portable
 def _run_pass(coder: Any, model: Any, block: Any, number: int, groups: int, plane: Any) -> Any:
+    """Its loops count in 32 bits, since a sparse pass does little else."""
     stripes, across = shape_of(block)
-    width, height, style = int64(block.width), int64(block.height), int64(block.style)
-    count, kind, raw = group_count(stripes, across), number % 3, is_raw(number, style)
-    tables = (
+    style, count, pitch = int64(block.style), group_count(stripes, across), i32(across + 1)
+    kind, raw = i32(number % 3), is_raw(number, style)
+    # The tables of significance and of signs, and the samples that the stripe above may see.
+    coding = (
         i32(RAW_SIGNIFICANCE if raw else block.band * TABLE_BYTES),
         i32(RAW_SIGNS if raw else SIGNS),
+        0 if style & CAUSAL else FIRST_ROW << SHIFT,
     )
-    upwards = 0 if style & CAUSAL else FIRST_ROW << SHIFT
-    for stripe in range(stripes):
-        rows = FIRST_ROW * ((1 << min(height - 4 * stripe, 4)) - 1)
-        first = group_index(stripe, 0, across)
-        before, own = 0, group_at(groups, count, first).significant
-        for column in range(across):
-            index, place = first + column, stripe * across + column
+    index, place, width, rows_left = pitch, u32(0), i32(block.width), i32(block.height)
+    while rows_left > 0:
+        rows, columns_left = FIRST_ROW * low_bits(15, smaller(rows_left, 4)), width
+        before, own = 0, group_at(groups, count, index).significant
+        while columns_left > 0:
             group, following = group_at(groups, count, index), group_at(groups, count, index + 1)
-            after, visited = following.significant, group.visited
+            after, visited, bits = following.significant, group.visited, plane[place]
             window = _window(before, own, after)
-            inside = rows & (1 << 6 * min(width - 8 * column, 8)) - 1
-            unknown = inside & ~(own >> SHIFT)
-            if kind == REFINEMENT:
-                todo = inside & ~unknown & ~visited
-            else:
-                todo = unknown & (~visited if kind == CLEANUP else _beside(window))
+            inside = rows & ~(-1 << i32(6 * smaller(columns_left, 8)))
+            unknown, beside = inside & ~(own >> SHIFT), _beside(window)
+            others = unknown if kind == CLEANUP else inside ^ unknown
+            todo = unknown & beside if kind == PROPAGATION else others & ~visited
             if todo:
-                bits = plane[place]
                 if coder[2] < _FILL_BELOW:
                     coder = fill(coder, model[5])
                 if kind == REFINEMENT:
-                    coder, new = _refine(coder, model, raw, todo, group.refined, _beside(window))
+                    coder, new = _refine(coder, model, raw, todo, group.refined, beside)
                     group.refined = todo
                 else:
-                    signs = _window(
-                        group_at(groups, count, index - 1).negative,
-                        group.negative,
-                        following.negative,
+                    around = (
+                        group_at(groups, count, index - pitch),
+                        group_at(groups, count, index - 1),
+                        group,
+                        following,
+                        group_at(groups, count, index + pitch),
                     )
-                    coder, visited, window, signs = _find_significant(
-                        coder, model, tables, todo, 0 if kind == CLEANUP else unknown, window, signs
+                    unknown = unknown if kind == PROPAGATION else 0
+                    coder, found = _significance_pass(
+                        coder, model, coding, around, todo, unknown, window
                     )
-                    found = window & _OWN ^ own
-                    own, new, signs = own | found, found >> SHIFT, signs & _OWN
-                    group.significant, group.negative = own, signs
-                    group.visited = 0 if kind == CLEANUP else visited
-                    top, bottom = found & upwards, found & FIRST_ROW << SHIFT + 3
-                    above = group_at(groups, count, index - across - 1)
-                    _share_row(above, top << 4, (top & signs) << 4)
-                    below = group_at(groups, count, index + across + 1)
-                    _share_row(below, bottom >> 4, (bottom & signs) >> 4)
+                    own, new = own | found, found >> SHIFT
                 plane[place] = bits | new
-            elif kind == CLEANUP:
+            elif kind == PROPAGATION and visited:
                 group.visited = 0
             before, own = own, after
+            index, place, columns_left = i32(index + 1), u32(place + 1), i32(columns_left - 8)
+        index, rows_left = i32(index + 1), i32(rows_left - 4)
     return coder
 
 
@@ -201,8 +214,9 @@ def decode_passes(block: Any, model: Any, scratch: int) -> int:
     size, passes, style = stripes * across, int64(block.part1_passes), int64(block.style)
     count = (planes - groups >> 3) + size * plane_count(block)
     words = items_at(groups, count, int64)
-    for index in range(count):
-        words[index] = 0
+    while count:
+        count -= 1
+        words[count] = 0
     payload = model[5]
     coder = (u32(0), 0, i32(0), (i32(0), payload, i32(0), payload + block.refinement))
     for number in range(passes):
