@@ -18,8 +18,8 @@ from numbagpu.runtime.streams.stream import Stream
 # The serial kernels wait on their own results, and a warp is as slow as all its lanes' branches
 # together. So blocks share a warp only once each multiprocessor has this many warps.
 _WARPS_TO_FILL = 8
+_PART1_WARPS = 12  # On an H100, 8 take up to 7% longer, and 24 no longer fit at once.
 
-POWER = 1
 Table = np.ndarray[Any, Any]
 
 QUADS = Kernel(kernels.quads, (), THREADS)
@@ -38,7 +38,9 @@ class BlockWork:
         self._refined = bool(refined)
         self.scratch_bytes = 4 * words
         self._warps = _WARPS_TO_FILL * device.multiprocessors
-        self.tables = share_out(blocks, self._warps) if part1_count else []
+        self.tables = (
+            _share_out(blocks, _PART1_WARPS * device.multiprocessors) if part1_count else []
+        )
 
     def queue(
         self,
@@ -73,16 +75,17 @@ class BlockWork:
         return launches
 
 
-def share_out(blocks: Table, warps: int) -> list[Table]:
+def _share_out(blocks: Table, warps: int) -> list[Table]:
     """The rows of the Part 1 blocks, longest first, and where each warp's share of them starts.
 
     Neighbours in that order are alike, so their lanes stay together. Warps get equal numbers of
-    bytes, which leaves the longest blocks, that all others wait for, with the least company.
+    bytes, which leaves the longest blocks, that all others wait for, with the least company. With
+    equal numbers of blocks instead, lossy images took 40 to 50% longer.
     """
     rows = np.flatnonzero(blocks["part1_passes"]).astype(np.int32)
     lengths = np.minimum(blocks["cleanup_length"][rows], 0xFFFF).astype(np.uint16)
     order = np.argsort(~lengths, kind="stable")  # NumPy sorts 16-bit keys in linear time.
-    weights = (lengths[order] + 1.0) ** POWER
+    weights = lengths[order] + 1.0
     # In whole 2^-16ths of a warp, so that no rounding can give one more blocks than it has lanes.
     shares = np.clip(weights * (warps * 65536 / weights.sum()), 65536 // WARP, 65536)
     ends = np.cumsum(shares.astype(np.int64)) + 65535 >> 16
