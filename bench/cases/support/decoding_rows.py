@@ -48,7 +48,8 @@ def beside_nvidia(
 def on_the_cpu(work: str, streams: Sequence[Stream], peer: Peer, threads: int, rounds: int) -> Row:
     """The images are decoded one after another."""
     label = f"CPU, {'one thread' if threads == 1 else f'{threads} threads'}: {work}"
-    functions = {OURS: functools.partial(htj2k.decode, device="cpu"), peer.name: peer.decode}
+    ours: Callable[[bytes], Any] = functools.partial(htj2k.decode, device="cpu")
+    functions = {OURS: ours, peer.name: peer.decode}
     sources, before = [stream.encoded for stream in streams], htj2k.set_threads(threads)
     try:
         for name, function in functions.items():
