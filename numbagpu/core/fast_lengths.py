@@ -1,8 +1,10 @@
-"""``next_fast_len`` and ``prev_fast_len``, for ``fft`` and for its reference."""
+"""Which lengths transform quickly, for ``fft`` and for its reference."""
 
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 import operator
 
 from numbagpu.core.layout import Ints
@@ -10,6 +12,7 @@ from numbagpu.core.layout import Ints
 __all__ = ["next_fast_len", "prev_fast_len"]
 
 _LARGEST_TARGET = (1 << 64) // 11  # As in SciPy.
+_LARGEST_CUFFT_RADIX = 127
 _REAL_PRIMES, _COMPLEX_PRIMES = (3, 5), (3, 5, 7, 11)
 
 
@@ -88,6 +91,24 @@ def next_smooth(target: int, primes: Ints) -> int:
 def _previous_smooth(target: int, primes: Ints) -> int:
     odd_parts = _odd_parts(target, primes)
     return target and max(odd << (target // odd).bit_length() - 1 for odd in odd_parts)
+
+
+@functools.lru_cache(4096)
+def prime_factors(n: int) -> Ints:
+    """In ascending order, with repeats."""
+    factors = []
+    for factor in itertools.chain([2], range(3, math.isqrt(n) + 1, 2)):
+        if factor * factor > n:
+            break
+        while n % factor == 0:
+            factors.append(factor)
+            n //= factor
+    return (*factors, n) if n > 1 else tuple(factors)
+
+
+def has_large_prime(n: int) -> bool:
+    """Whether cuFFT has no radix for one of its factors."""
+    return any(factor > _LARGEST_CUFFT_RADIX for factor in prime_factors(n))
 
 
 def _odd_parts(limit: int, primes: Ints) -> list[int]:

@@ -125,7 +125,7 @@ class Plan:
         self.refusal: str | None = None
         if loader or storer:
             self._callbacks = callbacks.Request(self.shape, s, axes, problem, loader, storer)
-            transform = linking.fusible_transform(problem, self.shape, bool(loader), bool(storer))
+            transform = linking.fusible_transform(problem, self.shape)
             self.is_fused = transform is not None
 
     def execute(self, x: Any, *, out: Out | None = None, stream: Any = None) -> Out:

@@ -10,7 +10,7 @@ from typing import Any
 from numbagpu.core.layout import Ints
 from numbagpu.fft import hankel, rules, scipy_rules
 from numbagpu.fft.dct import transforms as cosines
-from numbagpu.fft.transforms import plan_problem
+from numbagpu.fft.planner import add_call
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.runtime.dispatch.programs import Builder
@@ -56,7 +56,7 @@ def _plan(builder: Builder, request: tuple[str, bool, Ints | None, Ints | None, 
     problem = rules.problem_of(name, x.shape, x.dtype, s, axes, norm)
     if axes:  # Where NumPy's result is float16, SciPy's is float32.
         problem = problem._replace(dtype=scipy_rules.floating(problem.dtype))
-    plan_problem(builder, problem, overwrite and name in ("irfft", "hfft"), may_link=False)
+    add_call(builder, problem, overwrite and name in ("irfft", "hfft"), may_link=False)
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

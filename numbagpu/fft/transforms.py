@@ -10,11 +10,8 @@ from typing import Any
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
 from numbagpu.fft import rules
-from numbagpu.fft.block import planner as block
-from numbagpu.fft.cufft import planner as cufft
-from numbagpu.fft.operands import check_out
-from numbagpu.fft.rules import Lengths, Problem, as_axes, as_lengths, checked_length
-from numbagpu.ops.steps import add_fill
+from numbagpu.fft.planner import add_call
+from numbagpu.fft.rules import Lengths, as_axes, as_lengths, checked_length
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 
@@ -43,16 +40,7 @@ Request = tuple[str, Lengths | None, Ints | None, str | None, bool]
 def plan_transform(builder: Builder, request: Request, may_link: bool = False) -> None:
     (x,), (name, s, axes, norm, overwrite) = builder.inputs, request
     problem = rules.problem_of(name, x.shape, x.dtype, s, axes, norm)
-    plan_problem(builder, problem, overwrite, may_link)
-
-
-def plan_problem(builder: Builder, problem: Problem, overwrite: bool, may_link: bool) -> None:
-    """Takes a block FFT where that saves a pass, and otherwise cuFFT."""
-    check_out(builder, problem.shape, problem.dtype)
-    if not builder.inputs[0].size:  # Any items of the result come from padding alone.
-        add_fill(builder, builder.result(problem.shape, problem.dtype))
-    elif not block.add_transform(builder, problem):
-        cufft.add_call(builder, problem, overwrite and builder.claim_input(0), may_link)
+    add_call(builder, problem, overwrite, may_link)
 
 
 def _one_axis(

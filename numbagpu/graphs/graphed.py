@@ -291,29 +291,23 @@ class _Graphed:
     def _capture(
         self, arguments: Arguments, device: Device, state: State
     ) -> tuple[OwnCapture, list[Any], Any]:
-        """It starts again for each plan that has to be built between captures."""
         with device.activated():
             stream = executables.lease_stream(device)
-        held: list[plans.Plan] = []
-        while True:
-            capture = OwnCapture(device, stream, is_strict=True)
-            try:  # It has no loop, since in Python 3.12 a Ctrl-C between turns can escape a try.
-                capture.begin()
-                _note_cupy(capture, state)
-                inputs = list(map(_static_input, arguments.arrays))
-                result = self._call_on(inputs, arguments, capture.stream)
-                _check_result(result, capture)
-                capture.finish()
-                return capture, inputs, result
-            except BaseException as error:
-                try:
-                    capture.abandon(error)
-                finally:
-                    state.restore()
-                if not isinstance(error, plan_cache.UnplannedError):
-                    raise
-                with error.key.device.activated():
-                    held += plan_cache.cache.fetch([plan_cache.PlanRequest(error.key)])[0]
+        capture = OwnCapture(device, stream, is_strict=True)
+        try:  # It has no loop, since in Python 3.12 a Ctrl-C between turns can escape a try.
+            capture.begin()
+            _note_cupy(capture, state)
+            inputs = list(map(_static_input, arguments.arrays))
+            result = self._call_on(inputs, arguments, capture.stream)
+            _check_result(result, capture)
+            capture.finish()
+            return capture, inputs, result
+        except BaseException as error:
+            try:
+                capture.abandon(error)
+            finally:
+                state.restore()
+            raise
 
     def _is_own(self, key: plan_cache.PlanKey) -> bool:
         return key.build is self._name

@@ -21,13 +21,10 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
-import numpy as np
 from llvmlite import ir
-from numpy.typing import NDArray
 
-from numbagpu.jit.intrinsics.items import embed_table
 from numbagpu.jit.language import GLOBAL, intrinsic, types
 
 _builder: contextvars.ContextVar[Any] = contextvars.ContextVar("builder")
@@ -97,10 +94,6 @@ class Integer(Value):
     def __mul__(self, other: Self | int) -> Self:
         return self._emit("mul", other)
 
-    def __floordiv__(self, other: Self | int) -> Self:
-        """For operands that are not negative."""
-        return self._emit("udiv", other)
-
     def __and__(self, other: Self | int) -> Self:
         return self._emit("and_", other)
 
@@ -157,42 +150,6 @@ class Int64(Integer):
     _numba_type, _llvm_type = types.int64, ir.IntType(64)
 
 
-class Float(Value):
-    """Calling a class makes a constant. The other operand is of the same class."""
-
-    def __init__(self, value: float) -> None:
-        self._llvm = self._llvm_type(value)
-
-    def __add__(self, other: Self) -> Self:
-        return self._wrap(_builder.get().fadd(self._llvm, other._llvm))
-
-    def __sub__(self, other: Self) -> Self:
-        return self._wrap(_builder.get().fsub(self._llvm, other._llvm))
-
-    def __neg__(self) -> Self:
-        return type(self)(-0.0) - self
-
-
-class Float32(Float):
-    _numba_type, _llvm_type = types.float32, ir.FloatType()
-
-
-class Float64(Float):
-    _numba_type, _llvm_type = types.float64, ir.DoubleType()
-
-
-def fma(a: Float, b: Float, c: Float) -> Float:
-    """``a * b + c``, rounded once."""
-    builder, kind = _builder.get(), ir.FunctionType(a._llvm_type, [a._llvm_type] * 3)
-    function = builder.module.declare_intrinsic("llvm.fma", [a._llvm_type], kind)
-    return a._wrap(builder.call(function, (a._llvm, b._llvm, c._llvm)))
-
-
-class Complex(NamedTuple):
-    real: Float
-    imag: Float
-
-
 class Pointer(Generic[V]):
     """Consecutive items in memory. As a parameter, it takes a local or shared array.
 
@@ -235,45 +192,6 @@ class Pointer(Generic[V]):
         kind = ir.VectorType(item, count) if count > 1 else item
         pointer = _builder.get().bitcast(first, kind.as_pointer(first.type.addrspace))
         return pointer, count * self._item._numba_type.bitwidth // 8
-
-
-class ComplexPointer:
-    """A ``Pointer`` to complex items. As a parameter, it takes an array of either precision."""
-
-    def __init__(self, parts: Pointer[Float]) -> None:
-        self._parts = parts
-
-    @classmethod
-    def _wrap(cls, precision: Any, llvm: Any) -> ComplexPointer:
-        part = Float32 if precision == types.complex64 else Float64
-        pointer = _builder.get().bitcast(llvm, part._llvm_type.as_pointer(llvm.type.addrspace))
-        return cls(Pointer(part, pointer))
-
-    def constant(self, value: complex) -> Complex:
-        """A number in the precision of the items."""
-        return Complex(self._parts._item(value.real), self._parts._item(value.imag))
-
-    def __add__(self, count: Integer) -> ComplexPointer:
-        return ComplexPointer(self._parts + (count << 1))
-
-    def __getitem__(self, index: int) -> Complex:
-        return Complex(self._parts[2 * index], self._parts[2 * index + 1])
-
-    def __setitem__(self, index: int, value: Complex) -> None:
-        self._parts[2 * index], self._parts[2 * index + 1] = value
-
-    def read(self, index: int, count: int) -> list[Complex]:
-        parts = self._parts.read(2 * index, 2 * count)
-        return list(map(Complex, parts[::2], parts[1::2]))
-
-    def write(self, index: int, values: Sequence[Complex]) -> None:
-        self._parts.write(2 * index, [part for value in values for part in value])
-
-
-def constant_table(values: NDArray[np.complexfloating]) -> ComplexPointer:
-    """These constants in C order, which the kernel then carries. They are aligned to 16 bytes."""
-    precision = getattr(types, values.dtype.name)
-    return ComplexPointer._wrap(precision, embed_table(_builder.get(), values))
 
 
 def global_pointer(item: type[V], address: Int64) -> Pointer[V]:
@@ -320,8 +238,6 @@ def straight_line(function: Callable[..., Any]) -> Any:
                 if not isinstance(given[name], types.Array):
                     return hints[name]._wrap(value)
                 array = context.make_array(given[name])(context, builder, value)
-                if hints[name] is ComplexPointer:
-                    return ComplexPointer._wrap(given[name].dtype, array.data)
                 return Pointer(typing.get_args(hints[name])[0], array.data)
 
             token = _builder.set(builder)
@@ -345,8 +261,6 @@ def straight_line(function: Callable[..., Any]) -> Any:
 
 def _parameter_type(hint: Any, argument: Any) -> Any:
     """The Numba type that an argument is passed as, or None if the parameter does not take it."""
-    if hint is ComplexPointer:
-        return argument if isinstance(getattr(argument, "dtype", None), types.Complex) else None
     if typing.get_origin(hint) is Pointer:
         (item,) = typing.get_args(hint)
         return argument if getattr(argument, "dtype", None) == item._numba_type else None

@@ -1,4 +1,4 @@
-"""Maps, fills, copies and products as steps of a program, for any views and any overlap."""
+"""Maps, fills, copies, products and sums as steps of a program, for any views and any overlap."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from numbagpu.ops.engine import expressions
 from numbagpu.ops.engine.expressions import Node, apply, cast, item, scalar, store
 from numbagpu.ops.engine.loops import NO_MEMORY, Scalars
 from numbagpu.ops.engine.maps import map_launch
+from numbagpu.ops.engine.monoids import Term
+from numbagpu.ops.engine.reductions import add_reduction
 from numbagpu.ops.traversal import Walk
 from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES, Launch
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
@@ -142,6 +144,16 @@ def _scaled(x: Node, work: DType, factor: float, conjugate: bool) -> tuple[Node,
     factors = np.array([factor, -factor if conjugate else factor], real_dtype(work)).tobytes()
     operation = "multiply_parts" if work.kind == "c" else "multiply"
     return apply(operation, cast(x, work), scalar(0, work)), factors
+
+
+def add_sum(builder: Builder, source: View, target: View) -> None:
+    """Along the source's last axis, in its dtype. It is aligned, and apart from the target."""
+    written = writable(builder, target)
+    still = written._replace(shape=source.shape, strides=(*written.strides, 0))
+    terms = (Term("add", (item(0, source.dtype),)),)
+    effects = _stored(expressions.combined(0, 0, source.dtype), 1, target.dtype)
+    add_reduction(builder, terms, effects, [source, still], len(target.shape))
+    add_copy(builder, written, target)
 
 
 def staged(builder: Builder, source: View, dtype: DType | None = None) -> View:

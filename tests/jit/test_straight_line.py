@@ -8,15 +8,11 @@ import pytest
 import numbagpu as ng
 from numbagpu.jit.language import cuda, types
 from numbagpu.jit.straight_line import (
-    Complex,
-    ComplexPointer,
     Int32,
     Int64,
     Pointer,
     UInt32,
     UInt64,
-    constant_table,
-    fma,
     global_pointer,
     only_if,
     select,
@@ -74,25 +70,6 @@ def test_threads_exchange_vectors_and_store_under_a_condition():
     ng.launch(kernel, 1, 64, x.__cuda_array_interface__["data"][0])
     expected[:-1, 2:] = expected[1:, :2]
     assert np.array_equal(ng.to_host(x), expected)
-
-
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-def test_complex_items_tables_and_a_product_that_is_not_rounded(dtype):
-    table, tiny = np.array([1 + 2j, 3 + 4j, 5 + 6j], dtype), np.finfo(dtype).eps
-
-    @straight_line
-    def compute(items: ComplexPointer, index: Int32) -> None:
-        (a,), b = (constant_table(table) + index // 2).read(1, 1), items[0]
-        items[1] = Complex(a.real + a.imag, a.real - a.imag)
-        items.write(2, [Complex(fma(b.real, b.imag, -items.constant(1).real), -a.imag)])
-
-    @cuda.jit
-    def kernel(items):
-        compute(items, 3)
-
-    x = ng.to_device(np.array([complex(1 + tiny, 1 - tiny), 0, 0], dtype))
-    ng.launch(kernel, 1, 1, x)
-    assert ng.to_host(x)[1:].tolist() == [11 - 1j, complex(-tiny * tiny, -6)]
 
 
 @straight_line

@@ -5,8 +5,7 @@ import sys
 import tempfile
 
 import numbagpu as ng
-from numbagpu.fft.block import complex_fft
-from numbagpu.jit.language import device_function
+from numbagpu.fft.block.stockham.member import Member
 from tests.helpers import Described
 
 
@@ -16,7 +15,7 @@ def overrun():
 
 
 def race():
-    complex_fft.barrier = lambda _: device_function(lambda: None)
+    Member.wait = lambda _: None
     ng.fft.ifft(ng.zeros(2048, "complex64"))
 
 

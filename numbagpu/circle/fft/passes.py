@@ -184,7 +184,7 @@ def add_pass(
     resident = builder.device.resident_blocks(spec.threads, spec.registers(), shared_bytes)
     make = extend if step.extends else transform
     kernel = Kernel(make, (spec, len(loops[0])), spec.threads, shared_bytes, resident)
-    builder.steps.append(Launch(kernel, groups * tiles, views, constants, tables=tuple(twiddles)))
+    builder.steps.append(Launch(kernel, groups * tiles, (*views, *twiddles), constants))
 
 
 def _column_loops(views: Sequence[View], column_bits: int) -> list[tuple[Ints, ...]]:

@@ -22,9 +22,10 @@ from numbagpu.runtime.thread_state import thread_state
 _SMALLEST_LOG_SIZE = 16  # Shorter transforms share one table, of 128 KiB.
 
 
-def request(builder: Builder, log_size: int, inverse: bool) -> int:
-    """The index, for ``Launch.tables``, of a table for columns of 2^log_size words."""
-    return builder.plan(_build, (max(log_size, _SMALLEST_LOG_SIZE) if log_size > 1 else 1, inverse))
+def request(builder: Builder, log_size: int, inverse: bool) -> View:
+    """The table for columns of 2^log_size words."""
+    log_size = max(log_size, _SMALLEST_LOG_SIZE) if log_size > 1 else 1
+    return builder.table(_build, (log_size, inverse), max(2, 1 << log_size - 1), WORD)
 
 
 def _levels(log_size: int) -> dict[int, Coordinates]:

@@ -2,9 +2,11 @@
 
 From the bottom up:
 
-- ``stages``, ``complex_fft`` and ``real_fft`` are the transforms, as device functions. ``public``
-  offers them to the caller's own kernels.
-- ``operations`` and ``cosines`` put a load and a store from ``access`` around them.
-- ``rows``, ``columns`` and ``clusters`` are the three kernels that run an operation.
-- ``planner`` says which calls such a kernel can take whole.
+- ``stockham`` is the complex transform of one thread group, at any length.
+- ``operations`` and ``cosines`` put it between the loads and the stores of an ``access.Row``.
+  ``public`` offers it to the caller's own kernels.
+- ``rows``, ``columns``, ``tiles``, ``clusters`` and ``frames`` are the kernels.
+- ``planner`` says which work such a kernel can take.
+
+All of it is symbolic: its Python runs once, while a kernel is written.
 """

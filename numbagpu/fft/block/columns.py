@@ -7,53 +7,65 @@ transposition. The last axis of every view here is contiguous, and runs across t
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from numbagpu.core.layout import DType, View
-from numbagpu.fft.block import access, complex_fft, rows
-from numbagpu.fft.block.access import Segments, segment_of
-from numbagpu.fft.block.complex_fft import ThreadGroup
-from numbagpu.fft.block.operations import OPERATIONS, Operation, Variant, without_response
-from numbagpu.jit.intrinsics.access import from_words
-from numbagpu.jit.intrinsics.conversions import product_by_parts
-from numbagpu.jit.intrinsics.indexing import block_index, divide, divisor, locate, thread_index
-from numbagpu.jit.language import cuda, types
+from numbagpu.fft.block import launches
+from numbagpu.fft.block.access import MOST_STRIDE, LongAxis, Row, Segments, axis_words, clamped
+from numbagpu.fft.block.launches import OPERATIONS, Batch, Operands, Start
+from numbagpu.fft.block.operations import Work
+from numbagpu.fft.block.stockham import groups
+from numbagpu.fft.block.stockham.exchanges import Lanes
+from numbagpu.fft.block.stockham.groups import ThreadGroup
+from numbagpu.fft.block.stockham.member import Member, SharedRow
+from numbagpu.jit import symbolic
+from numbagpu.ops.engine.loops import floor_power
+from numbagpu.ops.engine.positions import Divisor, Words
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Launch
 
 _LONGEST = {"complex64": 4096, "complex128": 1024}
-_USUAL_THREADS = 256
+_USUAL_THREADS, _MOST_THREADS = 256, 1024
 # Columns in a strip. In single precision, four fill a sector and sixteen a cache line.
-_NARROWEST, WIDEST = 4, 16
+NARROWEST, WIDEST = 4, 16
 _BANKS_BYTES = 128
 
 
 def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
-    """The group for a column of a power of two complex items, if the device has room."""
-    if n > _LONGEST[dtype.name]:
+    """The group for a column of ``n`` complex items, if the device has room."""
+    group = groups.group_of(n, dtype.name)
+    if not group or group.length > _LONGEST[dtype.name]:
         return None
-    group = complex_fft.usual_group(n, dtype.name, whole_warps=False)
-    if n == 2048:  # Fewer threads to a column leave room in the block for more columns.
-        group = group._replace(per_thread=32)
-    return group if _shared_bytes(group) <= device.shared_bytes else None
+    if group.length == 2048:  # Fewer threads to a column leave room in the block for more columns.
+        group = groups.of_power_of_two(2048, 32, dtype.name)._replace(n=n)
+    threads = strip_width(group) * group.threads
+    return (
+        group if _shared_bytes(group) <= device.shared_bytes and threads <= _MOST_THREADS else None
+    )
+
+
+def has_columns(view: View, axis: int) -> bool:
+    """Whether the kernel can read or write it as it lies."""
+    size = view.dtype.itemsize
+    return (
+        view.is_aligned()
+        and view.strides[-1] == size
+        and 0 <= view.strides[axis] < MOST_STRIDE * size
+    )
 
 
 def strip_width(group: ThreadGroup) -> int:
-    return min(max(_USUAL_THREADS // group.threads, _NARROWEST), WIDEST)
+    return min(max(floor_power(_USUAL_THREADS // group.threads), NARROWEST), WIDEST)
 
 
-def shared_pitch(group: ThreadGroup) -> int:
-    """The items from one group's shared memory to the next's, which start in different banks."""
-    banks = _BANKS_BYTES // group.itemsize
-    return group.shared_items + (max(banks // strip_width(group), 1) - group.shared_items) % banks
+def lanes_of(group: ThreadGroup) -> Lanes:
+    """One group's shared memory starts in another bank than the next one's."""
+    banks, width = _BANKS_BYTES // group.itemsize, strip_width(group)
+    return Lanes(group.shared_items + (max(banks // width, 1) - group.shared_items) % banks, width)
 
 
 def _shared_bytes(group: ThreadGroup) -> int:
-    return strip_width(group) * shared_pitch(group) * group.itemsize
+    return strip_width(group) * lanes_of(group).pitch * group.itemsize
 
 
 def launch_for(
@@ -68,83 +80,56 @@ def launch_for(
 
     They agree but for ``axis``, and for the response's last axis, which repeats along the others'.
     """
-    source, response, target = views[0], views[1] or views[0], views[2]
-    variant = Variant("filter" if views[1] else "fft", group, False, is_strided=True)
-    planes, columns, width = target.narrow(axis, 0, 1), target.shape[-1], strip_width(group)
-    loops, response_loops = rows.row_loops(source, response, planes, allow_single=False)
-    strips, threads, shared_bytes = (
-        -(-columns // width),
+    (source, response, target), width = views, strip_width(group)
+    columns, operation = target.shape[-1], "filter" if response else "fft or inverse"
+    # Where there are many, each plane starts a strip, so that strips stay aligned.
+    spaced = columns + -columns % width if columns > 4 * width else columns
+    axes = (k for k in range(len(target.shape) - 1) if k != axis)
+    batch = Batch([view for view in views if view], axes, spaced * segments.per_row)
+    count = spaced * segments.per_row * batch.count
+    words = (count, columns, *batch.divisor(spaced), *batch.divisor(segments.per_row))
+    words += axis_words(source, axis, segments.source) + axis_words(target, axis, segments.target)
+    if response:
+        words += (response.strides[axis], *batch.divisor(response.shape[-1]))
+    kernel = launches.kernel_for(
+        over_columns,
+        lambda _: (operation, group, batch.operands),
         width * group.threads,
+        launches.registers(operation, group, False),
         _shared_bytes(group),
+        device,
     )
-    resident = device.resident_blocks(threads, rows.registers(variant), shared_bytes)
-    axes = tuple((view.shape[axis], view.strides[axis]) for view in (source, target))
-    divisors = tuple(map(divisor, (strips, segments.per_row, response.shape[-1])))
-    return Launch(
-        Kernel(over_columns, (variant, len(loops)), threads, shared_bytes, resident),
-        strips * segments.per_row * math.prod(planes.shape[:-1]),
-        (source, response, target),
-        (columns, response.strides[axis], axes, divisors, segments[1:], loops, response_loops),
-        np.array(factors, group.dtype).tobytes(),
-    )
+    return batch.launch(kernel, -(-count // width), factors, group.dtype, words)
 
 
-def _fft_or_inverse(group: ThreadGroup) -> Operation:
-    """The imaginary part of ``factors`` is -1 for the inverse, or else 1. Conjugating both ends
-    inverts the transform, which spares a first call the compilation of another kernel."""
-    read, write = access.reader(group.dtype, False, True), access.writer(group.dtype, False, True)
-    threads = group.threads
+def over_columns(operation: str, group: ThreadGroup, operands: Operands) -> Callable[..., None]:
+    """Groups count through columns, then segments, then the batch."""
+    lanes, dtypes, work = lanes_of(group), operands.dtypes, group.dtype
 
-    @group.for_each_item
-    def load(k: int, items: Any, thread: int, column: Any, factors: complex) -> None:
-        value = read(column, thread, k * threads)
-        items[k] = complex(value.real, value.imag * factors.imag)
+    def block_fft_columns(words: Words) -> None:
+        start, thread = Start(operands, work, words), symbolic.thread_index()
+        frame, own = start.frame, thread % lanes.width
+        shared = SharedRow(symbolic.dynamic_shared(work) + own * lanes.pitch)
+        member = Member(group, thread // lanes.width, shared, lanes, False)
+        count, columns = frame.word(), frame.word()
+        number = start.block * lanes.width + own.to(frame.index)
+        rest, wanted = Divisor(frame).divide(clamped(number, count))
+        plane, segment = Divisor(frame).divide(rest)
+        addresses, column = start.locate(plane), clamped(wanted, columns)
 
-    @group.for_each_item
-    def store(k: int, items: Any, _: Any, thread: int, column: Any, factors: complex) -> None:
-        by_part = complex(factors.real, factors.real * factors.imag)
-        write(column, thread, k * threads, product_by_parts(items[k], by_part))
+        def column_of(k: int) -> Row:
+            axis = LongAxis(frame)
+            offset, bounds = axis.segment(segment)
+            address = addresses[k] + offset + column.to("int64") * symbolic.item_bytes(dtypes[k])
+            return Row(address, dtypes[k], work, bounds, axis.stride)
 
-    return Operation(load, without_response(complex_fft.transform(group, False)), store)
+        source, target, response = column_of(0), column_of(-1), None
+        if operation == "filter":
+            stride, repeated = frame.word("int64"), Divisor(frame).divide(column)[1]
+            address = addresses[1] + repeated.to("int64") * group.itemsize
+            response = Row(address, work, work, None, stride)
+        outputs = OPERATIONS[operation](Work(member, source, response, start.factors))
+        with symbolic.only_if((number < count) & (wanted < columns)):
+            target.write_all(outputs)
 
-
-def over_columns(variant: Variant, table_length: int) -> Callable[..., None]:
-    """Blocks count through strips, then segments, then the loops."""
-    group, is_filter = variant.group, variant.operation == "filter"
-    load, compute, store = OPERATIONS["filter"](variant) if is_filter else _fft_or_inverse(group)
-    item, per_thread, size = getattr(types, group.dtype), group.per_thread, group.itemsize
-    width, pitch = strip_width(group), shared_pitch(group)
-    width_bits = width.bit_length() - 1
-
-    def block_fft_columns(
-        source: int,
-        response: int,
-        target: int,
-        low: int,
-        high: int,
-        columns: int,
-        response_stride: int,
-        axes: Any,
-        divisors: Any,
-        framings: Any,
-        loops: Any,
-        response_loops: Any,
-    ) -> None:
-        items, factors = cuda.local.array(per_thread, item), from_words(item, low, high)
-        own, thread = thread_index() & width - 1, thread_index() >> width_bits
-        shared = cuda.shared.array(0, item, alignment=16)[own * pitch :]
-        strips, segments, period = divisors
-        rest, strip = divide(block_index(), strips)
-        plane, segment = divide(rest, segments)
-        number = strip * width + own
-        column = min(number, columns - 1)  # Spare groups still meet the others at barriers.
-        source += locate(plane, loops)[0] + column * size
-        load((items, thread, segment_of(source, segment, framings[0], axes[0]), factors))
-        response += locate(plane, response_loops)[0] + divide(column, period)[1] * size
-        compute(items, shared, thread, (response, 0, 0, response_stride))
-        if number < columns:
-            target += locate(plane, loops)[1] + number * size
-            written = segment_of(target, segment, framings[1], axes[1])
-            store((items, shared, thread, written, factors))
-
-    return block_fft_columns
+    return symbolic.kernel_of(block_fft_columns)

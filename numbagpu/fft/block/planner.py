@@ -1,38 +1,119 @@
-"""Work along one axis that a single block FFT kernel can do.
+"""Work that a single block FFT kernel can do.
 
-Each function adds its steps and returns True, or adds none if the work does not suit the kernel.
+Each function that returns a bool adds its steps, or adds none if the work does not suit the kernel.
 """
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterable
+
+from numbagpu.core.fast_lengths import has_large_prime
 from numbagpu.core.layout import DType, View, real_dtype
-from numbagpu.fft.block import clusters, rows
+from numbagpu.fft.block import clusters, columns, rows, tiles
+from numbagpu.fft.block.access import UNSEGMENTED
 from numbagpu.fft.block.rows import add_rows, has_rows, readable
+from numbagpu.fft.block.stockham.groups import ThreadGroup
 from numbagpu.fft.operands import with_fastest, with_last
-from numbagpu.fft.rules import C2C, C2R, Problem, complex_dtype
+from numbagpu.fft.rules import C2C, C2R, R2C, Problem, Stage, complex_dtype
 from numbagpu.ops.steps import add_copy
+from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
+# Each length has its own kernel. On less data than this, one saves microseconds and takes about a
+# second to compile, which a program that meets many lengths would never get back.
+FEWEST_BYTES = 256 << 10
 
-def add_transform(builder: Builder, problem: Problem) -> bool:
-    """For a whole call along one contiguous axis, where cuFFT would need a further pass: to
-    normalise, to pad, or to spare the input of an inverse real transform."""
-    (x,), out = builder.inputs, builder.out
-    if len(problem.stages) != 1 or problem.name in ("hfft", "ihfft"):
+
+def is_worth_compiling(lengths: Iterable[int], nbytes: int) -> bool:
+    """Powers of two always are, since there are few of them."""
+    return nbytes >= FEWEST_BYTES or all(n.bit_count() == 1 for n in lengths)
+
+
+def _if_it_pays(group: ThreadGroup | None, view: View) -> ThreadGroup | None:
+    """cuFFT has quicker ways than Bluestein's for all but large primes."""
+    if not group or (group.is_padded and not has_large_prime(group.n)):
+        return None
+    return (
+        group
+        if is_worth_compiling([group.n], view.size * group.itemsize >> group.is_paired)
+        else None
+    )
+
+
+def _row_group(view: View, n: int, dtype: DType, device: Device) -> ThreadGroup | None:
+    return _if_it_pays(rows.group_for(n, dtype, device), view)
+
+
+def _fastest_other(view: View, axis: int) -> int | None:
+    """The axis across the columns, if the view has enough of them side by side."""
+    others = (k for k, n in enumerate(view.shape) if k != axis and n >= columns.NARROWEST)
+    return next((k for k in others if view.strides[k] == view.dtype.itemsize), None)
+
+
+def group_for_stage(stage: Stage, x: View, work: DType, device: Device) -> ThreadGroup | None:
+    """The group of the kernel that takes this stage with no copy, for data that lies as ``x``."""
+    if has_rows(with_last(x, stage.axis)):
+        return _row_group(x, stage.n, work if stage.kind == C2C else real_dtype(work), device)
+    if stage.kind != C2C or stage.n < rows.SHORTEST or _fastest_other(x, stage.axis) is None:
+        return None
+    return _if_it_pays(columns.group_for(stage.n, work, device), x)
+
+
+def add_stage(
+    builder: Builder, problem: Problem, stage: Stage, source: View, target: View, factor: float
+) -> bool:
+    """The views agree but for the stage's axis, along which the source may be short.
+
+    They are the same items or share none. Rows that do not lie as the kernel needs are copied.
+    """
+    axis, work, inverse = stage.axis, problem.work, problem.is_backward
+    across = None if has_rows(with_last(source, axis)) else _fastest_other(source, axis)
+    if across is not None and (group := group_for_stage(stage, source, work, builder.device)):
+        views, place = [with_last(x, across) for x in (source, target)], axis - (axis > across)
+        if all(columns.has_columns(view, place) for view in views):
+            factors = complex(factor, -1 if inverse else 1)
+            operands = views[0], None, views[1]
+            builder.steps.append(
+                columns.launch_for(group, operands, place, factors, builder.device, UNSEGMENTED)
+            )
+            return True
+    group = _row_group(
+        source, stage.n, work if stage.kind == C2C else real_dtype(work), builder.device
+    )
+    if group:
+        operation = {R2C: "rfft", C2R: "irfft"}.get(stage.kind, "ifft" if inverse else "fft")
+        rows_of = readable(
+            builder, with_last(source, axis), real_dtype(work) if stage.kind == R2C else work
+        )
+        add_rows(builder, operation, group, (rows_of, None, with_last(target, axis)), factor)
+    return group is not None
+
+
+def add_tiles(builder: Builder, problem: Problem) -> bool:
+    """For a whole call along two axes, of which one is contiguous, and is the real one if any is."""
+    (x,), out, device = builder.inputs, builder.out, builder.device
+    if len({stage.axis for stage in problem.stages}) != 2 or len(problem.stages) != 2:
         return False
-    ((kind, axis, n),) = problem.stages
-    if problem.factor == 1 and kind != C2R and x.shape[axis] >= n:
+    outer, inner = sorted(problem.stages, key=lambda stage: -abs(x.strides[stage.axis]))
+    if outer.kind != C2C or problem.name not in tiles.PASSES:
         return False
-    sample = problem.work if kind == C2C else real_dtype(problem.work)
-    group = rows.group_for(n, sample, builder.device)
-    if not group or (out and builder.overlap(x, out) is Overlap.PARTIAL):
+    sample, axes = (
+        problem.work if inner.kind == C2C else real_dtype(problem.work),
+        (outer.axis, inner.axis),
+    )
+    tiling = tiles.tiling_for(outer.n, inner.n, sample, device)
+    nbytes = math.prod(problem.shape) * problem.dtype.itemsize
+    if not tiling or not is_worth_compiling((outer.n, inner.n), nbytes):
         return False
-    for view, dtype in zip((x, out), problem.item_dtypes(), strict=True):
-        if view and not (view.dtype == dtype and has_rows(with_last(view, axis))):
-            return False
-    result = builder.result(problem.shape, problem.dtype, with_fastest(x.order(), (axis,)))
-    views = with_last(x, axis), None, with_last(result, axis)
-    add_rows(builder, problem.name, group, views, problem.factor)
+    order = with_fastest(range(len(x.shape)), axes)
+    if out and (builder.overlap(x, out) is Overlap.PARTIAL or out.dtype.kind != problem.dtype.kind):
+        return False
+    if not all(columns.has_columns(v.permute(order), len(order) - 2) for v in (x, out) if v):
+        return False
+    result = builder.result(problem.shape, problem.dtype, with_fastest(x.order(), axes[1:]))
+    views = x.permute(order), None, result.permute(order)
+    builder.steps.append(tiles.launch_for(problem.name, tiling, views, problem.factor, device))
     return True
 
 
@@ -40,7 +121,7 @@ def add_cosine(
     builder: Builder, operation: str, source: View, target: View, axis: int, factors: complex
 ) -> bool:
     """For one of the operations in ``cosines``. The views are as ``dct.axis.add_axis`` has them."""
-    group = rows.group_for(target.shape[axis], source.dtype, builder.device)
+    group = _row_group(target, target.shape[axis], source.dtype, builder.device)
     if group:
         source = readable(builder, with_last(source, axis), source.dtype)
         add_rows(builder, operation, group, (source, None, with_last(target, axis)), factors)
@@ -57,7 +138,7 @@ def add_filter(
     spoils_response = builder.overlap(response, target) is not Overlap.NONE
     source, response, target = (with_last(view, axis) for view in (source, response, target))
     bin_dtype = complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
-    group = rows.group_for(target.shape[-1], dtype, builder.device)
+    group = _row_group(target, target.shape[-1], dtype, builder.device)
     if not group:
         views = source, response, target
         return not spoils_source and _add_cluster_filter(builder, *views, dtype, bin_dtype)

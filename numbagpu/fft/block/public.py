@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.fft.block import complex_fft, real_fft
-from numbagpu.fft.block.access import scaled
-from numbagpu.fft.block.complex_fft import ThreadGroup
+from numbagpu.core.layout import real_dtype
+from numbagpu.fft.block import launches
+from numbagpu.fft.block.operations import half_spectrum, real_signal
+from numbagpu.fft.block.stockham.exchanges import Lanes
+from numbagpu.fft.block.stockham.groups import ThreadGroup
+from numbagpu.fft.block.stockham.member import Items, Member, SharedRow
 from numbagpu.fft.rules import check_kind
+from numbagpu.jit import symbolic
 from numbagpu.jit.intrinsics.arguments import array_check
 from numbagpu.jit.language import device_function
+from numbagpu.jit.symbolic import Complex, Item, Pointer, select
 
 __all__ = ["block_fft"]
 
 _SHORTEST, _LONGEST = 32, 16384
-_MOST_DOUBLE_ITEMS = 8192  # Twice as many need 272 KiB of shared memory, which no card has.
 
 
 def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
@@ -26,7 +30,8 @@ def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
     Parameters
     ----------
     n : int
-        The number of points: a power of two from 32 to 16,384.
+        The number of points: from 32 to 16,384, and even for the real kinds. One with a prime factor
+        over 31 takes about four times as long, and at most half as many items fit.
     dtype : {complex64, complex128}, default complex64
         That of the items.
     kind : {"fft", "ifft", "rfft", "irfft"}, default "fft"
@@ -39,7 +44,8 @@ def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
         ``f(items, shared, thread)``, which every thread of the block must call. ``f.threads``
         threads, numbered by ``thread``, do one transform. Each has ``f.items_per_thread`` items in
         the local array ``items``, of which item ``k`` is number ``thread + k * f.threads``, before
-        and after. ``shared`` is their own shared array of ``f.shared_items`` items, aligned to 16
+        and after. Where that reaches past the end, the item is ignored, and left undefined.
+        ``shared`` is their own shared array of ``f.shared_items`` items, aligned to 16
         bytes, and is free between calls.
 
     Raises
@@ -47,7 +53,8 @@ def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
     TypeError
         If `dtype` is another one.
     ValueError
-        If `kind` or `n` is another one, or the transform has over 8,192 complex128 items.
+        If `kind` or `n` is another one, or the transform needs over 16,384 complex64 or 8,192
+        complex128 items.
 
     Examples
     --------
@@ -71,15 +78,18 @@ def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
     check_kind(kind)
     if name not in ("complex64", "complex128"):
         raise TypeError(f"the items of a block FFT are complex64 or complex128, not {name}")
-    if n.bit_count() != 1 or not _SHORTEST <= n <= _LONGEST:
-        raise ValueError(f"n is {n}; pass a power of two from {_SHORTEST} to {_LONGEST}")
-    length = n // 2 if "r" in kind else n
-    if name == "complex128" and length > _MOST_DOUBLE_ITEMS:
+    if not _SHORTEST <= n <= _LONGEST or ("r" in kind and n % 2):
         raise ValueError(
-            f"{n} complex128 items do not fit in a block's shared memory; "
-            f"use complex64, or n up to {_MOST_DOUBLE_ITEMS}"
+            f"n is {n}; pass a length from {_SHORTEST} to {_LONGEST}, and an even one if it is real"
         )
-    group = complex_fft.usual_group(length, name, whole_warps=False)
+    group = launches.group_for_samples(
+        n, real_dtype(np.dtype(name)) if "r" in kind else np.dtype(name)
+    )
+    if group is None:
+        raise ValueError(
+            f"a transform of {n} points in {name} does not fit in a block's shared memory; use "
+            "complex64, a shorter one, or a length from next_fast_len, which needs half as much"
+        )
     function = _device_function(group, kind)
     function.threads, function.items_per_thread = group.threads, group.per_thread
     function.shared_items = group.shared_items
@@ -96,22 +106,30 @@ def _dtype_check(name: str, dtype: str) -> Any:
 
 
 def _device_function(group: ThreadGroup, kind: str) -> Any:
-    inner = (real_fft if "r" in kind else complex_fft).transform(group, kind.startswith("i"))
-    is_doubled, half = kind == "rfft", np.dtype(group.dtype).type(0.5).real
     check_items, check_shared = (_dtype_check(name, group.dtype) for name in ("items", "shared"))
-    wait = complex_fft.barrier(group)
 
-    @group.for_each_item
-    def halve(k: int, items: Any) -> None:
-        items[k] = scaled(items[k], half)
+    @symbolic.in_place_function
+    def transform(array: Pointer, shared: Pointer, thread: Item) -> None:
+        member = Member(group, thread, SharedRow(shared), Lanes(group.shared_items), False)
+        items = [(array + k).load()[0] for k in range(group.per_thread)]
+        for k, item in enumerate(_transformed(member, items, kind)):
+            (array + k).store(item)
+        member.wait()  # The caller may use the shared array at once.
 
     @device_function
     def block_transform(items: Any, shared: Any, thread: int) -> None:
         check_items(items)
         check_shared(shared)
-        inner(items, shared, thread)
-        if is_doubled:
-            halve((items,))
-        wait()  # The caller may use the shared array at once.
+        transform(items, shared, thread)
 
     return block_transform
+
+
+def _transformed(member: Member, items: Items, kind: str) -> Items:
+    if "r" not in kind:
+        return member.fft(items, inverse=kind == "ifft")
+    if kind == "irfft":
+        return real_signal(member, member.share(items, items[0].imag.to(member.group.dtype)))
+    outputs, factor = half_spectrum(member, items)
+    first, *others, last = (each.value.scaled(factor) for each in outputs)
+    return [Complex(first.real, select(member.thread == 0, last.real, first.imag)), *others]

@@ -6,55 +6,66 @@ here is that of the rows.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from numbagpu.core.layout import Axis, DType, Ints, View, alignment, coalesce, real_dtype
-from numbagpu.fft.block import complex_fft, cosines, operations
-from numbagpu.fft.block.access import UNSEGMENTED, Segments, segment_of
-from numbagpu.fft.block.complex_fft import ThreadGroup
-from numbagpu.fft.block.operations import Variant
-from numbagpu.fft.rules import complex_dtype
-from numbagpu.jit.intrinsics.access import from_words, prefetch
-from numbagpu.jit.intrinsics.indexing import (
-    block_index,
-    divide,
-    divisor,
-    locate,
-    loop_table,
-    thread_index,
+from numbagpu.core.layout import DType, View
+from numbagpu.fft.block import launches
+from numbagpu.fft.block.access import (
+    UNSEGMENTED,
+    LongAxis,
+    Row,
+    Segments,
+    axis_words,
+    clamped,
+    is_whole,
 )
-from numbagpu.jit.language import cuda, device_function, types
+from numbagpu.fft.block.launches import OPERATIONS, Batch, Operands, Start
+from numbagpu.fft.block.operations import Work
+from numbagpu.fft.block.stockham.exchanges import Lanes
+from numbagpu.fft.block.stockham.groups import ThreadGroup
+from numbagpu.fft.block.stockham.member import Member, SharedRow
+from numbagpu.jit import symbolic
+from numbagpu.jit.intrinsics.indexing import WARP
+from numbagpu.jit.symbolic import Item, only_if
+from numbagpu.ops.engine.positions import Divisor, Words
 from numbagpu.ops.steps import add_copy, add_scaled_copy
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.dispatch.launcher import Kernel, Launch
+from numbagpu.runtime.dispatch.launcher import Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
-OPERATIONS = operations.OPERATIONS | cosines.OPERATIONS
 SHORTEST = 32
-_MOST_SINGLE_ITEMS, _LONGEST_DOUBLE = 16384, 8192
-_FEWEST_THREADS = 128
-# Too few such groups fit a multiprocessor for one's loads to hide behind another's arithmetic.
-_FEWEST_PREFETCHED_ITEMS = 8192
-# How far ahead, in waves of blocks. On an H200 half saves a tenth of the time; one saves less.
-_PREFETCH_WAVES = 0.5
+_USUAL_THREADS, _MOST_SHARING = 128, 320
 
 
 def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
     """The group for ``n`` samples of a real or complex dtype, if the device has room."""
-    items, work = n // 2 if dtype.kind == "f" else n, complex_dtype(dtype)
-    fits = items <= _MOST_SINGLE_ITEMS if work == np.complex64 else n <= _LONGEST_DOUBLE
-    if n.bit_count() != 1 or n < SHORTEST or not fits:
-        return None
-    group = complex_fft.usual_group(items, work.name)
-    return group if group.shared_items * group.itemsize <= device.shared_bytes else None
+    group = launches.group_for_samples(n, dtype) if n >= SHORTEST else None
+    return group if group and group.shared_items * group.itemsize <= device.shared_bytes else None
+
+
+def groups_in_block(group: ThreadGroup) -> int:
+    """Enough to fill a few warps, with few lanes left over."""
+
+    def cost(count: int) -> float:
+        threads = count * group.threads
+        return -threads % WARP / threads + abs(threads - _USUAL_THREADS) / (16 * _USUAL_THREADS)
+
+    return min(range(1, max(_MOST_SHARING // group.threads, 1) + 1), key=cost)
+
+
+def member_of_block(group: ThreadGroup) -> tuple[Member, Item]:
+    """This thread's part in a block of ``groups_in_block``, and the number of its group there."""
+    thread = symbolic.thread_index()
+    own = thread // group.threads if groups_in_block(group) > 1 else thread.like(0)
+    shared = SharedRow(symbolic.dynamic_shared(group.dtype) + own * group.shared_items)
+    return Member(group, thread % group.threads, shared, Lanes(group.shared_items), True), own
 
 
 def has_rows(view: View) -> bool:
-    """Whether the kernel can read or write it as it lies, given the right dtype."""
+    """Whether the kernel can read or write it as it lies."""
     return view.is_aligned() and (view.shape[-1] == 1 or view.strides[-1] == view.dtype.itemsize)
 
 
@@ -65,8 +76,8 @@ def distinct_rows(view: View) -> View:
 def readable(
     builder: Builder, view: View, dtype: DType, must_copy: bool = False, conjugate: bool = False
 ) -> View:
-    """The view, or a copy of it that the kernel can read as ``dtype``."""
-    if view.dtype == dtype and has_rows(view) and not (must_copy or conjugate):
+    """The view, or a copy of it in ``dtype`` that the kernel can read."""
+    if has_rows(view) and not (must_copy or conjugate):
         return view
     distinct = distinct_rows(view)
     copy = builder.temporary(distinct.shape, dtype)
@@ -84,15 +95,26 @@ def add_rows(
 ) -> None:
     """The views are a readable source and response, and any target. Their leading axes agree."""
     source, response, target = views
-    dtype = np.dtype(group.dtype)
-    if operation not in ("fft", "ifft", "rfft", "filter"):
-        dtype = real_dtype(dtype)
+    work = symbolic.PARTS[group.dtype] if operation not in _GIVE_COMPLEX else group.dtype
     written = target
-    if target.dtype != dtype or not has_rows(target):
-        written = builder.temporary(target.shape, dtype)
+    if not has_rows(target) or (target.dtype.kind == "c") != (operation in _GIVE_COMPLEX):
+        written = builder.temporary(target.shape, np.dtype(work))
     views = source, response, written
     builder.steps.append(launch_for(operation, group, views, factors, builder.device, segments))
     add_copy(builder, written, target)
+
+
+_GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter")
+
+
+class Variant(NamedTuple):
+    """``is_whole`` says that the rows of neither source nor target need bounds."""
+
+    operation: str
+    group: ThreadGroup
+    operands: Operands
+    is_whole: bool
+    ahead: int
 
 
 def launch_for(
@@ -103,115 +125,60 @@ def launch_for(
     device: Device,
     segments: Segments = UNSEGMENTED,
 ) -> Launch:
-    source, response, target = views[0], views[1] or views[0], views[2]
-    is_whole = (
-        segments == UNSEGMENTED
-        and _is_whole(source, group, operation == "irfft")
-        and _is_whole(target, group)
+    (source, _, target), last = views, len(views[0].shape) - 1
+    lengths = (
+        group.samples // 2 + 1 if operation == name else group.samples for name in ("irfft", "rfft")
     )
-    has_real_response = views[1] is not None and response.dtype.kind == "f"
-    variant = Variant(operation, group, is_whole, has_real_response)
-    loops, response_loops = row_loops(source, response, target)
-    count = math.prod(target.shape[:-1]) * segments.per_row
-    threads = max(group.threads, _FEWEST_THREADS)
-    groups = threads // group.threads
+    whole = segments == UNSEGMENTED and all(
+        is_whole(view, last, n, group.is_paired)
+        for view, n in zip((source, target), lengths, strict=True)
+    )
+    batch = Batch([view for view in views if view], range(last), segments.per_row)
+    count, groups = batch.count * segments.per_row, groups_in_block(group)
+    words = [count]
+    if not whole:
+        words += batch.divisor(segments.per_row)
+        words += axis_words(source, last, segments.source) + axis_words(
+            target, last, segments.target
+        )
+
+    def form(resident: int) -> tuple[Variant]:
+        ahead = launches.blocks_ahead(group.n, resident, device) if whole else 0
+        return (Variant(operation, group, batch.operands, whole, ahead),)
+
+    registers = launches.registers(operation, group, whole)
     shared_bytes = groups * group.shared_items * group.itemsize
-    resident = device.resident_blocks(threads, registers(variant), shared_bytes)
-    form = (variant, threads, len(loops), blocks_ahead(variant, resident, device))
-    kernel = Kernel(over_rows, form, threads, shared_bytes, resident)
-    axes = tuple((view.shape[-1], view.dtype.itemsize) for view in (source, target))
-    constants = (count, axes, divisor(segments.per_row), segments[1:], loops, response_loops)
-    scalar = np.array(factors / 2 if operation == "rfft" else factors, group.dtype).tobytes()
-    return Launch(kernel, -(-count // groups), (source, response, target), constants, scalar)
+    kernel = launches.kernel_for(
+        over_rows, form, groups * group.threads, registers, shared_bytes, device
+    )
+    return batch.launch(kernel, -(-count // groups), factors, group.dtype, words)
 
 
-def _is_whole(view: View, group: ThreadGroup, extra: int = 0) -> bool:
-    size, starts = group.itemsize, view.narrow(len(view.shape) - 1, 0, 1)
-    is_aligned = alignment(view.start, *starts.moving_strides(), limit=size) == size
-    return is_aligned and view.shape[-1] * view.dtype.itemsize >= (group.n + extra) * size
+def over_rows(variant: Variant) -> Callable[..., None]:
+    operation, group, operands, whole, ahead = variant
+    dtypes, work = operands.dtypes, group.dtype
 
+    def block_fft_rows(words: Words) -> None:
+        start = Start(operands, work, words)
+        frame, (member, own) = start.frame, member_of_block(group)
+        count, number = frame.word(), start.block * groups_in_block(group) + own.to(frame.index)
+        row, ends = clamped(number, count), [(0, None), (0, None)]
+        if not whole:
+            row, segment = Divisor(frame).divide(row)
+            ends = [LongAxis(frame).segment(segment) for _ in ends]
+        addresses = start.locate(row)
+        if ahead:
+            samples = group.n if operation == "irfft" else group.samples
+            with only_if((member.thread == 0) & (number + ahead < count)):
+                later = start.locate(number + ahead)[0]
+                symbolic.prefetch(later, samples * symbolic.item_bytes(dtypes[0]))
+        source, target = (
+            Row(addresses[k] + offset, dtypes[k], work, bounds)
+            for k, (offset, bounds) in zip((0, -1), ends, strict=True)
+        )
+        response = Row(addresses[1], dtypes[1], work) if len(dtypes) == 3 else None
+        outputs = OPERATIONS[operation](Work(member, source, response, start.factors))
+        with only_if(number < count):
+            target.write_all(outputs)
 
-def row_loops(
-    source: View, response: View, target: View, allow_single: bool = True
-) -> list[tuple[Ints, ...]]:
-    """The tables that locate a row of the source and target, and a row of the response."""
-    strides = zip(response.strides, source.strides, target.strides, strict=True)
-    axes = coalesce(Axis(*axis) for axis in zip(target.shape[:-1], strides, strict=False))
-    return [
-        loop_table([Axis(extent, steps[part]) for extent, steps in axes], allow_single)
-        for part in (slice(1, 3), slice(0, 2))
-    ]
-
-
-def registers(variant: Variant) -> int:
-    """About twice what a thread's items take: the fewest at which nothing spills."""
-    (operation, group, *_), is_plain = variant, variant.operation in ("fft", "ifft")
-    if group.dtype == "complex64" and group.per_thread < 32:
-        if operation in ("dct3", "dst3"):
-            return 96 if variant.is_whole else 128
-        return 64 if is_plain else 80
-    if "filter" in operation:
-        return 168 if operation == "real filter" and group.dtype == "complex128" else 128
-    return 128 if is_plain or group.n > complex_fft.MOST_TABULATED else 168
-
-
-def blocks_ahead(variant: Variant, resident: int, device: Device) -> int:
-    """How much later the block is whose source a block prefetches, or 0 for none."""
-    is_wanted = variant.is_whole and variant.group.n >= _FEWEST_PREFETCHED_ITEMS
-    if not is_wanted or device.compute_capability < (9, 0):
-        return 0
-    return int(_PREFETCH_WAVES * resident * device.multiprocessors)
-
-
-def prefetcher(group: ThreadGroup, ahead: int, blocks_per_row: int = 1) -> Any:
-    """``prefetch_later(source, block, blocks, loops)`` asks for the source of a later block."""
-    if not ahead:
-        return device_function(lambda source, block, blocks, loops: None)
-    bits, nbytes = blocks_per_row.bit_length() - 1, group.n * group.itemsize
-
-    @device_function
-    def prefetch_later(source: int, block: int, blocks: int, loops: Any) -> None:
-        later = block + ahead
-        if not thread_index() and later < blocks:
-            row = source + locate(later >> bits, loops)[0]
-            prefetch(row + (later & blocks_per_row - 1) * nbytes, nbytes)
-
-    return prefetch_later
-
-
-def over_rows(variant: Variant, threads: int, table_length: int, ahead: int) -> Callable[..., None]:
-    load, compute, store = OPERATIONS[variant.operation](variant)
-    group, is_whole, item = variant.group, variant.is_whole, getattr(types, variant.group.dtype)
-    per_thread, shared_items = group.per_thread, group.shared_items
-    groups, group_bits = threads // group.threads, group.threads.bit_length() - 1
-    prefetch_later = prefetcher(group, ahead)
-
-    def block_fft_rows(
-        source: int,
-        response: int,
-        target: int,
-        low: int,
-        high: int,
-        count: int,
-        axes: Any,
-        segments: Any,
-        framings: Any,
-        loops: Any,
-        response_loops: Any,
-    ) -> None:
-        items, factors = cuda.local.array(per_thread, item), from_words(item, low, high)
-        own = thread_index() >> group_bits if groups > 1 else 0
-        shared = cuda.shared.array(0, item, alignment=16)[own * shared_items :]
-        thread, number = thread_index() & (1 << group_bits) - 1, block_index() * groups + own
-        row = min(number, count - 1)  # Spare groups still meet the others at barriers.
-        row, segment = (row, 0) if is_whole else divide(row, segments)
-        reads, writes = ((0, 0, 0, 0), (0, 0, 0, 0)) if is_whole else (framings[0], framings[1])
-        start = source + locate(row, loops)[0]
-        load((items, thread, segment_of(start, segment, reads, axes[0]), factors))
-        prefetch_later(source, row, count, loops)
-        compute(items, shared, thread, (response + locate(row, response_loops)[0], 0, 0))
-        if number < count:
-            target += locate(row, loops)[1]
-            store((items, shared, thread, segment_of(target, segment, writes, axes[1]), factors))
-
-    return block_fft_rows
+    return symbolic.kernel_of(block_fft_rows)

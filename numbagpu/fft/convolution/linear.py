@@ -10,13 +10,16 @@ import numpy as np
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
-from numbagpu.fft.convolution import overlap_save, rules, spectra, tilings
+from numbagpu.fft.convolution import direct, overlap_save, rules, spectra, tilings
 from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along
 from numbagpu.ops.steps import add_product
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 
 __all__ = ["convolve", "correlate"]
+
+# What overlap-save takes at least, in one kernel along one axis and in three passes along more.
+_ROW_FILTER_COST, _PASSES_COST = 1.3, 3.5
 
 
 def convolve(
@@ -133,9 +136,20 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
     starts = tuple(starts[axis] for axis in axes)
     conjugates = conjugate and is_swapped, conjugate and not is_swapped
     convolution = rules.Convolution(signal, taps, target, axes, starts, dtype, *conjugates)
-    if overlap_save.add_in_one_kernel(builder, convolution):
-        return
-    if tiling := tilings.choose(convolution, builder.device):
+    _add_convolution(builder, convolution)
+
+
+def _add_convolution(builder: Builder, convolution: rules.Convolution) -> None:
+    """By the cheapest route. Costs are in copies of the result."""
+    in_tiles = overlap_save.cheapest_tile(convolution, builder.device)
+    by_ffts = _ROW_FILTER_COST if len(convolution.axes) == 1 else _PASSES_COST
+    if direct.cost(convolution) <= min(by_ffts, in_tiles.cost if in_tiles else math.inf):
+        direct.add_convolution(builder, convolution)
+    elif in_tiles and in_tiles.cost < by_ffts:
+        overlap_save.add_in_tiles(builder, convolution, in_tiles)
+    elif overlap_save.add_in_one_kernel(builder, convolution):
+        pass
+    elif tiling := tilings.choose(convolution, builder.device):
         overlap_save.add_by_tiles(builder, convolution, tiling)
     else:
         spectra.add_convolution(builder, convolution)

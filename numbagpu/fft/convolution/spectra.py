@@ -6,8 +6,8 @@ import math
 
 from numbagpu.core.layout import DType, Ints, View, axes_of, coalesce, resized
 from numbagpu.fft.convolution.rules import Convolution
-from numbagpu.fft.cufft.planner import add_transform
 from numbagpu.fft.operands import add_padded_copy, cropped, with_fastest
+from numbagpu.fft.planner import add_transform
 from numbagpu.jit.intrinsics.access import WIDEST
 from numbagpu.ops.steps import add_copy, add_product
 from numbagpu.runtime.dispatch.programs import Builder, Overlap

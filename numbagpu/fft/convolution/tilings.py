@@ -101,7 +101,7 @@ def _candidates(sizes: Sizes, device: Device) -> Iterator[Tiling]:
     last, is_partitioned = sizes.axes[-1], len(sizes.axes) == 1
     for n in (items << is_real for items in ROW_SLOWNESS):
         along_rows, outer = (
-            _partitioned(last, n) if is_partitioned else (_divided(last, n), sizes.axes[:-1])
+            _partitioned(last, n) if is_partitioned else (divided(last, n), sizes.axes[:-1])
         )
         if not along_rows or not rows.group_for(n, sizes.dtype, device):
             continue
@@ -122,11 +122,11 @@ def overlapping(axis: Extents, n: int) -> Segments:
 
 def _each(axes: Sequence[Extents], lengths: list[int]) -> set[tuple[AxisTiling, ...]]:
     """The ways to divide all these axes at one length."""
-    ways = (tuple(filter(None, (_divided(axis, n) for axis in axes))) for n in lengths)
+    ways = (tuple(filter(None, (divided(axis, n) for axis in axes))) for n in lengths)
     return {way for way in ways if len(way) == len(axes)}
 
 
-def _divided(axis: Extents, n: int) -> AxisTiling | None:
+def divided(axis: Extents, n: int) -> AxisTiling | None:
     whole = Frames(1, Framing(n))
     if n >= axis.least_period:  # The zeros at one end serve the other too.
         return AxisTiling(n, whole, whole, Frames(1, Framing(n, -axis.start, axis.start)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -25,8 +24,7 @@ _FEW_EXECUTIONS = 2
 _LARGE_EXECUTION = 1 << 20
 # Larger batches go in parts, since beyond 2^32 items cuFFT refuses many lengths.
 _MOST_ITEMS = 1 << 30
-_PLAN_BYTES = 512 << 10
-_LARGEST_DIRECT_PRIME = 127
+PLAN_BYTES = 512 << 10  # An estimate, since cuFFT does not say what a plan holds.
 
 
 class Batch(NamedTuple):
@@ -100,33 +98,8 @@ def _at(view: View, offset: int) -> View:
     return view if offset == view.offset else view._replace(offset=offset)
 
 
-@functools.lru_cache(maxsize=1024)
-def has_large_prime(n: int) -> bool:
-    for factor in range(2, _LARGEST_DIRECT_PRIME + 1):
-        while n % factor == 0:
-            n //= factor
-    return n > 1
-
-
-def device_wait(transform: Transform) -> str | None:
-    """cuFFT transforms Bluestein's chirp while it plans, and then waits for the context."""
-    if (n := next(filter(has_large_prime, transform.lengths), None)) is None:
-        return None
-    return (
-        f"cuFFT waits for the device when it plans a length of {n}, as that has a prime factor "
-        f"over {_LARGEST_DIRECT_PRIME}"
-    )
-
-
 def build_plan(_: Device, transform: Transform) -> tuple[Any, int]:
-    return cufft.NativePlan(transform), retained_bytes(transform)
-
-
-def retained_bytes(transform: Transform) -> int:
-    """cuFFT does not say what a plan holds. Bluestein's two padded tables are what can be large."""
-    itemsize = 16 if "Z" in transform.kind else 8
-    tables = sum(2 * (2 << n.bit_length()) for n in transform.lengths if has_large_prime(n))
-    return _PLAN_BYTES + tables * itemsize
+    return cufft.NativePlan(transform), PLAN_BYTES
 
 
 class Execution(NamedTuple):

@@ -76,7 +76,7 @@ def add_fused(
     """
     stage, (loaded, stored) = problem.stages[-1], problem.item_dtypes()
     loads, stores = load.function is not None or stage.kind == C2R, store.function is not None
-    transform = linking.fusible_transform(problem, shape, loads, stores)
+    transform = linking.fusible_transform(problem, shape)
     assert transform is not None
     read, written, specs = load.data, store.data, []
     if loads:

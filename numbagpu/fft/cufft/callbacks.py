@@ -12,8 +12,8 @@ import numpy as np
 from numbagpu.core.layout import DType, Ints, View
 from numbagpu.fft.cufft.callback_kernels import UserFunction
 from numbagpu.fft.cufft.callback_steps import Callback, add_fused, add_pass, is_flat
-from numbagpu.fft.cufft.planner import add_transform
 from numbagpu.fft.operands import check_out
+from numbagpu.fft.planner import add_transform
 from numbagpu.fft.rules import Lengths, Problem
 from numbagpu.jit import user_kernels
 from numbagpu.jit.language import device_function

@@ -8,14 +8,13 @@ from typing import Any
 from numbagpu.bindings import cufft
 from numbagpu.bindings.cufft import Transform
 from numbagpu.core.errors import VendorError
+from numbagpu.core.fast_lengths import has_large_prime
 from numbagpu.core.layout import Ints, View, dense_strides
 from numbagpu.fft.cufft import callback_kernels
 from numbagpu.fft.cufft.batches import (
     MOST_AXES,
+    PLAN_BYTES,
     describe,
-    device_wait,
-    has_large_prime,
-    retained_bytes,
 )
 from numbagpu.fft.cufft.callback_kernels import CallbackSpec
 from numbagpu.fft.rules import C2C, C2R, Problem
@@ -25,28 +24,25 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder
 
 _FIRST_VERSION = 11300
-_MISCOMPUTING_VERSIONS = range(12300, 12400)
 
 
 class RefusedError(VendorError):
     """cuFFT would not make the plan. Nothing has been queued, so another route may be taken."""
 
 
-def can_link(transform: Transform, load: bool, store: bool) -> bool:
-    """False if this cuFFT has no LTO callbacks, or is known to give wrong results with these."""
-    version, kind, n = cufft.version_number(), transform.kind, transform.lengths[-1]
-    on_real_side = (load and kind in ("R2C", "D2Z")) or (store and kind in ("C2R", "Z2D"))
-    is_at_risk = n % 2 == 0 and n >= (4096 if "Z" in kind else 8192) and has_large_prime(n)
-    miscomputes = version in _MISCOMPUTING_VERSIONS and on_real_side and is_at_risk
-    return version >= _FIRST_VERSION and not miscomputes
+def can_link() -> bool:
+    """Whether this cuFFT has LTO callbacks."""
+    return cufft.version_number() >= _FIRST_VERSION
 
 
-def fusible_transform(problem: Problem, shape: Ints, load: bool, store: bool) -> Transform | None:
+def fusible_transform(problem: Problem, shape: Ints) -> Transform | None:
     """The one execution between C-ordered arrays, where cuFFT's offsets are flat indices."""
     stages = sorted(problem.stages, key=lambda stage: stage.axis)
     if not math.prod(shape) or not 0 < len({s.axis for s in stages}) == len(stages) <= MOST_AXES:
         return None
     if any(stage.n == 1 or stage.input_length != shape[stage.axis] for stage in stages):
+        return None
+    if any(has_large_prime(stage.n) for stage in stages):  # See ``bluestein``.
         return None
     # cuFFT halves the innermost axis. And the imaginary parts that a C2R must ignore are known only
     # once the other axes are done.
@@ -57,13 +53,13 @@ def fusible_transform(problem: Problem, shape: Ints, load: bool, store: bool) ->
         for extents, dtype in zip((shape, problem.shape), problem.item_dtypes(), strict=True)
     )
     batches = describe(source, target, stages)
-    if batches is None or len(batches) != 1 or not can_link(batches[0].transform, load, store):
+    if batches is None or len(batches) != 1 or not can_link():
         return None
     return batches[0].transform
 
 
 def add_plan(builder: Builder, transform: Transform, specs: tuple[CallbackSpec, ...]) -> int:
-    return builder.plan(build_linked_plan, (transform, specs), device_wait(transform))
+    return builder.plan(build_linked_plan, (transform, specs))
 
 
 def build_linked_plan(
@@ -78,7 +74,7 @@ def build_linked_plan(
         for spec in specs
     ]
     try:
-        return cufft.NativePlan(transform, callbacks), retained_bytes(transform)
+        return cufft.NativePlan(transform, callbacks), PLAN_BYTES
     except VendorError as error:
         raise RefusedError(error.call, error.status, error.name) from error
 

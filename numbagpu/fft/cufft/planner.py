@@ -15,12 +15,11 @@ from numbagpu.fft.cufft.batches import (
     Execution,
     build_plan,
     describe,
-    device_wait,
 )
 from numbagpu.fft.cufft.callback_kernels import CallbackSpec
 from numbagpu.fft.cufft.callback_steps import Callback, add_fused, is_flat
 from numbagpu.fft.operands import add_padded_copy, cropped, with_fastest
-from numbagpu.fft.rules import C2C, C2R, Lengths, Problem, Stage
+from numbagpu.fft.rules import C2C, C2R, Problem, Stage
 from numbagpu.ops.steps import add_fill, add_scaled_copy
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
@@ -51,22 +50,10 @@ def add_call(builder: Builder, problem: Problem, may_overwrite: bool, may_link: 
     planner.finish(data if is_result else builder.result(shape, dtype, order))
 
 
-def add_transform(
-    builder: Builder,
-    name: str,
-    source: View,
-    s: Lengths | None,
-    axes: Ints | None,
-    *,
-    may_overwrite: bool = False,
-    target: View | None = None,
+def add_problem(
+    builder: Builder, problem: Problem, source: View, may_overwrite: bool, target: View | None
 ) -> View:
-    """A step of a larger program: the unnormalised transform of a view that is not empty.
-
-    ``name`` is that of the 1-D function. The result is ``target``, or else a temporary, or with
-    ``may_overwrite`` perhaps ``source``.
-    """
-    problem = rules.problem_of(name, source.shape, source.dtype, s, axes, None)._replace(factor=1.0)
+    """As ``fft.planner.add_transform``, for lengths with no large prime."""
     planner = _Planner(builder, problem, source, target, may_overwrite)
     data = planner.transform()
     if target is None:
@@ -90,7 +77,7 @@ def _can_load_half_spectrum(builder: Builder, problem: Problem) -> bool:
         and _is_large(x)
         and is_flat(x, alignment)
         and (x.dtype, out.dtype if out else problem.dtype) == problem.item_dtypes()
-        and linking.fusible_transform(problem, x.shape, True, False) is not None
+        and linking.fusible_transform(problem, x.shape) is not None
     )
 
 
@@ -200,10 +187,10 @@ class _Planner:
         transforms = [batch.transform for batch in batches]
         is_result = target == self.out if self.out else target.dtype == self.problem.dtype
         spares_pass = may_link and is_result and self.factor != 1 and _is_large(target)
-        if spares_pass and all(linking.can_link(each, False, True) for each in transforms):
+        if spares_pass and linking.can_link():
             scaling, self.factor = CallbackSpec(True, target.dtype, target.dtype, self.factor), 1.0
             return [linking.add_plan(self.builder, each, (scaling,)) for each in transforms]
-        return [self.builder.plan(build_plan, each, device_wait(each)) for each in transforms]
+        return [self.builder.plan(build_plan, each) for each in transforms]
 
     def _next_pass(self, pending: list[Stage], shape: Ints) -> _Pass:
         """From the data as it lies if cuFFT can read that, and otherwise from a copy."""

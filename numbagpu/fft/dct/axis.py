@@ -17,7 +17,6 @@ from typing import NamedTuple
 
 from numbagpu.core.layout import View
 from numbagpu.fft.block import planner as block
-from numbagpu.fft.cufft.planner import add_transform
 from numbagpu.fft.dct.reordering import (
     Angle,
     RealRows,
@@ -27,6 +26,7 @@ from numbagpu.fft.dct.reordering import (
     rearrange,
     unpack,
 )
+from numbagpu.fft.planner import add_transform
 from numbagpu.fft.row_grid import interleaved_rows
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.runtime.dispatch.programs import Builder

@@ -10,7 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbagpu.jit.language import GLOBAL, device_function, intrinsic, types
+from numbagpu.jit.language import GLOBAL, intrinsic, types
 
 WIDEST = 16
 
@@ -152,20 +152,10 @@ def from_words(_: Any, kind: Any, low: Any, high: Any) -> Any:
 
 
 @intrinsic
-def _prefetch_units(_: Any, address: Any, nbytes: Any) -> Any:
+def prefetch_units(_: Any, address: Any, nbytes: Any) -> Any:
     def codegen(_: Any, builder: Any, __: Any, args: Any) -> None:
         kind = ir.FunctionType(ir.VoidType(), [arg.type for arg in args])
         text = "cp.async.bulk.prefetch.L2.global [$0], $1;"
         builder.call(ir.InlineAsm(kind, text, "l,r", side_effect=True), args)
 
     return types.void(types.int64, types.int32), codegen
-
-
-@device_function
-def prefetch(address: int, nbytes: int) -> None:
-    """Starts to fetch a range's aligned 16-byte units, of which it must have one, into L2.
-
-    It needs compute capability 9.0 or newer.
-    """
-    start, stop = address + WIDEST - 1 & -WIDEST, address + nbytes & -WIDEST
-    _prefetch_units(start, stop - start)

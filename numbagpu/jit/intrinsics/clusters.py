@@ -18,6 +18,12 @@ def _assembly(builder: Any, result: Any, text: str, constraints: str, *args: Any
     return builder.call(ir.InlineAsm(kind, text, constraints, side_effect=True), args)
 
 
+def mapped(builder: Any, pointer: Any, rank: Any) -> Any:
+    own = builder.ptrtoint(pointer, _WIDE)
+    other = _assembly(builder, _WIDE, "mapa.u64 $0, $1, $2;", "=l,l,r", own, rank)
+    return builder.inttoptr(other, pointer.type)
+
+
 def _register(name: str) -> Any:
     def codegen(_: Any, builder: Any, *__: Any) -> Any:
         return _assembly(builder, _WORD, f"mov.u32 $0, %{name};", "=r")
@@ -155,9 +161,7 @@ def shared_of(_: Any, array: Any, rank: Any) -> Any:
 
     def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
         view = context.make_array(array)(context, builder, args[0])
-        own = builder.ptrtoint(view.data, _WIDE)
-        mapped = _assembly(builder, _WIDE, "mapa.u64 $0, $1, $2;", "=l,l,r", own, args[1])
-        view.data = builder.inttoptr(mapped, view.data.type)
+        view.data = mapped(builder, view.data, args[1])
         return view._getvalue()
 
     return array(array, types.int32), codegen

@@ -103,9 +103,3 @@ def multiplier(dtype: str) -> Any:
 @device_function
 def complex_product(a: complex, b: complex) -> complex:
     return complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
-
-
-@device_function
-def product_by_parts(a: complex, b: complex) -> complex:
-    """Scales and conjugates without mixing the parts, so that an infinity makes no NaN."""
-    return complex(a.real * b.real, a.imag * b.imag)

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import hashlib
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
-from numpy.typing import NDArray
 
 from numbagpu.jit.language import GLOBAL, intrinsic, types
 
@@ -67,64 +64,3 @@ def store_item(_: Any, kind: Any, address: Any, value: Any) -> Any:
         _store(builder, item, parts, context.cast(builder, args[2], value, item))
 
     return types.void(kind, types.int64, value), codegen
-
-
-def _item_at(builder: Any, parts: Any, index: Any) -> Any:
-    return builder.gep(parts, [builder.shl(index, _INDEX(1))])
-
-
-def _array_item(context: Any, builder: Any, kind: Any, array: Any, index: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    parts = builder.bitcast(data, _part_type(context, kind.dtype).as_pointer())
-    return _item_at(builder, parts, index)
-
-
-@intrinsic
-def shared_item(_: Any, shared: Any, index: Any) -> Any:
-    """``shared[index]``, for a complex array that is aligned to its items."""
-
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _load(context, builder, shared.dtype, _array_item(context, builder, shared, *args))
-
-    return shared.dtype(shared, types.int32), codegen
-
-
-@intrinsic
-def set_shared_item(_: Any, shared: Any, index: Any, value: Any) -> Any:
-    """``shared[index] = value``, for a complex array that is aligned to its items."""
-
-    def codegen(context: Any, builder: Any, _: Any, args: Any) -> None:
-        _store(builder, shared.dtype, _array_item(context, builder, shared, *args[:2]), args[2])
-
-    return types.void(shared, types.int32, shared.dtype), codegen
-
-
-def embed_table(builder: Any, values: NDArray[Any]) -> Any:
-    """A pointer to the parts of complex constants, in C order, which the kernel then carries.
-
-    They lie in global memory, because constant memory serves a warp one address at a time.
-    """
-    part = ir.FloatType() if values.dtype == np.complex64 else ir.DoubleType()
-    name = f"numbagpu_table_{hashlib.sha256(values.tobytes()).hexdigest()[:24]}"
-    variable = builder.module.globals.get(name)
-    if variable is None:
-        parts = np.ascontiguousarray(values).view(values.real.dtype).ravel().tolist()
-        kind = ir.ArrayType(part, len(parts))
-        variable = ir.GlobalVariable(builder.module, kind, name, addrspace=GLOBAL)
-        variable.initializer, variable.global_constant = kind(parts), True
-        variable.linkage, variable.align = "internal", 16
-    return builder.bitcast(variable, part.as_pointer(GLOBAL))
-
-
-def table_reader(values: NDArray[Any]) -> Any:
-    """``entry(index)`` is an item of these complex constants. A constant index costs no load."""
-    item = getattr(types, values.dtype.name)
-
-    def entry(_: Any, index: Any) -> Any:
-        def codegen(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            parts = _item_at(builder, embed_table(builder, values), args[0])
-            return _load(context, builder, item, parts)
-
-        return item(types.int32), codegen
-
-    return intrinsic(entry)

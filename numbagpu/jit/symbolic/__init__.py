@@ -15,25 +15,45 @@ from numbagpu.jit.symbolic.control import (
 )
 from numbagpu.jit.symbolic.items import (
     HALVES,
+    PARTS,
     Complex,
     Item,
     Value,
     add_wide_product,
     cast,
     constant,
+    fma,
     high_product,
+    item_bytes,
     libdevice,
     opaque,
     reinterpret,
     select,
+    undefined,
 )
-from numbagpu.jit.symbolic.memory import SharedArray, load, raise_to, store, syncthreads, unpack
+from numbagpu.jit.symbolic.memory import (
+    SharedArray,
+    load,
+    prefetch,
+    raise_to,
+    store,
+    syncthreads,
+    unpack,
+)
+from numbagpu.jit.symbolic.pointers import (
+    Pointer,
+    constant_table,
+    dynamic_shared,
+    in_place_function,
+)
 from numbagpu.jit.symbolic.warps import ballot, count_lanes, shuffle_up, syncwarp
 
 __all__ = [
     "HALVES",
+    "PARTS",
     "Complex",
     "Item",
+    "Pointer",
     "SharedArray",
     "Value",
     "Variable",
@@ -43,14 +63,20 @@ __all__ = [
     "branches",
     "cast",
     "constant",
+    "constant_table",
     "count_lanes",
+    "dynamic_shared",
+    "fma",
     "high_product",
+    "in_place_function",
+    "item_bytes",
     "kernel_of",
     "libdevice",
     "load",
     "loop_while",
     "only_if",
     "opaque",
+    "prefetch",
     "raise_to",
     "reinterpret",
     "select",
@@ -59,5 +85,6 @@ __all__ = [
     "syncthreads",
     "syncwarp",
     "thread_index",
+    "undefined",
     "unpack",
 ]

@@ -151,8 +151,19 @@ class Complex:
     def __neg__(self) -> Complex:
         return Complex(-self.real, -self.imag)
 
+    def conjugate(self) -> Complex:
+        return Complex(self.real, -self.imag)
+
+    def scaled(self, factor: Item | float) -> Complex:
+        """It keeps the parts apart, so that an infinity makes no NaN."""
+        return Complex(self.real * factor, self.imag * factor)
+
 
 Value = Any  # An ``Item`` or a ``Complex``, by a dtype that no type checker knows.
+
+
+def item_bytes(dtype: str) -> int:
+    return 2 if dtype in HALVES else np.dtype(dtype).itemsize
 
 
 def constant(number: Any, dtype: str) -> Value:
@@ -161,6 +172,13 @@ def constant(number: Any, dtype: str) -> Value:
     if dtype in HALVES:
         return Item(dtype, _TYPES[dtype](int(np.array(number, dtype).view("u2"))))
     return Item(dtype, _TYPES[dtype](float(number) if dtype[0] == "f" else int(number)))
+
+
+def undefined(dtype: str) -> Value:
+    """Whatever a register holds already."""
+    if dtype in PARTS:
+        return Complex(undefined(PARTS[dtype]), undefined(PARTS[dtype]))
+    return Item(dtype, _TYPES[dtype](ir.Undefined))
 
 
 def select(condition: Item, if_true: Any, if_false: Any) -> Value:
@@ -193,7 +211,16 @@ def libdevice(name: str, x: Item, *others: Any) -> Item:
     return Item(x.dtype, builder().call(function, arguments))
 
 
-def _instruction(intrinsic: Any, dtype: str, *arguments: Item) -> Item:
+def fma(a: Item, b: Item | float, c: Item) -> Item:
+    """``a * b + c``, rounded once."""
+    kind = a.llvm.type
+    function = builder().module.declare_intrinsic(
+        "llvm.fma", [kind], ir.FunctionType(kind, [kind] * 3)
+    )
+    return Item(a.dtype, builder().call(function, (a.llvm, a.like(b).llvm, c.llvm)))
+
+
+def instruction(intrinsic: Any, dtype: str, *arguments: Item) -> Item:
     """One of ``instructions``, whose signature is fixed."""
     signature, generate = intrinsic._defn(None, *[types.none] * len(arguments))
     return Item(dtype, generate(*emitting.get(), signature, [x.llvm for x in arguments]))
@@ -201,17 +228,17 @@ def _instruction(intrinsic: Any, dtype: str, *arguments: Item) -> Item:
 
 def high_product(a: Item, b: Item) -> Item:
     """The upper half of the unsigned product of two 64-bit words."""
-    return _instruction(instructions.multiply_high, a.dtype, a, b)
+    return instruction(instructions.multiply_high, a.dtype, a, b)
 
 
 def add_wide_product(a: Item, b: Item, word: Item) -> Item:
     """As ``instructions.add_wide_product``."""
-    return _instruction(instructions.add_wide_product, word.dtype, a, b, word)
+    return instruction(instructions.add_wide_product, word.dtype, a, b, word)
 
 
 def opaque(word: Item) -> Item:
     """As ``instructions.opaque``."""
-    return _instruction(instructions.opaque, word.dtype, word)
+    return instruction(instructions.opaque, word.dtype, word)
 
 
 def cast(x: Value, dtype: str) -> Value:
@@ -227,15 +254,15 @@ def cast(x: Value, dtype: str) -> Value:
     if x.dtype in HALVES:
         is_half = x.dtype == "float16"
         widen = instructions.half_to_single if is_half else instructions.bfloat_to_single
-        return cast(_instruction(widen, "float32", x), dtype)
+        return cast(instruction(widen, "float32", x), dtype)
     if dtype == "float16" and x.dtype == "float64":
-        return _instruction(instructions.double_to_half, dtype, x)
+        return instruction(instructions.double_to_half, dtype, x)
     if dtype in HALVES:
         # An integer that float32 rounds is infinite as a half anyway. For a bfloat16, ml_dtypes and
         # PyTorch round twice too.
         is_half = dtype == "float16"
         narrow = instructions.single_to_half if is_half else instructions.single_to_bfloat
-        return _instruction(narrow, dtype, cast(x, "float32"))
+        return instruction(narrow, dtype, cast(x, "float32"))
     return x != 0 if dtype == "bool" else _converted(x, dtype)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from numbagpu.jit.intrinsics.access import WIDEST, join, pointer_to, split
+from numbagpu.jit.intrinsics.access import WIDEST, join, pointer_to, prefetch_units, split
 from numbagpu.jit.intrinsics.conversions import storage
 from numbagpu.jit.language import GLOBAL, types
 from numbagpu.jit.symbolic.items import (
@@ -19,9 +19,10 @@ from numbagpu.jit.symbolic.items import (
     builder,
     declared,
     emitting,
+    instruction,
 )
 
-_SHARED = 3  # NVVM's address space.
+SHARED = 3  # NVVM's address space.
 
 
 def _values_in(bits: Any, dtype: str, count: int) -> list[Value]:
@@ -65,6 +66,15 @@ def raise_to(address: Item, value: Item) -> None:
     builder().atomic_rmw("max", pointer, value.llvm, "monotonic")
 
 
+def prefetch(address: Item, nbytes: int) -> None:
+    """Starts to fetch a range's aligned 16-byte units, of which it must have one, into L2.
+
+    It needs compute capability 9.0 or newer.
+    """
+    start, stop = address + (WIDEST - 1) & -WIDEST, address + nbytes & -WIDEST
+    instruction(prefetch_units, "bool", start, (stop - start).to("int32"))
+
+
 def unpack(pair: tuple[Item, Item], dtype: str) -> Value:
     """The item that begins these two words."""
     (low, high), size = pair, np.dtype(dtype).itemsize
@@ -83,7 +93,7 @@ class SharedArray:
         words = self._size // 4
         word = ir.VectorType(ir.IntType(32), words) if words > 1 else ir.IntType(8 * self._size)
         kind = ir.ArrayType(word, length)
-        self._array = ir.GlobalVariable(module, kind, module.get_unique_name("shared"), _SHARED)
+        self._array = ir.GlobalVariable(module, kind, module.get_unique_name("shared"), SHARED)
         self._array.linkage, self._array.align = "internal", self._size
         self._array.initializer = kind(ir.Undefined)
 

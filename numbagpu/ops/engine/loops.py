@@ -178,7 +178,7 @@ def launch(
         words = [*counter_words(views), *words]
         views = [view for view in views if view.slot != NO_MEMORY]
     given, nbytes = scalars if form.scalars else None, SCALAR_BYTES * form.scalars
-    return Launch(kernel, blocks, views, tuple(words), given, (), nbytes, True, sizer)
+    return Launch(kernel, blocks, views, tuple(words), given, nbytes, True, sizer)
 
 
 def counter_words(views: Sequence[View]) -> list[int]:

@@ -77,42 +77,24 @@ class Kernel(NamedTuple):
 
 
 class Launch(NamedTuple):
-    """A program's step. ``scalar`` is fixed bytes, True for the call's own, or None for none.
-
-    ``tables`` are indices from ``Builder.plan``, of plans that are device memory at an ``address``.
-    """
+    """A program's step. ``scalar`` is fixed bytes, True for the call's own, or None for none."""
 
     kernel: Kernel
     blocks: int
     views: Sequence[View]
     constants: tuple[Any, ...]
     scalar: bytes | bool | None = None
-    tables: tuple[int, ...] = ()
     scalar_bytes: int = SCALAR_BYTES  # More for a kernel that takes several scalars.
     is_flat: bool = False  # The constants are signed words, and all words are one parameter.
     sizer: Callable[[int], Sizer | None] | None = None  # For an axis of the views, if it has one.
 
     def parameter_types(self) -> tuple[Any, ...]:
         scalar_words = 0 if self.scalar is None else self.scalar_bytes // 8
-        words = len(self.views) + len(self.tables) + scalar_words
+        words = len(self.views) + scalar_words
         values = (*[0] * words, *self.constants)
         return (_type_of(values),) if self.is_flat else tuple(map(_type_of, values))
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
-        if not self.tables:
-            return self._bind(device, places)
-        tables = self.tables
-        queue = self._bind(device, [*places, *((k, 0) for k in range(-len(tables), 0))])
-
-        def action(
-            thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, held: Any
-        ) -> None:
-            found = [held[index].address_for(stream) for index in tables]
-            queue(thread, stream, addresses + found, scalar, held)
-
-        return action
-
-    def _bind(self, device: Device, places: Sequence[Place]) -> Action:
         words = self.constants if self.is_flat else tuple(map(_signed, _flatten(self.constants)))
         return self.binder(device, places, len(words))(self.blocks, words)
 

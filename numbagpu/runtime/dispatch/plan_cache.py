@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import collections
-import contextlib
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.bindings import driver
@@ -16,7 +15,6 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.memory.device_memory import pool_of, trim
 from numbagpu.runtime.memory.plans import Plan, destroy_retired
 from numbagpu.runtime.memory.pool import size_class
-from numbagpu.runtime.streams.device_waits import captures_of
 from numbagpu.runtime.streams.stream import side_stream
 
 DEFAULT_ENTRIES = 4096  # Each batch size has its own plan, and programs cycle through many.
@@ -27,20 +25,11 @@ class PlanKey(NamedTuple):
     """``build(device, description)`` gives the vendor's plan and the bytes that it retains.
 
     For a plan that is inserted ready-made, ``build`` is any object that names its maker.
-    ``device_wait`` says why building it waits for the whole device, if it does.
     """
 
     build: Any
     device: Device
     description: Hashable
-    device_wait: str | None = None
-
-
-class UnplannedError(CaptureError):
-    """A capture stands in the way of building the plan of ``key``. The capture is unharmed."""
-
-    __slots__ = ("key",)  # Which keeps it out of a pickle: it means nothing in another process.
-    key: PlanKey
 
 
 def refuse_blocking_capture(device: Device) -> None:
@@ -50,26 +39,6 @@ def refuse_blocking_capture(device: Device) -> None:
             "a call cannot be planned while a blocking stream is captured; make the same call once "
             "before the capture begins, or capture a non-blocking stream"
         )
-
-
-@contextlib.contextmanager
-def _apart_from_captures(key: PlanKey) -> Iterator[None]:
-    refuse_blocking_capture(key.device)
-    if key.device_wait is None:
-        yield
-        return
-    captures = captures_of(key.device)
-    with captures.waited_out() as is_clear:
-        if not is_clear:
-            is_here = captures.is_own() or captures.sees_foreign()
-            whose = "this capture" if is_here else "another thread's unfinished capture"
-            error = UnplannedError(
-                f"{key.device_wait}, which would ruin {whose}; make the same call once before the "
-                "capture begins, or use @graphed, which does so itself"
-            )
-            error.key = key
-            raise error
-        yield
 
 
 class PlanRequest:
@@ -163,8 +132,8 @@ class PlanCache:
         plan = self._alive.get(key)
         if plan is not None:
             return self._admit(plan, built=False)
-        # In this order, since a capture may need a plan of its own before it can end.
-        with _apart_from_captures(key), self._building:
+        refuse_blocking_capture(key.device)
+        with self._building:
             plan = self._alive.get(key)
             if plan is not None:
                 return self._admit(plan, built=False)

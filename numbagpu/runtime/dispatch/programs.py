@@ -18,6 +18,7 @@ from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 
 SCRATCH_ALIGNMENT = 256
+_FIRST_TABLE = -2  # The slots of tables count down from here, by their plans.
 
 # An index into a call's addresses, and a byte offset. The addresses are those of the inputs, the
 # result, the scratch that holds temporaries, and the vendors' work area.
@@ -193,17 +194,24 @@ class Builder:
         if self.out is not None and self.out.shape != shape:
             raise ValueError(f"out has shape {self.out.shape}, but the result has shape {shape}")
 
-    def plan(
-        self,
-        build: Callable[[Device, Any], tuple[Any, int]],
-        description: Any,
-        device_wait: str | None = None,
-    ) -> int:
+    def plan(self, build: Callable[[Device, Any], tuple[Any, int]], description: Any) -> int:
         """Asks for a cached plan, and returns its index among those given to the actions."""
-        key = PlanKey(build, self.device, description, device_wait)
+        key = PlanKey(build, self.device, description)
         if key not in self._plans:
             self._plans.append(key)
         return self._plans.index(key)
+
+    def table(
+        self,
+        build: Callable[[Device, Any], tuple[Any, int]],
+        description: Any,
+        size: int,
+        dtype: DType,
+    ) -> View:
+        """The items of a cached ``Table``, for launches to read."""
+        return View(
+            (size,), (dtype.itemsize,), dtype, 0, _FIRST_TABLE - self.plan(build, description)
+        )
 
     def finish(self) -> Program:
         assert self._result is not None, "the planner declared no result"
@@ -220,14 +228,14 @@ class Builder:
                 else (x.slot if x.slot < last else last, x.offset)
                 for x in step.views
             ]
-            actions.append(step.bind(self.device, places))
+            actions.append(_bind(step, self.device, places))
         program.actions = tuple(actions)
         program.encode, program.warning, program.report = self.encode, self.warning, self.report
         program.overwritten = tuple(self._claimed)
         program.plans = tuple(map(PlanRequest, self._plans))
         program.result = layout_of(result.shape, result.strides, result.dtype, 0, self.device)
         program.result_bytes = size_class(program.result.size * result.dtype.itemsize)
-        if self._resizing and len(self.steps) == 1 and not program.scratch_bytes:
+        if self._resizing and len(self.steps) == 1 and not (program.scratch_bytes or self._plans):
             launch: Any = self.steps[0]
             axis, varying = self._resizing
             if launch.sizer and (sizer := launch.sizer(axis)):
@@ -258,6 +266,23 @@ class Builder:
         # Even empty temporaries need an address.
         total = max((stop or SCRATCH_ALIGNMENT for _, stop in ranges.values()), default=0)
         return {slot: start for slot, (start, _) in ranges.items()}, total
+
+
+def _bind(step: Step, device: Device, places: list[Place]) -> Action:
+    """The addresses of any tables follow the call's own."""
+    tables = [slot for slot, _ in places if slot <= _FIRST_TABLE]
+    if not tables:
+        return step.bind(device, places)
+    ends = {slot: k for k, slot in enumerate(tables, -len(tables))}
+    queue = step.bind(device, [(ends.get(slot, slot), offset) for slot, offset in places])
+
+    def action(
+        thread: ThreadState, stream: Stream, addresses: list[int], scalar: bytes, held: Any
+    ) -> None:
+        found = [held[_FIRST_TABLE - slot].address_for(stream) for slot in tables]
+        queue(thread, stream, addresses + found, scalar, held)
+
+    return action
 
 
 def _nbytes(view: View) -> int:

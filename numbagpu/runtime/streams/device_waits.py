@@ -13,7 +13,6 @@ from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.streams import current_streams
 from numbagpu.runtime.streams.stream import Capture, Stream, known_streams
 
-PATIENCE_SECONDS = 30.0  # A capture may be compiling; but it may also be waiting for the waiter.
 _POLL_SECONDS = 0.1
 
 
@@ -83,22 +82,6 @@ class Captures:
         finally:
             with self._lock:
                 self._waits.pop(wait, None)
-                self._changed.notify_all()
-
-    @contextlib.contextmanager
-    def waited_out(self) -> Iterator[bool]:
-        """Like ``held_off``, but first gives our captures in other threads time to end."""
-        wait = _Wait()
-        with self._lock:
-            self._waits[wait] = threading.get_ident()
-        try:
-            with self._lock:
-                patience = 0 if self.is_own() else PATIENCE_SECONDS
-                is_clear = self._changed.wait_for(lambda: not self._threads, patience)
-            yield is_clear and not self.sees_foreign()
-        finally:
-            with self._lock:
-                del self._waits[wait]
                 self._changed.notify_all()
 
     def wait_for_device(self) -> None:

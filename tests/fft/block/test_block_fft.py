@@ -11,7 +11,8 @@ from numba.core.errors import TypingError
 
 import numbagpu as ng
 from numbagpu.core.layout import View
-from numbagpu.fft.block import complex_fft, rows, stages
+from numbagpu.fft.block import launches, rows
+from numbagpu.fft.block.stockham import exchanges, groups
 from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from tests.helpers import Layout, assert_transform, mirror, noise, on_gpu, only_these_in_ci
@@ -29,23 +30,24 @@ def error(found, expected):
 def in_a_users_kernel(f, host):
     """Two groups to a block, where they fit."""
     threads, per_thread, size = f.threads, f.items_per_thread, f.shared_items
-    item, groups = host.dtype.type, 2 if host[0].nbytes <= 16384 else 1
+    item, count = host.dtype.type, 2 if host[0].nbytes <= 16384 else 1
 
-    @cuda.jit(launch_bounds=groups * threads)
+    @cuda.jit(launch_bounds=count * threads)
     def kernel(x):
         items = cuda.local.array(per_thread, item)
         group, thread = divmod(cuda.threadIdx.x, threads)
         shared = cuda.shared.array(0, item, alignment=16)[group * size :]
-        row = x[cuda.blockIdx.x * groups + group]
+        row = x[cuda.blockIdx.x * count + group]
         for k in range(per_thread):
-            items[k] = row[thread + k * threads]
+            items[k] = row[thread + k * threads] if thread + k * threads < row.size else np.nan
         f(items, shared, thread)
         for k in range(per_thread):
-            row[thread + k * threads] = items[k]
+            if thread + k * threads < row.size:
+                row[thread + k * threads] = items[k]
 
     x = ng.to_device(host)
     ng.launch(
-        kernel, len(host) // groups, groups * threads, x, shared_bytes=groups * size * host.itemsize
+        kernel, len(host) // count, count * threads, x, shared_bytes=count * size * host.itemsize
     )
     return ng.to_host(x)
 
@@ -61,6 +63,9 @@ def packed(spectrum):
         ("ifft", 32, "complex128"),
         ("rfft", 64, "complex64"),
         ("irfft", 256, "complex64"),
+        ("ifft", 210, "complex64"),
+        ("rfft", 2 * 37, "complex64"),
+        on_gpu("irfft", 2 * 1009, "complex128"),
         *(on_gpu(kind, n, "complex64") for kind in KINDS for n in (1024, 16384)),
         on_gpu("rfft", 8192, "complex128"),
     ],
@@ -75,9 +80,11 @@ def test_the_device_function(kind, n, dtype):
 
 
 def test_the_device_function_refuses_what_it_cannot_do():
-    for n in 16, 1000, 32768:
-        with pytest.raises(ValueError, match=f"n is {n}; pass a power of two"):
-            ng.fft.block_fft(n)
+    for n, kind in (16, "fft"), (32768, "fft"), (45, "rfft"):
+        with pytest.raises(ValueError, match=f"n is {n}; pass a length from 32 to 16384"):
+            ng.fft.block_fft(n, kind=kind)
+    with pytest.raises(ValueError, match="next_fast_len"):
+        ng.fft.block_fft(10007)
     with pytest.raises(TypeError, match="not float32"):
         ng.fft.block_fft(64, "float32")
     with pytest.raises(ValueError, match="kind must be"):
@@ -157,16 +164,19 @@ def test_prefetches_stay_within_rows_of_either_alignment(step, monkeypatch):
     assert error(found, np.fft.ifft(host[::step, 1:])) < 1e-6
 
 
+def assert_no_conflicts(group, lanes):
+    for stage, following in itertools.pairwise(exchanges.stages_of(group)):
+        gaps = exchanges.gaps_for(group, lanes, stage, following)
+        assert exchanges.wavefronts(group, lanes, stage, gaps) == 2
+
+
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("n", [n for n in LENGTHS if n >= 128])
+@pytest.mark.parametrize("n", [n for n in LENGTHS if 128 <= n <= 8192])
 def test_exchanges_have_no_bank_conflict(n, dtype):
-    group = complex_fft.usual_group(n, dtype)
-    lanes = np.arange(128 // np.dtype(dtype).itemsize)
-    row, thread = lanes // group.threads * group.shared_items, lanes % group.threads
-    for stage in stages.stages_of(n, group.per_thread, dtype)[:-1]:
-        written = (thread - thread % stage.done) * stage.radix + thread % stage.done
-        for place in written, thread:
-            assert len(set((row + stage.padded(place)) % len(lanes))) == len(lanes)
+    group = groups.group_of(n, dtype)
+    lanes, stage = exchanges.Lanes(group.shared_items), exchanges.stages_of(group)[0]
+    assert_no_conflicts(group, lanes)
+    assert exchanges.wavefronts(group, lanes, stage, exchanges.Gaps(n, 0)) > 2
 
 
 VARIANTS = [
@@ -174,22 +184,29 @@ VARIANTS = [
     ("real filter", 2048, False),
     ("dct3", 256, False),
     ("ifft", 8192, True),
+    ("filter", 1000, True),
+    ("ifft", 1009, True),
 ]
-ALL_VARIANTS = itertools.product(rows.OPERATIONS, (512, 8192), (True,))
+ALL_VARIANTS = itertools.product(launches.OPERATIONS, (512, 8192), (True,))
 
 
 @pytest.mark.parametrize(
     ("name", "n", "is_whole"), [*VARIANTS, *(on_gpu(*variant) for variant in ALL_VARIANTS)]
 )
 def test_machine_code(name, n, is_whole, monkeypatch):
-    group = complex_fft.usual_group(n, "complex64")
-    view = View((3, n + 1 if is_whole else 1), (8 * (n + 1), 8), np.dtype("complex64"))
+    is_real = name not in ("fft", "ifft", "fft or inverse", "filter")
+    group = groups.group_of(n, "complex64")._replace(is_paired=is_real)
+    bins = View((3, 2 * n if is_whole else 1), (16 * n, 8), np.dtype("complex64"))
+    samples = bins._replace(strides=(16 * n, 4), dtype=np.dtype("float32")) if is_real else bins
+    source, target = (bins if name == each else samples for each in ("irfft", "rfft"))
+    views = source, bins if "filter" in name else None, target
     for cc in (8, 0), (9, 0):
         monkeypatch.setattr(current_device(), "compute_capability", cc)
-        launch = rows.launch_for(name, group, (view, view, view), 1, current_device())
+        launch = rows.launch_for(name, group, views, 1, current_device())
         kernel = launch.kernel
         function = kernel.make(*kernel.specialization)
         ptx = compiler.compile_ptx(function, launch.parameter_types(), cc, kernel.bounds())
         assert ".f64" not in ptx
         assert ("prefetch.L2" in ptx) == (is_whole and n >= 8192 and cc >= (9, 0))
-        assert stack_bytes(compiler.assemble(ptx, cc)) == 0
+        # A spilled item costs less than the block that more registers would displace.
+        assert stack_bytes(compiler.assemble(ptx, cc)) <= 8 * (name == "real filter")

@@ -5,11 +5,10 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.core.layout import View
-from numbagpu.fft.block import clusters, rows
-from numbagpu.jit import compiler
-from numbagpu.jit.intrinsics.access import from_words
-from numbagpu.jit.intrinsics.indexing import block_index, locate, thread_index
-from numbagpu.jit.language import cuda, intrinsic, types
+from numbagpu.fft.block import clusters
+from numbagpu.jit import compiler, symbolic
+from numbagpu.jit.intrinsics.access import pointer_to
+from numbagpu.jit.symbolic.items import builder
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.launcher import Launch
 from tests.fft.block.test_block_fft import error
@@ -21,44 +20,26 @@ N = 32768
 SPLITS = [(N, 8192), (N, 16384), (2 * N, 8192), (2 * N, 16384), (4 * N, 16384)]
 
 
-@intrinsic
-def part_of(_, shared, c):
-    """``shared`` is any complex array, the address of part 0, and the bytes from part to part."""
-
-    def codegen(context, builder, _, args):
-        array, start, step = (builder.extract_value(args[0], k) for k in range(3))
-        view = context.make_array(shared[0])(context, builder, array)
-        view.data = builder.inttoptr(builder.add(start, builder.mul(step, args[1])), view.data.type)
-        return view._getvalue()
-
-    return shared[0](shared, types.int64), codegen
-
-
-def in_phases(variant, blocks, table_length, ahead):
+def in_phases(group, blocks, operands, ahead):
     """The cluster's kernel between two of its barriers, with global memory for shared."""
-    per_thread, part_bytes, item = (
-        variant.group.per_thread,
-        8 * variant.group.shared_items,
-        types.complex64,
-    )
-    place, load, split, filter_part, gather, join = clusters.phases_of(variant, blocks, part_of)
-    prefetch = rows.prefetcher(variant.group, ahead, blocks)
 
-    def one_phase(source, response, target, low, high, loops, response_loops, scratch, phase):
-        items, factors = cuda.local.array(per_thread, item), from_words(item, low, high)
-        row, rank, bins = place(response, response_loops)
-        shared = items, scratch + row * blocks * part_bytes, part_bytes
-        if phase == 0:
-            load((items, rank, (source + locate(row, loops)[0], 0, 0), factors))
-            split(items, shared, rank)
-        elif phase == 1:
-            prefetch(source, block_index(), cuda.gridDim.x, loops)
-            filter_part(items, part_of(shared, block_index() % blocks), thread_index(), bins)
-        else:
-            gather((items, shared, rank))
-            join(items, shared, rank, (target + locate(row, loops)[1], 0, 0), factors)
+    def one_phase(words):
+        phases = clusters.Phases(group, blocks, operands, words)
+        scratch, phase, block = next(words), next(words), symbolic.block_index().to("int64")
 
-    return one_phase
+        def part(number):
+            address = scratch + number * (group.shared_items * group.itemsize)
+            return symbolic.Pointer(group.dtype, pointer_to(builder(), address.llvm, 4))
+
+        parts = [part(block - block % blocks + c) for c in range(blocks)]
+        with symbolic.only_if(phase == 0):
+            phases.split(phases.load(), parts)
+        with symbolic.only_if(phase == 1):
+            phases.filter_part(part(block), ahead)
+        with symbolic.only_if(phase == 2):
+            phases.join(phases.gather(parts))
+
+    return symbolic.kernel_of(one_phase)
 
 
 @pytest.fixture

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from numbagpu.core.layout import View
-from numbagpu.fft.block import columns, stages
+from numbagpu.fft.block import columns
 from numbagpu.fft.block.access import Segments
 from numbagpu.fft.convolution import tilings
 from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
+from tests.fft.block.test_block_fft import assert_no_conflicts
 from tests.helpers import on_gpu
 from tests.jit.test_machine_code import stack_bytes
 
@@ -20,12 +21,7 @@ SHORTEST_IN_CI = [COLUMNS[0], *(on_gpu(*each) for each in COLUMNS[1:])]
 @pytest.mark.parametrize(("n", "dtype"), COLUMNS)
 def test_exchanges_between_columns_have_no_bank_conflict(n, dtype):
     group = columns.group_for(n, np.dtype(dtype), current_device())
-    width, lanes = columns.strip_width(group), np.arange(128 // np.dtype(dtype).itemsize)
-    column, thread = lanes % width * columns.shared_pitch(group), lanes // width
-    for stage in stages.stages_of(n, group.per_thread, dtype)[:-1]:
-        written = (thread - thread % stage.done) * stage.radix + thread % stage.done
-        for place in written, thread:
-            assert len(set((column + stage.padded(place)) % len(lanes))) == len(lanes)
+    assert_no_conflicts(group, columns.lanes_of(group))
 
 
 @pytest.mark.parametrize("is_filter", [True, on_gpu(False)])
