@@ -1,5 +1,6 @@
 """Lengths that are no power of two, tiles and columns, against NumPy and SciPy."""
 
+import itertools
 import math
 
 import numpy as np
@@ -59,7 +60,7 @@ def test_every_group_keeps_its_promises(n, dtype):
     for radix in group.radices[0], group.radices[-1]:
         assert group.length % (radix * group.threads) == 0
     stages, lanes = exchanges.stages_of(group), exchanges.Lanes(group.shared_items)
-    for pair in zip(stages, stages[1:], strict=False):
+    for pair in itertools.pairwise(stages):
         assert exchanges.gaps_for(group, lanes, *pair).spread(group.length - 1) < group.shared_items
 
 
