@@ -1,4 +1,4 @@
-"""Bounds on what one image may claim, and on the memory that one part of a batch may take."""
+"""Bounds on what an image and a call may claim, and on the memory of one part of a batch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import operator
 from typing import NamedTuple
 
 from numbagpu.core import forks
+from numbagpu.htj2k.errors import DecodeError
 
 __all__ = ["Limits", "limits", "set_limits"]
 
@@ -13,7 +14,7 @@ __all__ = ["Limits", "limits", "set_limits"]
 class Limits(NamedTuple):
     """The bounds that `limits` reports and `set_limits` changes.
 
-    All but the last two are for one image, which is refused with a `DecodeError` if it exceeds one.
+    All but `host_bytes` and `device_bytes` refuse what exceeds them, with a `DecodeError`.
 
     Attributes
     ----------
@@ -31,6 +32,12 @@ class Limits(NamedTuple):
         Visits to packets and blocks, which layers and progression changes multiply.
     host_bytes, device_bytes : int
         Approximate budgets for working memory. A batch that needs more is decoded in parts.
+    image_bytes : int
+        The result and working memory that one image may take, however short its stream is.
+    call_bytes : int
+        The results that one call may allocate, however short its streams are.
+    expansion : int
+        The bytes that each byte of input adds to `image_bytes` and to `call_bytes`.
 
     Examples
     --------
@@ -48,6 +55,9 @@ class Limits(NamedTuple):
     parsing_steps: int = 1 << 28  # Visits to packets and blocks, which layers and POC multiply.
     host_bytes: int = 1 << 30  # A batch that needs more than these is decoded in parts.
     device_bytes: int = 4 << 30
+    image_bytes: int = 2 << 30  # A blank 8-bit image of 14,000 x 14,000, with its working memory.
+    call_bytes: int = 4 << 30
+    expansion: int = 4096  # About that of a blank 16-bit frame of 512 x 512.
 
 
 _current = Limits()
@@ -106,3 +116,33 @@ def set_limits(**changes: int) -> Limits:
         previous = _current
         _current = previous._replace(**{name: int(value) for name, value in changes.items()})
     return previous
+
+
+def over_limit(name: str, claimed: int) -> DecodeError:
+    return DecodeError(
+        f"the image claims at least {claimed:,} {name.replace('_', ' ')}, over the limit of "
+        f"{getattr(_current, name):,}. {_remedy(name)}"
+    )
+
+
+def over_decoded_bytes(decoded: int, coded: int, *, whole_call: bool) -> DecodeError | None:
+    """The error that `check_decoded_bytes` would raise, if any."""
+    name, subject = ("call_bytes", "the call") if whole_call else ("image_bytes", "the image")
+    floor, expansion = getattr(_current, name), _current.expansion
+    if decoded <= floor + expansion * coded:
+        return None
+    return DecodeError(
+        f"{subject} would take {decoded:,} bytes of memory for {coded:,} bytes of input, over the "
+        f"limit of {floor:,} ({name}) and {expansion:,} for each byte of input (expansion). "
+        f"{_remedy(name)}, or decode less at a time"
+    )
+
+
+def check_decoded_bytes(decoded: int, coded: int, *, whole_call: bool) -> None:
+    """Refuses to make `decoded` bytes from `coded`, for one image or for all those of a call."""
+    if error := over_decoded_bytes(int(decoded), int(coded), whole_call=whole_call):
+        raise error
+
+
+def _remedy(name: str) -> str:
+    return f"If it is to be trusted, raise the limit with numbagpu.htj2k.set_limits({name}=...)"

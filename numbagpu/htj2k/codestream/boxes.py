@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.htj2k.codestream.state import Damaged, byte, number
-from numbagpu.htj2k.codestream.workspace import over_limit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
-from numbagpu.htj2k.limits import limits
+from numbagpu.htj2k.limits import limits, over_limit
 from numbagpu.jit.portable import subroutine
 
 _SIGNATURE_BOX, _SIGNATURE = 0x0000000C_6A502020, 0x0D0A870A

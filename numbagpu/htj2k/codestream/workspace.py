@@ -19,7 +19,7 @@ from numbagpu.htj2k.codestream.state import (
     Unsupported,
 )
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
-from numbagpu.htj2k.limits import Limits, limits
+from numbagpu.htj2k.limits import Limits, limits, over_limit
 from numbagpu.jit.host import NotLinked
 
 _FIELDS = {name: index for index, name in enumerate(STATE.names or ())}
@@ -32,14 +32,6 @@ _SHARED_LIMITS = ("precincts", "packets", "blocks", "parsing_steps")
 _ERRORS = {Damaged: DecodeError, Unsupported: UnsupportedError, BadRequest: ValueError}
 
 _idle: list[Workspace] = []
-
-
-def over_limit(name: str, claimed: int) -> DecodeError:
-    return DecodeError(
-        f"the image claims at least {claimed:,} {name.replace('_', ' ')}, over the limit of "
-        f"{getattr(limits(), name):,}. If it is to be trusted, raise the limit with "
-        f"numbagpu.htj2k.set_limits({name}=...)"
-    )
 
 
 class Workspace:

@@ -11,8 +11,7 @@ import numpy as np
 from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.codestream.planning import plan
-from numbagpu.htj2k.codestream.workspace import over_limit
-from numbagpu.htj2k.limits import limits
+from numbagpu.htj2k.limits import limits, over_limit
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.sources import read_source
