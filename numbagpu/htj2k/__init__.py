@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from numbagpu.core import publishing as _publishing
 from numbagpu.htj2k.decoding import decode, decode_batch, decode_components, decode_stack, submit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.image import Image, open
 from numbagpu.htj2k.info import Info, info
 from numbagpu.htj2k.jobs import JOB_DTYPE
 from numbagpu.htj2k.limits import Limits, limits, set_limits
@@ -22,6 +23,7 @@ __all__ = [
     "DecodeError",
     "Decoding",
     "Dispatch",
+    "Image",
     "Info",
     "Limits",
     "UnsupportedError",
@@ -33,6 +35,7 @@ __all__ = [
     "finish_all",
     "info",
     "limits",
+    "open",
     "set_limits",
     "set_threads",
     "submit",

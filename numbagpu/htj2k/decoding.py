@@ -9,8 +9,8 @@ from typing import Any
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.pipeline.batch import Decoding, Engine, decode_one, start
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
-from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.htj2k.pipeline.placement import Separate, Single, Stacked
+from numbagpu.htj2k.sources import is_one_source, list_sources
 
 __all__ = ["decode", "decode_batch", "decode_components", "decode_stack", "submit"]
 
@@ -333,10 +333,9 @@ def _start(
     stream: Any,
     patient: bool = True,
 ) -> Decoding:
-    single = isinstance(sources, bytes | bytearray | memoryview) or hasattr(sources, "read")
-    if single or is_path(sources):
+    if is_one_source(sources):
         raise TypeError("sources must be a list of sources; for a single one, use decode")
-    listed = list(sources)
+    listed = list_sources(sources, partly=bool(options.reduce) or regions is not None)
     if stack and not listed:
         raise ValueError("need at least one image to stack")
     table = region_table(regions, len(listed))

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.boxes import GREY, ICC, SRGB, SYCC
-from numbagpu.htj2k.codestream.headers import read_headers
+from numbagpu.htj2k.codestream.headers import Headers, read_headers
 from numbagpu.htj2k.sources import read_source
 from numbagpu.htj2k.transform.outputs import DTYPES, describe
 
@@ -113,10 +114,18 @@ def info(source: Any) -> Info:
     >>> ng.htj2k.info(data).shape
     (8, 8)
     """
-    data = np.frombuffer(read_source(source), np.uint8)
-    headers = read_headers(np.array([data.ctypes.data], np.int64), np.array([data.size], np.int64))
+    return summarise(headers_of(read_source(source, partly=True)))
+
+
+def headers_of(data: bytes | memoryview) -> Headers:
+    _held, addresses, lengths = hold([data])
+    headers = read_headers(addresses, lengths)
     if headers.errors:
         raise headers.errors.pop(0)
+    return headers
+
+
+def summarise(headers: Headers) -> Info:
     image, picture = headers.images[0], describe(headers)
     sizes = describe(headers, raw=True).shapes.tolist()
     formats = headers.components[["depth", "signed", "dy", "dx"]].tolist()

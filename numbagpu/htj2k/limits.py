@@ -19,15 +19,15 @@ class Limits(NamedTuple):
     Attributes
     ----------
     pixels : int
-        Width times height.
+        Width times height of what is decoded of one image, after ``region`` and ``reduce``.
     samples : int
-        Those of all components, and those of the result.
+        Likewise for all its components, and for the result.
     tiles : int
         The tiles of the whole image.
     components : int
         Components, or a palette's channels.
     precincts, packets, blocks : int
-        Those of the tiles that a call needs. An empty resolution counts as one precinct.
+        Those that are decoded of one image. A resolution counts as at least one precinct.
     parsing_steps : int
         Visits to packets and blocks, which layers and progression changes multiply.
     host_bytes, device_bytes : int
@@ -49,7 +49,7 @@ class Limits(NamedTuple):
     samples: int = 1 << 32  # Of all components.
     tiles: int = 65535
     components: int = 4096
-    precincts: int = 1 << 22  # An empty resolution counts as one.
+    precincts: int = 1 << 22
     packets: int = 1 << 24
     blocks: int = 1 << 23
     parsing_steps: int = 1 << 28  # Visits to packets and blocks, which layers and POC multiply.
@@ -125,16 +125,21 @@ def over_limit(name: str, claimed: int) -> DecodeError:
     )
 
 
+def most_bytes(coded: int, *, whole_call: bool) -> int:
+    """What an image or a call may take for `coded` bytes of input."""
+    floor = _current.call_bytes if whole_call else _current.image_bytes
+    return floor + _current.expansion * coded
+
+
 def over_decoded_bytes(decoded: int, coded: int, *, whole_call: bool) -> DecodeError | None:
     """The error that `check_decoded_bytes` would raise, if any."""
-    name, subject = ("call_bytes", "the call") if whole_call else ("image_bytes", "the image")
-    floor, expansion = getattr(_current, name), _current.expansion
-    if decoded <= floor + expansion * coded:
+    if decoded <= most_bytes(coded, whole_call=whole_call):
         return None
+    name, subject = ("call_bytes", "the call") if whole_call else ("image_bytes", "the image")
     return DecodeError(
-        f"{subject} would take {decoded:,} bytes of memory for {coded:,} bytes of input, over the "
-        f"limit of {floor:,} ({name}) and {expansion:,} for each byte of input (expansion). "
-        f"{_remedy(name)}, or decode less at a time"
+        f"{subject} would take at least {decoded:,} bytes of memory for {coded:,} bytes of input, "
+        f"over the limit of {getattr(_current, name):,} ({name}) and {_current.expansion:,} for "
+        f"each byte of input (expansion). {_remedy(name)}, or decode less at a time"
     )
 
 

@@ -52,11 +52,16 @@ def region_table(regions: Any, count: int) -> np.ndarray[Any, Any] | None:
     """A row of y0, x0, y1, x1 for each image. A row of -1 stands for the whole image."""
     if regions is None:
         return None
-    listed = regions.tolist() if isinstance(regions, np.ndarray) else list(regions)
-    if len(listed) != count:
-        raise ValueError(f"regions has {len(listed)} entries, but there are {count} sources")
-    rows = [_WHOLE_IMAGE if region is None else _corners(region) for region in listed]
+    listed = regions.tolist() if isinstance(regions, np.ndarray) else regions
+    rows = list_regions(listed, _WHOLE_IMAGE)
+    if len(rows) != count:
+        raise ValueError(f"regions has {len(rows)} entries, but there are {count} sources")
     return np.array(rows, np.int64).reshape(count, 4)
+
+
+def list_regions(regions: Any, whole: Any = None) -> list[Any]:
+    """Each is copied as it comes, since a generator may refill one array."""
+    return [whole if region is None else _corners(region) for region in regions]
 
 
 def _corners(region: Any) -> tuple[int, ...]:

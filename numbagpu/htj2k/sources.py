@@ -2,33 +2,113 @@
 
 from __future__ import annotations
 
+import array
+import contextlib
 import io
+import mmap
 import os
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from numbagpu.htj2k import file_maps
+
+if TYPE_CHECKING:
+    from numbagpu.htj2k.codestream.index import Index
 
 
-def read_source(source: Any) -> bytes | memoryview:
+class OpenSource:
+    """Bytes that were taken from a source earlier, and their index if they have one."""
+
+    def __init__(self, source: Any, *, partly: bool) -> None:
+        name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
+        self.name = os.fsdecode(name) if isinstance(name, str | os.PathLike) else None
+        self._data: bytes | memoryview | None = read_source(source, partly=partly)
+        self._index: Index | None = None
+
+    def _checked_data(self) -> bytes | memoryview:
+        if (data := self._data) is None:
+            raise ValueError("the image is closed; read it inside its with block, or open it again")
+        if (whole := file_maps.map_of(data)) and whole.has_changed():
+            raise OSError(
+                f"{self.name or 'the file'} has been truncated or changed since it was opened; "
+                "open it again"
+            )
+        return data
+
+
+def read_source(source: Any, *, partly: bool = False) -> bytes | memoryview:
     """A path's or binary file's bytes, or a flat view of a bytes-like object.
 
-    A file is read from its current position. Only a strided buffer is copied.
+    A file is read from its current position. If only a part will be used, a large one is mapped
+    instead. Only a strided buffer is copied.
     """
     if type(source) is bytes:
         return source
     if isinstance(source, (str, os.PathLike)):
-        with open(source, "rb", buffering=0) as file:
-            return file.readall()
+        with open(os.path.expanduser(source), "rb", buffering=0) as file:
+            return (partly and file_maps.map_rest(file)) or file.readall()
+    if isinstance(source, OpenSource):
+        return source._checked_data()
     try:
         view = memoryview(source)
     except TypeError:
-        return _read_file(source)
+        return _read_file(source, partly)
+    if isinstance(source, np.number) or view.format == "O":
+        raise _not_a_source(source)
     return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
 
 
-def _read_file(source: Any) -> bytes:
+def _read_file(source: Any, partly: bool) -> bytes | memoryview:
     if not hasattr(source, "read"):
-        raise TypeError(
-            f"a source is a path, a bytes-like object or a binary file, not {type(source).__name__}"
-        )
+        raise _not_a_source(source)
+    if partly and file_maps.is_real(source) and (mapped := file_maps.map_rest(source)):
+        return mapped
     if isinstance(source, io.TextIOBase) or isinstance(data := source.read(), str):
         raise TypeError("the file is open as text: open it with mode 'rb'")
     return bytes(data)
+
+
+def _not_a_source(source: Any) -> TypeError:
+    kind = "an array of objects" if isinstance(source, np.ndarray) else type(source).__name__
+    return TypeError(f"a source is a path, a bytes-like object or a binary file, not {kind}")
+
+
+def is_one_source(sources: Any) -> bool:
+    """Whether what should be a list is a single source, though Python could iterate over it."""
+    if isinstance(sources, np.ndarray):  # It may also hold paths, or a stream in each row.
+        return sources.dtype.kind in "biuf" and (sources.ndim < 2 or sources.shape[1:] == (1,))
+    single = (str, os.PathLike, bytes, bytearray, memoryview, array.array)
+    return isinstance(sources, single) or hasattr(sources, "read")
+
+
+def list_sources(sources: Iterable[Any], *, partly: bool) -> list[Any]:
+    """A generator may refill a buffer, or move or close a file, so each is taken as it comes."""
+    if type(sources) in (list, tuple, np.ndarray):
+        return list(sources)
+    listed: list[Any] = []
+    for source in sources:
+        taken = _taken(source, partly)
+        is_repeat = listed and type(taken) is type(listed[-1]) is bytes and taken == listed[-1]
+        listed.append(listed[-1] if is_repeat else taken)
+    return listed
+
+
+def _taken(source: Any, partly: bool) -> Any:
+    if isinstance(source, str | os.PathLike | bytes | OpenSource):
+        return source
+    if hasattr(source, "read") and not isinstance(source, mmap.mmap):
+        with contextlib.suppress(OSError, ValueError):  # It is reported in its turn.
+            is_fixed = file_maps.is_real(source) and not source.writable()
+            return OpenSource(source, partly=partly and is_fixed)
+        return source
+    data = read_source(source)
+    return bytes(data) if _may_change(data) else data
+
+
+def _may_change(data: Any) -> bool:
+    """A read-only view may still show a buffer that its owner writes to."""
+    while (owner := getattr(data, "obj", getattr(data, "base", None))) is not None:
+        data = owner
+    return not (isinstance(data, bytes | mmap.mmap) and memoryview(data).readonly)

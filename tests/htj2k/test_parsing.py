@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.codestream.planning import locate_block, plan
+from numbagpu.htj2k.pipeline.admission import refusals
 from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.transform.outputs import describe
 from tests.htj2k import streams
@@ -41,7 +42,8 @@ class Parsed:
         self.offsets = np.cumsum(lengths) - lengths + self.headers.images["start"]
         regions = None if regions is None else np.array(regions)
         outputs = describe(self.headers, reduce=reduce, regions=regions, raw=regions is None)
-        self.windows, self.errors = outputs.windows, self.headers.errors | outputs.errors
+        self.windows = outputs.windows
+        self.errors = refusals(self.headers, outputs) | self.headers.errors | outputs.errors
         parts = [
             plan(self.headers, first, stop, reduce, self.windows, self.offsets, self.errors)
             for first, stop in zip((0, *cuts), (*cuts, len(sources)), strict=True)

@@ -221,9 +221,10 @@ def claiming(side, tile=1 << 31, layers=1, **options):
         (claiming(40_000, components=(GREY,) * 3), "samples"),
         (claiming(1000, tile=1), "tiles"),
         (example(components=(GREY,) * 5000, most_packets=0), "components"),
-        (claiming(40_000, coding=Coding(precincts=((0, 0),))), "precincts"),
+        (claiming(40_000), "image_bytes"),
+        (claiming(10_000, coding=Coding(precincts=((0, 0),))), "precincts"),
         (claiming(1000, layers=65535, coding=Coding(precincts=((1, 1),))), "packets"),
-        (claiming(40_000, coding=Coding(block=(2, 2))), "blocks"),
+        (claiming(12_000, coding=Coding(block=(2, 2))), "blocks"),
     ],
     ids=by_message,
 )
@@ -238,6 +239,11 @@ def test_a_huge_claim_is_refused_before_memory_is_taken(data, limit):
     assert type(error) is DecodeError and peak < 4 << 20
     assert f"limit of {getattr(limits(), limit):,}" in str(error)
     assert f"set_limits({limit}=" in str(error)
+
+
+def test_info_describes_a_picture_of_any_size():
+    side = 2**32 - 1
+    assert info(claiming(side, side)).shape == (side, side)
 
 
 def test_layers_cannot_multiply_the_work_without_limit():
@@ -272,7 +278,6 @@ def test_setting_limits():
     before = limits()
     with limited(pixels=10**30):
         assert limits() == before._replace(pixels=10**30)
-        assert info(claiming(50_000)).shape == (50_000, 50_000)
     for changes, kind in [({"pixel": 1}, TypeError), ({"tiles": 1.5}, TypeError)]:
         with pytest.raises(kind):
             set_limits(**changes)

@@ -114,7 +114,8 @@ def read_mapping(image: Any, components: np.ndarray[Any, Any]) -> Mapping:
     if image["palette"]:
         palette, columns = _read_palette(_content(image, "palette"), image["palette"])
         channels = _map_components(image, formats, columns)
-        _check_size(image, len(channels))
+        if len(channels) > limits().components:
+            raise over_limit("components", len(channels))
     return Mapping(palette, _in_display_order(image, channels))
 
 
@@ -156,15 +157,6 @@ def _map_components(
         depth, signed = columns[column] if kind else formats[component]
         channels.append(Channel(component, column if kind else -1, depth, signed))
     return channels
-
-
-def _check_size(image: Any, channels: int) -> None:
-    """A palette multiplies the output, so the limits apply to its channels too."""
-    samples = int(image["x1"] - image["x0"]) * int(image["y1"] - image["y0"]) * channels
-    if channels > limits().components:
-        raise over_limit("components", channels)
-    if samples > limits().samples:
-        raise over_limit("samples", samples)
 
 
 def _in_display_order(image: Any, channels: list[Channel]) -> list[Channel]:

@@ -7,18 +7,18 @@ from typing import Any
 from numbagpu.htj2k.codestream.markers import settle_style
 from numbagpu.htj2k.codestream.state import (
     BAND,
+    LARGEST_COUNT,
     PRECINCT,
     RESOLUTION,
-    SCRATCH,
     BadRequest,
     OverLimit,
+    area,
     band_at,
     byte,
     component_at,
     divide_up,
     number,
     precinct_at,
-    reserve,
     resolution_at,
     shift_up,
     style_at,
@@ -32,6 +32,7 @@ _RESOLUTION_BYTES = RESOLUTION.itemsize
 
 @subroutine
 def lay_out_tile(state: Any) -> None:
+    """Its cost does not depend on the size of the tile."""
     state.resolution_count = state.precinct_count = state.most_levels = 0
     state.layers = number(state, state.coding + 2, 2)
     for index in range(state.component_count):
@@ -46,14 +47,9 @@ def lay_out_tile(state: Any) -> None:
         state.most_levels = max(state.most_levels, style.levels)
     state.component = -1
     _count_precincts(state, state.resolution_count)
-    state.resolutions = reserve(state, SCRATCH, state.resolution_count * _RESOLUTION_BYTES)
+    state.resolutions = zeroed(state, state.resolution_count * _RESOLUTION_BYTES)
     for index in range(state.component_count):
         _lay_out_component(state, index)
-    state.packets_seen += state.precinct_count * state.layers
-    if state.packets_seen > state.max_packets:
-        state.value = state.packets_seen
-        raise OverLimit("packets")
-    _list_precincts(state)
 
 
 @subroutine
@@ -90,13 +86,11 @@ def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
     resolution.blocks_x = x - halved - resolution.block_x
     resolution.blocks_y = y - halved - resolution.block_y
     resolution.first_column, resolution.first_row = resolution.x0 >> x, resolution.y0 >> y
-    resolution.first_precinct = state.precinct_count
-    resolution.across = resolution.down = 0
     if resolution.x0 < resolution.x1 and resolution.y0 < resolution.y1:
         resolution.across = shift_up(resolution.x1, x) - resolution.first_column
         resolution.down = shift_up(resolution.y1, y) - resolution.first_row
-        state.precinct_count += resolution.across * resolution.down
-        _count_precincts(state, resolution.across * resolution.down - 1)  # One is counted already.
+        count = area(resolution.across, resolution.down)
+        state.precinct_count = min(state.precinct_count + count, LARGEST_COUNT)
 
 
 @subroutine
@@ -114,21 +108,42 @@ def _cut_into_bands(state: Any, resolution: Any) -> None:
         if band.x0 < band.x1 and band.y0 < band.y1:
             band.i0, band.i1 = band.x0 >> resolution.block_x, shift_up(band.x1, resolution.block_x)
             band.j0, band.j1 = band.y0 >> resolution.block_y, shift_up(band.y1, resolution.block_y)
-            state.blocks_seen += (band.i1 - band.i0) * (band.j1 - band.j0)
-    if state.blocks_seen > state.max_blocks:
-        state.value = state.blocks_seen
-        raise OverLimit("blocks")
 
 
 @subroutine
-def _list_precincts(state: Any) -> None:
-    state.precincts = zeroed(state, state.precinct_count * _PRECINCT_BYTES)
+def list_precincts(state: Any) -> None:
+    """Lists the wanted precincts, and all the others too unless their packets can be skipped."""
+    wanted = 0
     for index in range(state.resolution_count):
-        resolution = resolution_at(state.resolutions, state.resolution_count, index)
-        place = resolution.first_precinct
-        for row in range(resolution.first_row, resolution.first_row + resolution.down):
-            for step in range(resolution.across):
+        each = resolution_at(state.resolutions, state.resolution_count, index)
+        count = area(each.wanted_i1 - each.wanted_i0, each.wanted_j1 - each.wanted_j0)
+        _count_precincts(state, max(count - 1, 0))  # One is counted already.
+        wanted += count
+    state.packets_needed = wanted * state.layers
+    state.packets_seen += state.packets_needed
+    if state.packets_seen > state.max_packets:
+        state.value = state.packets_seen
+        raise OverLimit("packets")
+    if (
+        state.packet_count != state.precinct_count * state.layers
+        or wanted == state.precinct_count
+        or state.order_count
+        or state.is_packed
+    ):
+        state.packet_starts = 0
+    if state.packet_starts:
+        state.precinct_count = wanted
+    state.precincts = zeroed(state, state.precinct_count * _PRECINCT_BYTES)
+    place = 0
+    for index in range(state.resolution_count):
+        each = resolution_at(state.resolutions, state.resolution_count, index)
+        i0, j0, i1, j1 = each.wanted_i0, each.wanted_j0, each.wanted_i1, each.wanted_j1
+        if state.packet_starts:
+            each.first_column, each.first_row, each.across, each.down = i0, j0, i1 - i0, j1 - j0
+        each.first_precinct = place
+        for row in range(each.first_row, each.first_row + each.down):
+            for column in range(each.first_column, each.first_column + each.across):
                 precinct = precinct_at(state.precincts, state.precinct_count, place)
-                precinct.resolution = index
-                precinct.column, precinct.row = resolution.first_column + step, row
+                precinct.resolution, precinct.column, precinct.row = index, column, row
+                precinct.is_needed = i0 <= column < i1 and j0 <= row < j1
                 place += 1

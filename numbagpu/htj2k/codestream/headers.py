@@ -17,6 +17,7 @@ from numbagpu.htj2k.codestream.state import (
     Damaged,
     OverLimit,
     Unsupported,
+    area,
     begin_image,
     buffer,
     byte,
@@ -128,19 +129,15 @@ def _read_grid(state: Any, image: Any) -> None:
     image.x0, image.y0 = number(state, 16, 4), number(state, 20, 4)
     image.tile_width, image.tile_height = number(state, 24, 4), number(state, 28, 4)
     image.tile_x0, image.tile_y0 = number(state, 32, 4), number(state, 36, 4)
-    width, height = image.x1 - image.x0, image.y1 - image.y0
-    if width <= 0 or height <= 0:
+    if image.x1 <= image.x0 or image.y1 <= image.y0:
         raise Damaged("the SIZ marker declares an empty image")
     if not (
         image.tile_x0 <= image.x0 < image.tile_x0 + image.tile_width
         and image.tile_y0 <= image.y0 < image.tile_y0 + image.tile_height
     ):
         raise Damaged("the SIZ marker's first tile misses the image")
-    state.value = width * min(height, (1 << 62) // width)  # The true product may not fit.
-    if state.value > state.max_pixels:
-        raise OverLimit("pixels")
     image.tiles_across = divide_up(image.x1 - image.tile_x0, image.tile_width)
-    image.tiles = image.tiles_across * divide_up(image.y1 - image.tile_y0, image.tile_height)
+    image.tiles = area(image.tiles_across, divide_up(image.y1 - image.tile_y0, image.tile_height))
     state.value = image.tiles
     if image.tiles > state.max_tiles:
         raise OverLimit("tiles")
@@ -158,7 +155,6 @@ def _read_components(state: Any, image: Any) -> None:
     image.first_component = buffer(state, COMPONENTS).used // _COMPONENT_BYTES
     image.component_count = state.component_count = count
     rows = reserve(state, COMPONENTS, count * _COMPONENT_BYTES)
-    image.samples = 0
     for index in range(count):
         state.at = position = _FIRST_COMPONENT + 3 * index
         row = component_at(rows, count, index)
@@ -170,11 +166,6 @@ def _read_components(state: Any, image: Any) -> None:
         if row.depth > 32:
             state.value = row.depth
             raise Unsupported("a precision of {value} bits needs more than 32-bit coefficients")
-        width = divide_up(image.x1, row.dx) - divide_up(image.x0, row.dx)
-        image.samples += width * (divide_up(image.y1, row.dy) - divide_up(image.y0, row.dy))
-    if image.samples > state.max_samples:
-        state.value = image.samples
-        raise OverLimit("samples")
 
 
 @subroutine

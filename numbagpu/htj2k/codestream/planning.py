@@ -11,7 +11,7 @@ from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.block_rows import write_blocks
-from numbagpu.htj2k.codestream.geometry import lay_out_tile
+from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_precincts
 from numbagpu.htj2k.codestream.headers import Headers
 from numbagpu.htj2k.codestream.markers import read_main_header
 from numbagpu.htj2k.codestream.progression import read_packets
@@ -22,22 +22,24 @@ from numbagpu.htj2k.codestream.state import (
     SPILL,
     STORES,
     SYNTHESES,
+    TILE,
     WINDOW,
     begin_image,
     buffer,
     image_at,
     state_at,
     tile_at,
+    zeroed,
 )
-from numbagpu.htj2k.codestream.tile_parts import index_parts, read_tile_headers
-from numbagpu.htj2k.codestream.windows import place_planes, tile_is_wanted
+from numbagpu.htj2k.codestream.tile_parts import find_parts, look_up_parts, read_tile_headers
+from numbagpu.htj2k.codestream.windows import place_planes, tile_is_wanted, wanted_tiles
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
 from numbagpu.jit.host import host_function, native_address
 from numbagpu.jit.portable import items_at, subroutine
 
 _BYTE = np.dtype(np.uint8)
-_COMPONENT_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, WINDOW.itemsize
+_COMPONENT_BYTES, _TILE_BYTES, _WINDOW_BYTES = COMPONENT.itemsize, TILE.itemsize, WINDOW.itemsize
 _MOST_LEVELS = 32
 _BANDS = ("LL", "HL", "LH", "HH")
 
@@ -153,26 +155,43 @@ def _plan_images(
         image.header_end = read_main_header(state)
         state.main_styles, state.main_coding = state.styles, state.coding
         state.main_orders, state.main_order_count = state.orders, state.order_count
-        index_parts(state, image)
-        mark = buffer(state, SCRATCH).used
-        low, high = image.tiles * state.share, image.tiles * (state.share + 1)
-        for number in range(low // state.shares, high // state.shares):
-            _choose_tile(state, image, number)
-            if tile_is_wanted(state):
-                tile = tile_at(state.tiles, state.tile_count, number)
-                read_tile_headers(state, tile)
-                lay_out_tile(state)
-                place_planes(state, image.first_component)
-                read_packets(state, tile)
-                write_blocks(state)
-                buffer(state, SCRATCH).used = mark
+        state.tile_count = image.tiles
+        # PPM markers are shared out in the order of all the tile-parts.
+        if image.index and not state.has_packed and index != state.unindexed_image:
+            state.index = image.index
+        else:
+            find_parts(state, image)
+        _plan_tiles(state, image)
+        state.bytes_seen += image.length
 
 
 @subroutine
-def _choose_tile(state: Any, image: Any, number: int) -> None:
-    x = image.tile_x0 + number % image.tiles_across * image.tile_width
-    y = image.tile_y0 + number // image.tiles_across * image.tile_height
-    state.tile = number
+def _plan_tiles(state: Any, image: Any) -> None:
+    mark = buffer(state, SCRATCH).used
+    column, row, across, down = wanted_tiles(state, image)
+    low, high = across * down * state.share, across * down * (state.share + 1)
+    for step in range(low // state.shares, high // state.shares):
+        _choose_tile(state, image, column + step % across, row + step // across)
+        if not tile_is_wanted(state):
+            continue
+        if state.index:
+            tile = tile_at(zeroed(state, _TILE_BYTES), 1, 0)
+            look_up_parts(state, tile)
+        else:
+            tile = tile_at(state.tiles, state.tile_count, state.tile)
+        read_tile_headers(state, tile)
+        lay_out_tile(state)
+        place_planes(state, image.first_component)
+        list_precincts(state)
+        read_packets(state, tile)
+        write_blocks(state)
+        buffer(state, SCRATCH).used = mark
+
+
+@subroutine
+def _choose_tile(state: Any, image: Any, column: int, row: int) -> None:
+    x, y = image.tile_x0 + column * image.tile_width, image.tile_y0 + row * image.tile_height
+    state.tile = row * image.tiles_across + column
     state.x0, state.x1 = max(x, image.x0), min(x + image.tile_width, image.x1)
     state.y0, state.y1 = max(y, image.y0), min(y + image.tile_height, image.y1)
 

@@ -5,8 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu.htj2k.codestream.packets import read_packet
+from numbagpu.htj2k.codestream.seeking import seek_packet
 from numbagpu.htj2k.codestream.state import (
+    CPRL,
     ORDER,
+    RLCP,
+    RPCL,
     SCRATCH,
     Damaged,
     State,
@@ -26,8 +30,6 @@ from numbagpu.htj2k.codestream.state import (
 from numbagpu.htj2k.codestream.tile_parts import is_whole
 from numbagpu.jit.host import separately_compiled
 from numbagpu.jit.portable import portable, row_reader, subroutine
-
-LRCP, RLCP, RPCL, PCRL, CPRL = range(5)
 
 # Precincts are sorted by ``major`` and then ``minor``. Neighbours in one ``group`` take turns, a
 # layer at a time.
@@ -150,9 +152,14 @@ def _read_in_turn(state: Any, order: Any, entries: int, count: int) -> bool:
             for place in range(start, end):
                 index = _entry_at(entries, count, place).precinct
                 precinct = precinct_at(state.precincts, state.precinct_count, index)
-                if precinct.next_layer == layer and not (
-                    read_packet(state, precinct) and state.packets_needed
-                ):
+                if precinct.next_layer != layer:
+                    continue
+                if state.packet_starts:
+                    seek_packet(state, precinct)
+                is_read = read_packet(state, precinct)
+                if state.packet_starts and state.position != state.packet_end:
+                    raise Damaged("a packet is not as long as its PLT marker says")
+                if not (is_read and state.packets_needed):
                     return False
         start = end
     return True

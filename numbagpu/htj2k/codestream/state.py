@@ -31,7 +31,7 @@ class OverLimit(Exception):
 
 
 class NoRoom(Exception):
-    """A buffer's ``used`` has passed its ``capacity``."""
+    """A buffer's ``used`` has passed its ``capacity``, or the arena its ``max_arena_words``."""
 
 
 def integers(names: str) -> np.dtype[Any]:
@@ -39,12 +39,14 @@ def integers(names: str) -> np.dtype[Any]:
     return np.dtype([(name, "i8") for name in names.split()])
 
 
-LIMITS = "pixels samples tiles components precincts packets blocks parsing_steps"
+LIMITS = "tiles components precincts packets blocks parsing_steps"
+# Beyond any memory, yet its product with a 16-bit field does not overflow.
+LARGEST_COUNT = 1 << 46
 
 STATE = integers(
     " ".join(f"max_{name}" for name in LIMITS.split()) + """
-    precincts_seen packets_seen blocks_seen steps
-    share shares buffers image mapped_images arena_words arena_mark
+    precincts_seen packets_seen blocks_seen steps bytes_seen
+    share shares buffers image mapped_images arena_words arena_mark max_arena_words
     """
     # The bytes being read, and where they start in the source.
     "data length start "
@@ -55,6 +57,8 @@ STATE = integers(
     "main_orders main_order_count has_packed "
     # Its tile-parts.
     "tiles tile_count parts part_count parts_end has_end_marker packed packed_length "
+    # Its index and the tile's packets in that, or 0; and the image whose index has failed it.
+    "index packet_starts packet_count packet_end unindexed_image "
     # The tile.
     "x0 y0 x1 y1 styles coding orders order_count resolutions resolution_count "
     "precincts precinct_count layers most_levels packets_needed "
@@ -75,11 +79,13 @@ _buffer_at = row_reader(BUFFER)
 # What parsing keeps about images, and in scratch about the tile at hand.
 IMAGE = integers(
     "address length x0 y0 x1 y1 first_component component_count tiles levels reversible "
-    "colour_transform colorspace has_mapping samples "
+    "colour_transform colorspace has_mapping "
     # The grid of tiles, where the codestream starts in its source, and its first SOT marker.
     "tile_x0 tile_y0 tile_width tile_height tiles_across start header_end "
     # Where the contents of the pclr, cmap and cdef boxes lie in the source; 0 if absent.
     "palette palette_end component_map component_map_end definitions definitions_end "
+    # The address of an INDEXED_TILE row for each tile, or 0.
+    "index "
     # What the image was last planned with, so that a block's row can be traced back.
     "reduce payload_offset"
 )
@@ -93,15 +99,20 @@ STYLE = integers(
 )
 # One entry of a POC marker, or the whole progression.
 ORDER = integers("first_resolution first_component end_layer end_resolution end_component kind")
+LRCP, RLCP, RPCL, PCRL, CPRL = range(5)
 
 TILE = integers("first_part last_part part_count declared_parts")
 # ``next`` is -1 in a tile's last part. ``packed`` is its place in the joined PPM markers.
 PART = integers("header body end is_cut next packed packed_length")
+# Addresses and counts of positions: of a tile's SOT markers, and of its packets and their end.
+INDEXED_TILE = integers("part_starts part_count packet_starts packet_count")
 
-# Sizes are exponents. A precinct is 2^blocks_x blocks across in each sub-band.
+# Sizes are exponents. A precinct is 2^blocks_x blocks across in each sub-band. Those from
+# ``first_column`` and ``first_row`` are listed, and the ``wanted`` ones are needed.
 RESOLUTION = integers(
     "x0 y0 x1 y1 component number precinct_x precinct_y block_x block_y blocks_x blocks_y "
-    "first_column first_row across down first_precinct bands band_count"
+    "first_column first_row across down first_precinct bands band_count "
+    "wanted_i0 wanted_j0 wanted_i1 wanted_j1"
 )
 # Blocks are numbered on the grid anchored at 0: [i0, i1) exist, and [wanted_i0, wanted_i1) are
 # needed. ``origin`` is the arena's word for sample (0, 0), and ``step`` the bits of a float32.
@@ -116,6 +127,7 @@ PRECINCT_BAND = integers("i0 j0 across down blocks trees node_count")
 Images = Annotated[Any, IMAGE, 1]
 Components = Annotated[Any, COMPONENT, 1]
 Tile = Annotated[Any, TILE]
+Precinct = Annotated[Any, PRECINCT]
 
 image_at = row_reader(IMAGE)
 component_at = row_reader(COMPONENT)
@@ -124,6 +136,7 @@ style_at = row_reader(STYLE)
 order_at = row_reader(ORDER)
 tile_at = row_reader(TILE)
 part_at = row_reader(PART)
+indexed_tile_at = row_reader(INDEXED_TILE)
 resolution_at = row_reader(RESOLUTION)
 band_at = row_reader(BAND)
 precinct_at = row_reader(PRECINCT)
@@ -159,7 +172,7 @@ def zeroed(state: Any, size: int) -> Any:
 @subroutine
 def begin_image(state: Any, address: int, length: int) -> None:
     state.data, state.length = address, length
-    state.start = state.at = 0
+    state.start = state.at = state.index = 0
     state.tile = state.component = state.resolution = state.layer = -1
     state.precincts_seen = state.packets_seen = state.blocks_seen = state.steps = 0
     state.arena_mark = state.arena_words
@@ -209,3 +222,9 @@ def divide_up(value: int, divisor: int) -> int:
 @portable
 def shift_up(value: int, bits: int) -> int:
     return -(-value >> bits)
+
+
+@portable
+def area(width: int, height: int) -> Any:
+    """The product, or ``LARGEST_COUNT`` if that is less. Two sides of 32 bits may overflow."""
+    return int64(min(float(width) * height, LARGEST_COUNT))

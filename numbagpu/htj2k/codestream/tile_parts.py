@@ -29,6 +29,7 @@ from numbagpu.htj2k.codestream.state import (
     byte,
     copy_bytes,
     count_steps,
+    indexed_tile_at,
     number,
     part_at,
     reserve,
@@ -43,35 +44,52 @@ _PART_BYTES, _STYLE_BYTES, _TILE_BYTES = PART.itemsize, STYLE.itemsize, TILE.ite
 
 
 @subroutine
-def index_parts(state: Any, image: Any) -> None:
+def find_parts(state: Any, image: Any) -> None:
     """Stops quietly where the stream does: that is an error only if more of it is needed."""
-    state.tile_count = image.tiles
     state.tiles = zeroed(state, image.tiles * _TILE_BYTES)
     state.parts, state.part_count = reserve(state, SCRATCH, 0), 0
     position = image.header_end
     while position + _SOT_BYTES <= state.length and number(state, position, 2) == SOT:
-        end = _add_part(state, position)
+        state.at, state.tile = position, number(state, position + 4, 2)
+        if state.tile >= state.tile_count:
+            raise Damaged("an SOT marker names a tile beyond the image's {tile_count}")
+        end = _add_part(state, tile_at(state.tiles, state.tile_count, state.tile), position)
         if end < 0:
             break
         position = end
     state.tile = -1
     state.parts_end = position
     state.has_end_marker = position + 2 <= state.length and number(state, position, 2) == EOC
-    state.packed = 0
+    state.packed = state.packet_starts = 0
     if state.has_packed:
         share_out_packed(state, image.header_end)
 
 
+@compiled_on_demand
+def look_up_parts(state: State, tile: Tile) -> None:
+    """As ``find_parts``, for the state's tile alone, at the places that the image's index gives."""
+    entry = indexed_tile_at(state.index, state.tile_count, state.tile)
+    state.parts, state.part_count = reserve(state, SCRATCH, 0), 0
+    # The index may have missed a part, so only the tile's own count can show that it is whole.
+    state.has_end_marker = state.packed = 0
+    state.packet_starts, state.packet_count = entry.packet_starts, entry.packet_count
+    for index in range(entry.part_count):
+        position = items_at(entry.part_starts, entry.part_count, int64)[index]
+        if (
+            position + _SOT_BYTES > state.length
+            or number(state, position, 2) != SOT
+            or number(state, position + 4, 2) != state.tile
+        ):
+            raise Damaged("a tile-part is not where the index has it")
+        _add_part(state, tile, position)
+
+
 @subroutine
-def _add_part(state: Any, position: int) -> Any:
+def _add_part(state: Any, tile: Any, position: int) -> Any:
     """Returns where the part ends, or -1 if the stream ends in its header."""
-    state.at, state.tile = position, number(state, position + 4, 2)
     size = number(state, position + 6, 4)
     if number(state, position + 2, 2) != 10 or 0 < size < _SOT_BYTES:
         raise Damaged("an SOT marker has an impossible length")
-    if state.tile >= state.tile_count:
-        raise Damaged("an SOT marker names a tile beyond the image's {tile_count}")
-    tile = tile_at(state.tiles, state.tile_count, state.tile)
     state.value = byte(state, position + 10)
     if state.value != tile.part_count:
         raise Damaged("tile-part {value} is out of turn")

@@ -8,15 +8,17 @@ from numbagpu.htj2k.codestream.state import (
     STORES,
     SYNTHESES,
     Damaged,
+    NoRoom,
+    OverLimit,
     State,
     Unsupported,
+    area,
     band_at,
     byte,
     component_at,
     count_steps,
     divide_up,
     number,
-    precinct_at,
     reserve,
     resolution_at,
     shift_up,
@@ -31,6 +33,28 @@ _store_at, _synthesis_at = row_reader(STORE), row_reader(SYNTHESIS)
 _STORE_BYTES, _SYNTHESIS_BYTES = STORE.itemsize, SYNTHESIS.itemsize
 _UNQUANTISED, _DERIVED = 0, 1
 _MOST_PLANES = 31
+
+
+@subroutine
+def wanted_tiles(state: Any, image: Any) -> tuple[int, int, int, int]:
+    """The first column and row of the tiles that meet a window, and how many across and down."""
+    left = top = 1 << 32
+    right = bottom = -1
+    for index in range(state.component_count):
+        window = window_at(state.windows, state.component_count, index)
+        component = component_at(state.components, state.component_count, index)
+        if window.x0 < window.x1 and window.y0 < window.y1:
+            x, y = component.dx << state.reduce, component.dy << state.reduce
+            left, right = min(left, window.x0 * x), max(right, (window.x1 - 1) * x)
+            top, bottom = min(top, window.y0 * y), max(bottom, (window.y1 - 1) * y)
+    if right < 0:
+        return 0, 0, 0, 0
+    column, row = (
+        (left - image.tile_x0) // image.tile_width,
+        (top - image.tile_y0) // image.tile_height,
+    )
+    across = (right - image.tile_x0) // image.tile_width + 1 - column
+    return column, row, across, (bottom - image.tile_y0) // image.tile_height + 1 - row
 
 
 @subroutine
@@ -58,7 +82,6 @@ def _wanted_in_tile(state: Any, index: int) -> tuple[int, int, int, int]:
 @separately_compiled
 def place_planes(state: State, first_component: int) -> None:
     """Writes the tile's syntheses and stores, and marks the blocks and precincts they need."""
-    state.packets_needed = 0
     index = 0
     while index < state.component_count:
         count = 3 if index == 0 and byte(state, state.coding + 4) else 1
@@ -107,6 +130,8 @@ def _new_plane(state: Any, width: int, height: int) -> tuple[int, int]:
     spare = 7 if width > 32 else 3
     first, pitch = (state.arena_words + spare) & ~spare, (width + spare) & ~spare
     state.arena_words = first + pitch * height
+    if state.arena_words > state.max_arena_words:
+        raise NoRoom
     return first, pitch
 
 
@@ -133,7 +158,6 @@ def _place_component(state: Any, index: int, x0: int, y0: int, x1: int, y1: int)
             upper, lower = (y0 + even_y) >> 1, (y1 + even_y) >> 1
             band = _place_band(state, style, whole, kind, left, upper, right, lower)
             row.bands[kind], row.band_pitches[kind] = band.origin, band.pitch
-        _mark_precincts(state, whole)
         x0, y0, x1, y1 = (x0 + 1) >> 1, (y0 + 1) >> 1, (x1 + 1) >> 1, (y1 + 1) >> 1
         if x0 == x1 or y0 == y1:  # A lone high-pass line needs nothing from below.
             row.bands[0] = row.band_pitches[0] = 0
@@ -150,7 +174,6 @@ def _place_low(state: Any, style: Any, r: int, x0: int, y0: int, x1: int, y1: in
         return _new_plane(state, x1 - x0, y1 - y0)
     lowest = resolution_at(state.resolutions, state.resolution_count, style.first_resolution)
     band = _place_band(state, style, lowest, 0, x0, y0, x1, y1)
-    _mark_precincts(state, lowest)
     return band.origin + y0 * band.pitch + x0, band.pitch
 
 
@@ -164,6 +187,7 @@ def _place_band(
         x, y = resolution.block_x, resolution.block_y
         band.wanted_i0, band.wanted_i1 = x0 >> x, shift_up(x1, x)
         band.wanted_j0, band.wanted_j1 = y0 >> y, shift_up(y1, y)
+        _want_blocks(state, resolution, band)
         x0, x1 = max(band.wanted_i0 << x, band.x0), min(band.wanted_i1 << x, band.x1)
         y0, y1 = max(band.wanted_j0 << y, band.y0), min(band.wanted_j1 << y, band.y1)
         first, band.pitch = _new_plane(state, x1 - x0, y1 - y0)
@@ -193,15 +217,16 @@ def _read_step(state: Any, style: Any, band: Any, r: int, kind: int) -> None:
 
 
 @subroutine
-def _mark_precincts(state: Any, resolution: Any) -> None:
-    for index in range(resolution.band_count):
-        band = band_at(resolution.bands, resolution.band_count, index)
-        x, y = resolution.blocks_x, resolution.blocks_y
-        for row in range(band.wanted_j0 >> y, shift_up(band.wanted_j1, y)):
-            start = resolution.first_precinct + (row - resolution.first_row) * resolution.across
-            for column in range(band.wanted_i0 >> x, shift_up(band.wanted_i1, x)):
-                place = start + column - resolution.first_column
-                precinct = precinct_at(state.precincts, state.precinct_count, place)
-                if not precinct.is_needed:
-                    precinct.is_needed = 1
-                    state.packets_needed += state.layers
+def _want_blocks(state: Any, resolution: Any, band: Any) -> None:
+    """Counts a sub-band's wanted blocks, and widens its resolution's wanted precincts to them."""
+    state.blocks_seen += area(band.wanted_i1 - band.wanted_i0, band.wanted_j1 - band.wanted_j0)
+    if state.blocks_seen > state.max_blocks:
+        state.value = state.blocks_seen
+        raise OverLimit("blocks")
+    x, y = resolution.blocks_x, resolution.blocks_y
+    i0, j0 = band.wanted_i0 >> x, band.wanted_j0 >> y
+    if resolution.wanted_i1:
+        i0, j0 = min(i0, resolution.wanted_i0), min(j0, resolution.wanted_j0)
+    resolution.wanted_i0, resolution.wanted_j0 = i0, j0
+    resolution.wanted_i1 = max(resolution.wanted_i1, shift_up(band.wanted_i1, x))
+    resolution.wanted_j1 = max(resolution.wanted_j1, shift_up(band.wanted_j1, y))

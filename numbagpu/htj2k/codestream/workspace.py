@@ -10,6 +10,7 @@ import numpy as np
 from numbagpu.htj2k.codestream.state import (
     BUFFER,
     BUFFER_COUNT,
+    LARGEST_COUNT,
     LIMITS,
     STATE,
     BadRequest,
@@ -19,7 +20,7 @@ from numbagpu.htj2k.codestream.state import (
     Unsupported,
 )
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
-from numbagpu.htj2k.limits import Limits, limits, over_limit
+from numbagpu.htj2k.limits import Limits, limits, most_bytes, over_decoded_bytes, over_limit
 from numbagpu.jit.host import NotLinked
 
 _FIELDS = {name: index for index, name in enumerate(STATE.names or ())}
@@ -27,7 +28,6 @@ _ADDRESS, _CAPACITY, _USED, _MARK = range(4)
 _FIRST_BYTES = 1 << 18
 _KEPT_BYTES = 32 << 20
 _KEPT_WORKSPACES = 16
-_LARGEST_LIMIT = 1 << 46  # So that no product of a count and a 16-bit field overflows.
 _SHARED_LIMITS = ("precincts", "packets", "blocks", "parsing_steps")
 _ERRORS = {Damaged: DecodeError, Unsupported: UnsupportedError, BadRequest: ValueError}
 
@@ -88,15 +88,17 @@ class Workspace:
                 try:
                     function(self._address, first, stop, *arguments)
                     break
-                except NoRoom:
-                    first = self["image"]
-                    self._enlarge()
                 except NotLinked as missing:
                     first = self["image"]
                     missing.link()
-                except (Damaged, Unsupported, BadRequest, OverLimit) as fault:
-                    errors[self["image"]] = self._explain(fault)
-                    first = self["image"] + 1
+                except (NoRoom, Damaged, Unsupported, BadRequest, OverLimit) as fault:
+                    first = self["image"]
+                    error = self._enlarge() if type(fault) is NoRoom else self._explain(fault)
+                    if error and self["index"]:  # It may be TLM or PLT that is wrong.
+                        self._state[_FIELDS["unindexed_image"]] = first
+                    elif error:
+                        errors[first] = error
+                        first += 1
                 self._undo_image()
         return errors
 
@@ -104,12 +106,14 @@ class Workspace:
         """Returns the address of the state."""
         state = self._state
         state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
+        state[_FIELDS["bytes_seen"]], state[_FIELDS["unindexed_image"]] = 0, -1
         self._used.fill(0)
         state[_FIELDS["share"]], state[_FIELDS["shares"]] = self.share
         current, shares = limits(), self.share[1]
+        state[_FIELDS["max_arena_words"]] = min(current.image_bytes // 4, LARGEST_COUNT)
         if (current, shares) != self._limits:
             for name in LIMITS.split():
-                limit = min(getattr(current, name), _LARGEST_LIMIT)
+                limit = min(getattr(current, name), LARGEST_COUNT)
                 state[_FIELDS[f"max_{name}"]] = limit // shares if name in _SHARED_LIMITS else limit
             self._limits = current, shares
         return int(self._address)
@@ -119,10 +123,27 @@ class Workspace:
         for record in self._records:
             record[_USED] = record[_MARK]
 
-    def _enlarge(self) -> None:
+    def _enlarge(self) -> DecodeError | None:
+        """Unless the image, or the images so far, would take too much memory for their length."""
+        taken = 4 * self["arena_words"] + sum(record[_USED] for record in self._records)
+        before = 4 * self["arena_mark"] + sum(record[_MARK] for record in self._records)
+        coded, all_coded = self["length"], self["bytes_seen"] + self["length"]
+        error = over_decoded_bytes(taken - before, coded, whole_call=False)
+        spare = before + most_bytes(coded, whole_call=False) - taken
+        if before:
+            error = error or over_decoded_bytes(taken, all_coded, whole_call=True)
+            spare = min(spare, most_bytes(all_coded, whole_call=True) - taken)
+        if error:
+            return error
+        if self["arena_words"] > LARGEST_COUNT:
+            raise MemoryError(f"decoding would take {taken:,} bytes")
+        self._state[_FIELDS["max_arena_words"]] = min(
+            self["arena_words"] + spare // 4, LARGEST_COUNT
+        )
         for which, record in enumerate(self._records):
             if record[_USED] > record[_CAPACITY]:
-                self._resize(which, 3 * record[_USED])
+                self._resize(which, record[_USED] + min(2 * record[_USED], spare))
+        return None
 
     def _resize(self, which: int, size: int) -> None:
         record, old, new = self._records[which], self._buffers[which], np.empty(size, np.uint8)

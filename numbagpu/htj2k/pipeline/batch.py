@@ -14,10 +14,11 @@ from numbagpu.core import forks
 from numbagpu.htj2k.errors import DecodeError
 from numbagpu.htj2k.limits import Limits, limits
 from numbagpu.htj2k.options import Options
+from numbagpu.htj2k.pipeline.admission import Tally
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
 from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
 from numbagpu.htj2k.pipeline.parts import Part
-from numbagpu.htj2k.pipeline.placement import Placement
+from numbagpu.htj2k.pipeline.placement import Placement, Stacked
 
 __all__ = ["BatchStatistics", "Decoding"]
 
@@ -113,10 +114,13 @@ class Decoding:
         return result
 
     def _queue(self, engine: Engine, regions: np.ndarray[Any, Any] | None, patient: bool) -> None:
-        budgets = limits()
+        budgets, placement = limits(), self._placement
+        tally = Tally(len(self._sources), is_stack=isinstance(placement, Stacked))
         with engine.working():
             for load in loads_of(self._sources, regions, self._options, budgets.host_bytes):
                 try:
+                    if placement.allocates and not (load.is_small and load.count == tally.count):
+                        load.errors |= tally.add(load.headers, load.outputs, load.errors)
                     self._queue_load(engine, load, budgets, patient)
                 finally:
                     load.release()
@@ -146,10 +150,11 @@ class Decoding:
 
     def _make_room(self, part: Part, budgets: Limits, patient: bool) -> None:
         """Each pending part holds its codestreams, on the host and on the device."""
-        pending, room = self._pending, min(budgets.host_bytes, budgets.device_bytes) - part.nbytes
+        pending = self._pending
+        room = min(budgets.host_bytes, budgets.device_bytes) - part.staged_bytes
         while pending and (
             (patient and len(pending) > _ENOUGH_PARTS_AHEAD)
-            or sum(earlier.nbytes for earlier in pending) > room
+            or sum(earlier.staged_bytes for earlier in pending) > room
             or pending[0].is_done()
         ):
             self._collect_oldest()

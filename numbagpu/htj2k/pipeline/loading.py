@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
+import copy
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from numbagpu.htj2k import file_maps
 from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.headers import read_headers
-from numbagpu.htj2k.codestream.planning import plan
-from numbagpu.htj2k.limits import limits, over_limit
+from numbagpu.htj2k.codestream.index import Index
 from numbagpu.htj2k.options import Options
+from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.sources import read_source
-from numbagpu.htj2k.tables import Matrix
-from numbagpu.htj2k.transform.outputs import describe
+from numbagpu.htj2k.sources import OpenSource, read_source
+from numbagpu.htj2k.tables import Matrix, Vector
+from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
 
+INDEXED_BYTES = 4 << 20  # All the headers of a shorter stream are read sooner than it is indexed.
 _READ_BYTES_A_THREAD = 1 << 20
-_UNQUESTIONED_SAMPLES = 1 << 20
-_PLAUSIBLE_SAMPLES_A_BYTE = 256
+_MOST_MAPS = 64  # In a load, since each holds a file descriptor.
 
 
 class Load:
@@ -29,6 +31,7 @@ class Load:
 
     def __init__(
         self,
+        sources: list[Any],
         start: int,
         buffers: list[Any],
         errors: dict[int, Exception],
@@ -38,27 +41,37 @@ class Load:
         self.start, self.count = start, len(buffers)
         self.options = options
         self._regions = None if regions is None else regions[start : start + self.count]
-        self.is_partial = bool(options.reduce) or regions is not None
+        self.is_partial = _is_partial(regions, options)
         self.held, addresses, lengths = hold(buffers)
         self.headers = read_headers(addresses, lengths)
         self.describe(options.dtype)
+        outputs = self.outputs
         # An image's first error is the cause of any others.
-        self.errors: dict[int, Exception] = self.outputs.errors | self.headers.errors | errors
-        if _largest(self.outputs.shapes) > min(_UNQUESTIONED_SAMPLES, limits().samples):
-            self._question()
+        self.errors: dict[int, Exception] = outputs.errors | self.headers.errors | errors
+        largest = _largest(outputs.shapes, outputs.arena_words, outputs.pictures)
+        self.is_small = is_small(largest * len(outputs.shapes))
+        if not self.is_small:
+            self.errors = refusals(self.headers, outputs) | self.errors
+        # At most what goes to a device. Blocks are no longer than the words that they decode to.
+        self.staged_bytes = self.headers.images["length"]
+        if self.is_partial:
+            self.staged_bytes = np.minimum(self.staged_bytes, 4 * outputs.arena_words)
+            self._use_indexes(sources[start : start + self.count], buffers)
 
-    def _question(self) -> None:
-        """Parses a stream far smaller than its picture now, before anything is allocated for it."""
-        images, outputs, most = self.headers.images, self.outputs, limits().samples
-        sizes = outputs.shapes.prod(axis=1, dtype=np.float64)
-        owners = np.repeat(np.arange(self.count), np.diff(outputs.first_output))
-        totals = np.bincount(owners, sizes, self.count)
-        plausible = np.minimum(_PLAUSIBLE_SAMPLES_A_BYTE * images["length"], most)
-        for index in np.flatnonzero(totals > plausible).tolist():
-            if totals[index] > most:  # Repetition and palettes add to what the headers count.
-                self.errors.setdefault(index, over_limit("samples", int(totals[index])))
-            arguments = (self.options.reduce, outputs.windows, images["address"], self.errors)
-            self.errors |= plan(self.headers, index, index + 1, *arguments).errors
+    def _use_indexes(self, sources: list[Any], buffers: list[Any]) -> None:
+        """A stream that is in the load several times is indexed once."""
+        images, made = self.headers.images, {}
+        for k, (source, buffer) in enumerate(zip(sources, buffers, strict=True)):
+            index = source._index if isinstance(source, OpenSource) else None
+            if k in self.errors or (index is None and len(buffer) <= INDEXED_BYTES):
+                continue
+            if index is None:
+                if (key := (images["address"][k], len(buffer))) not in made:
+                    made[key] = Index(buffer, images[k])
+                index = made[key]
+            index.add_packets(self.outputs.windows, self.headers, k, self.options.reduce)
+            images["index"][k] = index.address
+            self.held.append(index)
 
     def describe(self, dtype: Any) -> None:
         reduce, _, layout, raw, *_ = self.options
@@ -72,11 +85,13 @@ class Load:
 
 
 @host_function
-def _largest(shapes: Matrix) -> float:
-    """The most samples in one output, as a float, since the product may not fit an integer."""
+def _largest(shapes: Matrix, arena_words: Vector, pictures: Annotated[Any, PICTURE, 1]) -> float:
+    """The most samples, words or pixels of one image or output. It may not fit an integer."""
     largest = 0.0
     for k in range(len(shapes)):
         largest = max(largest, float(shapes[k, 0]) * shapes[k, 1] * shapes[k, 2])
+    for k in range(len(pictures)):
+        largest = max(largest, float(max(arena_words[k], pictures[k].pixels)))
     return largest
 
 
@@ -84,9 +99,16 @@ def is_path(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def _is_partial(regions: Any, options: Options) -> bool:
+    return bool(options.reduce) or regions is not None
+
+
 def load_one(source: Any, regions: np.ndarray[Any, Any] | None, options: Options) -> Load:
-    buffers, errors = ([source], {}) if type(source) is bytes else _read_some([source], 0, 0)
-    return Load(0, buffers, errors, regions, options)
+    sources = [source]
+    if type(source) is bytes:
+        return Load(sources, 0, sources, {}, regions, options)
+    read = _read_some(sources, 0, 0, _is_partial(regions, options))
+    return Load(sources, 0, *read, regions, options)
 
 
 def loads_of(
@@ -94,54 +116,67 @@ def loads_of(
 ) -> Iterator[Load]:
     """What is in memory already costs nothing, so a batch of buffers is a single load."""
     if set(map(type, sources)) == {bytes}:
-        yield Load(0, sources, {}, regions, options)
+        yield Load(sources, 0, sources, {}, regions, options)
         return
-    start = 0
+    start, partly = 0, _is_partial(regions, options)
     while start < len(sources):
-        load = Load(start, *_read_some(sources, start, budget), regions, options)
+        load = Load(sources, start, *_read_some(sources, start, budget, partly), regions, options)
         start += load.count
         yield load
 
 
 def _read_some(
-    sources: list[Any], start: int, budget: int
+    sources: list[Any], start: int, budget: int, partly: bool
 ) -> tuple[list[Any], dict[int, Exception]]:
     """The next sources' buffers, and the errors of those that could not be read."""
     buffers: list[Any] = []
     errors: dict[int, Exception] = {}
-    paths: list[int] = []
+    paths: dict[Any, list[int]] = {}
 
-    def read(index: int) -> None:
+    def read(source: Any, indices: list[int]) -> None:
         try:
-            buffers[index] = read_source(sources[start + index])
+            data = read_source(source, partly=partly)
         except (OSError, ValueError) as error:  # The latter for a closed file or a null byte.
-            errors[index] = error
+            errors.update({index: copy.copy(error) for index in indices})
+        else:
+            for index in indices:
+                buffers[index] = data
 
-    total = 0
+    total = maps = 0
     for index in range(len(sources) - start):
         source = sources[start + index]
-        named = is_path(source)
-        total += _file_size(source) if named else 0
-        if index and total > budget:
+        path = os.fspath(source) if is_path(source) else None
+        if path is not None and path not in paths:
+            size = _file_size(path)
+            if partly and size > file_maps.MAPPED_BYTES:
+                maps += 1
+            else:
+                total += size
+        if index and (total > budget or maps > _MOST_MAPS):
             break
         buffers.append(b"")
-        if named:
-            paths.append(index)
-        else:  # Open files are read here and in order, since several may share their state.
-            read(index)
-            total += len(buffers[index]) if hasattr(source, "read") else 0
+        if path is not None:
+            paths.setdefault(path, []).append(index)
+            continue
+        read(source, [index])  # Here and in order, since open files may share their state.
+        if hasattr(source, "read") and not isinstance(source, OpenSource):
+            if file_maps.map_of(buffers[index]):
+                maps += 1
+            else:
+                total += len(buffers[index])
 
     def read_paths(task: int) -> None:
-        for index in paths[task::tasks]:
-            read(index)
+        for path, indices in listed[task::tasks]:
+            read(path, indices)
 
-    tasks = min(len(paths), 1 + total // _READ_BYTES_A_THREAD, map_tasks.threads)
+    listed = list(paths.items())
+    tasks = min(len(listed), 1 + total // _READ_BYTES_A_THREAD, map_tasks.threads)
     map_tasks(read_paths, tasks)
     return buffers, errors
 
 
 def _file_size(path: Any) -> int:
     try:
-        return os.stat(path).st_size
+        return os.stat(os.path.expanduser(path)).st_size
     except (OSError, ValueError):  # Reading it will say why.
         return 0

@@ -41,6 +41,9 @@ class Part:
             if first <= index < stop:
                 self.lengths[index - first] = 0
         self.nbytes: int = sum(self.lengths.tolist())
+        self.staged_bytes = self.nbytes
+        if load.is_partial:
+            self.staged_bytes = min(self.nbytes, sum(load.staged_bytes[first:stop].tolist()))
         self.launches = 0
 
     def slices(self, most: int) -> list[tuple[int, int]]:
@@ -112,9 +115,8 @@ def cut(
     if load.count == 1:
         yield 0, 1
         return
-    images = load.headers.images
     costs = np.zeros((3, load.count + 1), np.int64)
-    costs[0, 1:], costs[1, 1:] = images["samples"], images["length"]
+    costs[0, 1:], costs[1, 1:] = load.outputs.pictures["samples"], load.staged_bytes
     costs[2, 1:] = costs[1, 1:] + 4 * load.outputs.arena_words
     costs[:, [index + 1 for index in load.errors]] = 0
     samples, coded, working = totals = costs.cumsum(axis=1)

@@ -65,6 +65,8 @@ def _forms(load: Load, stop: int | None = None) -> list[Form]:
 class Separate:
     """``result`` has an array for each image, or for each component of a raw one."""
 
+    allocates = True
+
     def __init__(self) -> None:
         self.result: list[Any] = []
 
@@ -84,6 +86,7 @@ class Separate:
 class Single:
     """``result`` is the one image of the call, in a new array."""
 
+    allocates = True
     result: Any = None
 
     def place(self, load: Load, allocator: Allocator) -> Places:
@@ -102,11 +105,11 @@ class Stacked:
         self.result = out
         self._leading = () if count is None else (count,)
         self._described = described
-        self._is_callers = out is not None
+        self.allocates = out is None
         self._form: Form | None = None
 
     def place(self, load: Load, allocator: Allocator) -> Places:
-        if self._is_callers:
+        if not self.allocates:
             self._match_dtype(load)
         form = self._common_form(load)
         shape = (*self._leading, *form.shape)

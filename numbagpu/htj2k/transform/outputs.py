@@ -7,7 +7,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from numbagpu.htj2k.codestream.boxes import SYCC
-from numbagpu.htj2k.codestream.state import Components, Images
+from numbagpu.htj2k.codestream.state import LARGEST_COUNT, Components, Images, area
 from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import portable
@@ -24,6 +24,7 @@ PICTURE = np.dtype(
         ("height", "i8"),
         ("dx", "i8"),
         ("dy", "i8"),
+        ("pixels", "i8"),  # In the region.
         ("samples", "i8"),  # In all its components' windows.
         ("viewed", "u1"),  # Whether it goes through the viewer's stage.
         ("fault", "u1"),
@@ -220,6 +221,7 @@ def _describe(
         if picture.fault:
             faults += 1
             continue
+        picture.pixels = area(width, height)
         if not raw:
             shapes[output, 0], shapes[output, 1], shapes[output, 2] = height, width, count
             ranks[output], dtypes[output] = 2 if count == 1 else 3, code
@@ -240,9 +242,10 @@ def _describe(
                 x0, x1 = _replicated(x, x + width, picture.dx, component.dx, across)
                 y0, y1 = _replicated(y, y + height, picture.dy, component.dy, down)
             windows[c, 0], windows[c, 1], windows[c, 2], windows[c, 3] = x0, y0, x1, y1
-            picture.samples += (x1 - x0) * (y1 - y0)
+            picture.samples += area(x1 - x0, y1 - y0)
             columns = min(across[1] - across[0], x1 - x0 + _BLOCK_MARGIN) + 8
             rows = min(down[1] - down[0], y1 - y0 + _BLOCK_MARGIN)
             # The sub-bands, four thirds as much for the resolutions, and the viewer's plane.
-            arena_words[i] += columns * rows * (7 + 3 * picture.viewed) // 3
+            words = area(columns, rows) * (7 + 3 * picture.viewed) // 3
+            arena_words[i] = min(arena_words[i] + words, LARGEST_COUNT)
     return faults, viewed

@@ -1,0 +1,195 @@
+"""Where a stream's tile-parts and packets start, so that a region need not parse what it skips.
+
+An index is only a hint. The parser checks each position that it uses against what it finds there,
+and after any fault it reads the image again without the index.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numba import int64
+
+from numbagpu.htj2k.addresses import address_of
+from numbagpu.htj2k.codestream.headers import Headers
+from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
+from numbagpu.htj2k.codestream.state import INDEXED_TILE
+from numbagpu.htj2k.file_maps import skimming
+from numbagpu.jit.host import host_function
+
+TLM, PLT = 0xFF55, 0xFF58
+SEEKING_BYTES = 1 << 20  # All the packet headers of a shorter tile are read sooner than its PLT.
+_SOT_BYTES = 12
+_SKIMMED_BYTES = 8 << 20  # The stretch of a file whose pages are kept while SOT markers are sought.
+_SKIMMED_PARTS = 4096
+
+Table = np.ndarray[Any, Any]
+
+
+class Index:
+    """``address`` is that of an INDEXED_TILE row for each tile. Threads may share it."""
+
+    def __init__(self, source: bytes | memoryview, image: Any) -> None:
+        start, count = int(image["start"]), int(image["tiles"])
+        self._data = data = memoryview(source)[start : start + int(image["length"])]
+        first = int(image["header_end"])
+        parts = _parts_in_tlm(data, first, count)
+        tiles, lengths = parts or _parts_by_sot(source, start, data, first, count)
+        starts = first + np.cumsum(lengths) - lengths
+        self._part_starts = starts[np.argsort(tiles, kind="stable")]
+        counts = np.bincount(tiles, minlength=count)
+        self._rows = np.zeros(count, INDEXED_TILE)
+        self._rows["part_count"] = counts
+        self._first_parts = np.cumsum(counts) - counts
+        self._rows["part_starts"] = address_of(self._part_starts) + 8 * self._first_parts
+        self.address = address_of(self._rows)
+        is_large = np.bincount(tiles, lengths, count) > SEEKING_BYTES
+        self._unread = is_large.reshape(-1, image["tiles_across"]) if is_large.any() else None
+        self._packet_starts: dict[int, Table] = {}
+
+    def add_packets(self, windows: Table, headers: Headers, number: int, reduce: int) -> None:
+        """Reads the PLT markers of the large tiles that an image's first window meets, once."""
+        if self._unread is None:
+            return
+        image = headers.images[number]
+        component = headers.components[image["first_component"]]
+        x0, y0, x1, y1 = windows[image["first_component"]].tolist()
+        columns = _tiles_meeting(
+            x0, x1, component["dx"] << reduce, image["tile_x0"], image["tile_width"]
+        )
+        rows = _tiles_meeting(
+            y0, y1, component["dy"] << reduce, image["tile_y0"], image["tile_height"]
+        )
+        for row, column in np.argwhere(self._unread[rows, columns]).tolist():
+            self._add_tile((rows.start + row) * self._unread.shape[1] + columns.start + column)
+        self._unread[rows, columns] = False
+
+    def _add_tile(self, tile: int) -> None:
+        row, first = self._rows[tile], self._first_parts[tile]
+        found = []
+        for position in self._part_starts[first : first + row["part_count"]].tolist():
+            if (starts := _packets_in_plt(self._data, position)) is None:
+                return
+            found.append(starts)
+        starts = np.concatenate([*found, [len(self._data)]])
+        starts = self._packet_starts.setdefault(tile, starts)  # Another thread may use its own.
+        row["packet_count"] = len(starts) - 1
+        row["packet_starts"] = address_of(starts)
+
+
+def _tiles_meeting(start: int, stop: int, step: int, origin: int, size: int) -> slice:
+    """With a sample to spare at each end, since other components may be finer."""
+    return slice(max((start - 1) * step - origin, 0) // size, (stop * step - origin) // size + 1)
+
+
+def _segments(data: memoryview, position: int) -> Iterator[tuple[int, int, memoryview]]:
+    """The marker, end and content of each segment of a header, and last its SOD if it has one."""
+    while position + 2 <= len(data):
+        marker = _number(data, position, 2)
+        if marker < 0xFF30 or marker == SOT:
+            return
+        is_bare = marker < 0xFF40 or marker == SOD
+        end = position + 2 + (0 if is_bare else _number(data, position + 2, 2))
+        yield marker, end, data[position + 4 : end]
+        if marker == SOD:
+            return
+        position = end
+
+
+def _number(data: memoryview, position: int, size: int) -> int:
+    return int.from_bytes(data[position : position + size], "big")
+
+
+def _parts_in_tlm(data: memoryview, first: int, count: int) -> tuple[Table, Table] | None:
+    """Each tile-part's tile and length, if TLM markers account for the whole stream."""
+    contents = [content for marker, _, content in _segments(data, 2) if marker == TLM]
+    if not contents or min(map(len, contents)) < 2:
+        return None
+    tiles, lengths, listed = [], [], 0
+    for content in sorted(contents, key=lambda content: content[0]):
+        tile_bytes, length_bytes = content[1] >> 4 & 3, 4 if content[1] & 0x40 else 2
+        if tile_bytes == 3 or (len(content) - 2) % (tile_bytes + length_bytes):
+            return None
+        fields = [("tile", f">u{tile_bytes}")] * bool(tile_bytes) + [
+            ("length", f">u{length_bytes}")
+        ]
+        rows = np.frombuffer(content[2:], fields)
+        tiles.append(rows["tile"] if tile_bytes else np.arange(listed, listed + len(rows)))
+        lengths.append(rows["length"])
+        listed += len(rows)
+    numbers, sizes = np.concatenate(tiles), np.concatenate(lengths, dtype=np.int64)
+    if not listed or numbers.max() >= count or _number(data, first + int(sizes.sum()), 2) != EOC:
+        return None
+    return numbers.astype(np.uint16), sizes
+
+
+def _parts_by_sot(
+    source: bytes | memoryview, start: int, data: memoryview, position: int, count: int
+) -> tuple[Table, Table]:
+    """Each tile-part's tile and length, as far as the chain of SOT markers is sound."""
+    stream, rows = (
+        np.frombuffer(data.toreadonly(), np.uint8),
+        np.empty((_SKIMMED_PARTS, 2), np.int64),
+    )
+    found = [rows[:0]]
+    with skimming(source) as drop:
+        while listed := _follow_sot(stream, position, position + _SKIMMED_BYTES, count, rows):
+            found.append(rows[:listed].copy())
+            end = position + int(rows[:listed, 1].sum())
+            drop(start + position, start + end)
+            position = end
+    tiles, lengths = np.concatenate(found).T
+    return tiles.astype(np.uint16), lengths
+
+
+@host_function
+def _follow_sot(data: Any, position: int, stop: int, count: int, rows: Any) -> int:
+    listed = 0
+    while listed < len(rows) and position + _SOT_BYTES <= min(stop, len(data)):
+        fields = 0  # Isot and Psot.
+        for index in range(4, 10):
+            fields = fields << 8 | int64(data[position + index])
+        tile, length = fields >> 32, fields & 0xFFFFFFFF or len(data) - position
+        if data[position] != 0xFF or data[position + 1] != SOT & 0xFF:
+            break
+        if tile >= count or length < _SOT_BYTES:
+            break
+        rows[listed, 0], rows[listed, 1] = tile, length
+        listed, position = listed + 1, position + length
+    return listed
+
+
+def _packets_in_plt(data: memoryview, position: int) -> Table | None:
+    """Where a tile-part's packets start, if its PLT markers account for all its bytes."""
+    coded, markers, body = bytearray(), 0, None
+    for marker, end, content in _segments(data, position + _SOT_BYTES):
+        if marker == SOD:
+            body = end
+        elif marker == PLT:
+            if content[:1] != bytes([markers & 0xFF]):
+                return None
+            coded += content[1:]
+            markers += 1
+    if body is None:
+        return None
+    groups = np.frombuffer(coded, np.uint8)
+    starts = np.empty(np.count_nonzero(groups < 0x80), np.int64)
+    end, length = _add_up(groups, body, len(data), starts), _number(data, position + 6, 4)
+    is_whole = end == position + length if length else end > 0 and _number(data, end, 2) == EOC
+    return starts if is_whole else None
+
+
+@host_function
+def _add_up(groups: Any, position: int, stop: int, starts: Any) -> int:
+    """Returns where the last packet ends, or -1 if a length is impossible."""
+    count = length = 0
+    for group in groups:
+        length = length << 7 | int64(group) & 0x7F
+        if position + length > stop or not (length or group):
+            return -1
+        if group < 0x80:
+            starts[count] = position
+            count, position, length = count + 1, position + length, 0
+    return -1 if length else position
