@@ -39,6 +39,7 @@ _METHODS = {
     "numbagpu.fft:Plan": ("__init__", "execute"),
     "numbagpu.htj2k:Decoding": ("finish",),
     "numbagpu.htj2k:Dispatch": ("finish",),
+    "numbagpu.htj2k:Image": ("read", "read_regions"),
 }
 
 _Call = tuple[Any, str, str]  # Its module or class, its attribute there, and its range's name.

@@ -18,6 +18,7 @@ GROUPS = {
         "einsum",
         "circle",
         "htj2k",
+        "patches",
         "dicom",
         "graphs",
         "startup",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -22,9 +23,10 @@ def build_parser() -> argparse.ArgumentParser:
     _add_decode_options(
         commands.add_parser(
             "decode",
-            help="turn HTJ2K files into PNG, TIFF or NumPy files",
-            description="Decodes HTJ2K files in batches. Samples are written as they are, without "
-            "rescaling. A file that fails is reported and makes the exit status 1; the rest go on.",
+            help="turn JPEG 2000 files into PNG, TIFF or NumPy files",
+            description="Decodes HTJ2K and classic JPEG 2000 files in batches. Samples are written "
+            "as they are, without rescaling. A file that fails is reported and makes the exit "
+            "status 1; the rest go on.",
         )
     )
     _add_demo_options(
@@ -50,12 +52,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_decode_options(options: argparse.ArgumentParser) -> None:
     options.add_argument(
-        "files", nargs="+", type=Path, metavar="FILE", help="a raw codestream, a JPH or a JP2 file"
+        "files",
+        nargs="+",
+        type=_path,
+        metavar="FILE",
+        help="a raw codestream (.j2c, .j2k), or a .jph or .jp2 file",
     )
     options.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=_path,
         required=True,
         metavar="DIR",
         help="the folder for the results, which is made if need be",
@@ -75,7 +81,14 @@ def _add_decode_options(options: argparse.ArgumentParser) -> None:
     options.add_argument(
         "--reduce", type=_count, default=0, metavar="N", help="halve the size N times"
     )
-    options.add_argument("-f", "--force", action="store_true", help="replace existing outputs")
+    options.add_argument(
+        "-f", "--force", action="store_true", help="replace outputs that existed before"
+    )
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the ``~`` of ``--output=~/pictures``, and any that is quoted."""
+    return Path(os.path.expanduser(text))
 
 
 def _device(text: str) -> str:
@@ -94,14 +107,14 @@ def _add_demo_options(options: argparse.ArgumentParser) -> None:
     options.add_argument(
         "image",
         nargs="?",
-        type=Path,
+        type=_path,
         metavar="IMAGE",
-        help="an HTJ2K file, or any picture that Pillow opens (default: one from scikit-image)",
+        help="a JPEG 2000 file, or any picture that Pillow opens (default: one from scikit-image)",
     )
     options.add_argument(
         "-o",
         "--output",
-        type=Path,
+        type=_path,
         help=f"where to save before and after, side by side (default: {demo.DEFAULT_OUTPUT})",
     )
     options.add_argument("-f", "--force", action="store_true", help="replace an existing output")

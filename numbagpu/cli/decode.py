@@ -1,4 +1,4 @@
-"""``numbagpu decode``: turns HTJ2K files into PNG, TIFF or NumPy files, a batch at a time."""
+"""``numbagpu decode``: turns JPEG 2000 files into PNG, TIFF or NumPy files, a batch at a time."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 import numbagpu
@@ -25,7 +24,7 @@ from numbagpu.jit.cache import notices
 BATCH_BYTES = 256 << 20
 BATCH_FILES = 256
 
-Batch = list[tuple[Path, bytes]]
+Batch = list[tuple[Path, Path | bytes]]  # Each file as it was named, and for the decoder.
 
 
 class Progress:
@@ -65,7 +64,7 @@ def run(
         print(f"Decoding on {title}.", flush=True)
         progress = Progress(len(sources))
         with progress.bar, notices.redirected(progress.say):
-            for batch in _batches(sources, progress):
+            for batch in _batches(sources, reduce, progress):
                 _save(_decode(batch, device, reduce, progress), folder, file_format, progress)
     total = f"{len(sources)} file{'s' * (len(sources) > 1)}"
     print(f"Wrote {len(sources) - progress.failures} of {total} to {output}")
@@ -89,15 +88,17 @@ def _choose_device(wanted: str) -> tuple[str, str]:
     return f"cuda:{ordinal}", f"{driver.device_name(ordinal)} (cuda:{ordinal})"
 
 
-def _batches(sources: Sequence[Path], progress: Progress) -> Iterator[Batch]:
+def _batches(sources: Sequence[Path], reduce: int, progress: Progress) -> Iterator[Batch]:
     batch: Batch = []
     held = 0
     for source in sources:
         nbytes = None
         with progress.surviving(source):
-            stream = source.read_bytes()
+            # The decoder reads only what it needs of a file, but a pipe can be read only once.
+            stream = source.absolute() if source.is_file() else source.read_bytes()
             header = htj2k.info(stream)
-            nbytes = len(stream) + math.prod(header.shape) * np.dtype(header.dtype).itemsize
+            coded = len(stream) if isinstance(stream, bytes) else stream.stat().st_size
+            nbytes = (coded + math.prod(header.shape) * header.dtype.itemsize) >> 2 * reduce
         if nbytes is None:
             continue
         if batch and (held + nbytes > BATCH_BYTES or len(batch) == BATCH_FILES):
@@ -117,10 +118,11 @@ def _decode(batch: Batch, device: str, reduce: int, progress: Progress) -> list[
     except MemoryError as error:
         results = [error] * len(batch)
     images = []
-    for number, ((source, _), result) in enumerate(zip(batch, results, strict=True)):
+    for number, ((source, stream), result) in enumerate(zip(batch, results, strict=True)):
         with progress.surviving(source):
             if isinstance(result, ValueError):  # Its place in our batch means nothing to the user.
-                raise type(result)(str(result).removeprefix(f"image {number}: "))
+                name = "" if isinstance(stream, bytes) else f" ({stream})"
+                raise type(result)(str(result).removeprefix(f"image {number}{name}: "))
             if isinstance(result, Exception):
                 raise result
             images.append((source, result if device == "cpu" else numbagpu.to_host(result)))

@@ -6,6 +6,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -61,7 +62,8 @@ class Folder:
         self._path = path
         self._force = force
         self._inputs = {_identity(source) for source in inputs}
-        self._sources: dict[tuple[int, int] | None, Path] = {}
+        # The source and name of each output so far, by its file's identity and by its folded name.
+        self._written: dict[object, tuple[Path, str]] = {}
 
     def target(self, source: Path, extension: str) -> Path:
         """Where a source's pixels go, if they may."""
@@ -71,11 +73,23 @@ class Folder:
         identity = _identity(target)
         if identity and identity in self._inputs:
             raise CommandError(f"{target} is an input; name another folder with -o")
-        if self._force:
-            return target
-        if earlier := self._sources.get(identity):
-            raise CommandError(f"{target} already holds {earlier}; rename one, or pass --force")
-        raise taken(target, "folder")
+        if earlier := self._held_by(target):
+            raise CommandError(
+                f"{target} already holds {earlier}; rename one, or decode it to another folder"
+            )
+        if not self._force:
+            raise taken(target, "folder")
+        return target
+
+    def _held_by(self, target: Path) -> Path | None:
+        """The source whose output has this name, or one that the file system takes for the same."""
+        if found := self._written.get(_folded(target.name)):
+            # Some file systems that ignore case give each spelling an identity of its own.
+            source, name = found
+            if name == target.name or not {name, target.name} <= {*os.listdir(self._path)}:
+                return source
+        identity = None if target.is_symlink() else _identity(target)  # A move replaces a link.
+        return found[0] if identity and (found := self._written.get(identity)) else None
 
     def publish(self, staged: Path, source: Path) -> None:
         target = self.target(source, staged.suffix[1:])
@@ -85,7 +99,7 @@ class Folder:
             raise taken(target, "folder") from error
         except OSError as error:
             raise CommandError(f"cannot write {target}: {describe(error)}") from error
-        self._sources[_identity(target)] = source
+        self._written[_identity(target)] = self._written[_folded(target.name)] = source, target.name
 
 
 @contextlib.contextmanager
@@ -98,6 +112,10 @@ def open_folder(path: Path, inputs: Iterable[Path], force: bool) -> Iterator[Fol
         raise CommandError(f"cannot write to {path}: {reason}") from error
     with staging:
         yield Folder(path, Path(staging.name), inputs, force)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""High-Throughput JPEG 2000 decoding, on the GPU or on the host."""
+"""Decoding of High-Throughput and classic JPEG 2000, on the GPU or on the host."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -34,9 +34,11 @@ def decode(
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is read from its current position.
     region : tuple of int, optional
-        ``(y0, x0, y1, x1)``, half-open, in the pixels of the reduced picture.
+        ``(y0, x0, y1, x1)``, half-open, in the pixels of the reduced picture. Only what it needs of
+        a large file is read; for many regions of one file, `open` is quicker.
     out : array, optional
         Receives the picture, at any strides. An error may leave it partly written.
     reduce : int, default 0
@@ -89,7 +91,8 @@ def decode_components(
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is read from its current position.
     reduce : int, default 0
         Halves the size this many times, up to the stream's ``levels``.
     device : str, default "gpu"
@@ -139,7 +142,8 @@ def decode_batch(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     regions : sequence, optional
         For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
     errors : {"raise", "return"}, default "raise"
@@ -200,7 +204,8 @@ def decode_stack(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     regions : sequence, optional
         For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
     out : array, optional
@@ -262,7 +267,8 @@ def submit(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     stack : bool, default False
         Whether the result is one array, rather than a list.
     regions : sequence, optional

@@ -20,6 +20,11 @@ class FileMap(mmap.mmap):
     _path: Any
     _status: os.stat_result
 
+    def version(self) -> tuple[int, ...]:
+        """The same for two maps only if they are of one file, which has not changed in between."""
+        now = self._status
+        return now.st_dev, now.st_ino, len(self), now.st_mtime_ns, now.st_ctime_ns
+
     def has_changed(self) -> bool:
         """To touch a page that the file has lost would kill the process."""
         if self.size() != len(self):

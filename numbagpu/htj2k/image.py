@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from typing import Any, Self
 
-from numbagpu.htj2k.codestream.index import Index
+from numbagpu.htj2k.codestream.index import index_of, is_worth_indexing
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
 from numbagpu.htj2k.options import list_regions
@@ -42,8 +42,11 @@ class Image(OpenSource):
         data = self._checked_data()
         headers = headers_of(data)
         self.info: Info = summarise(headers)
-        self._index = Index(data, headers.images[0])
-        self._path = os.path.realpath(os.path.expanduser(source)) if is_path(source) else None
+        if is_worth_indexing(image := headers.images[0]):
+            self._index = index_of(data, image)
+        self._path = None
+        if is_path(source):
+            self._path = os.path.realpath(os.path.expanduser(os.fsdecode(source)))
 
     def read(self, region: Any = None, *, out: Any = None, **options: Any) -> Any:
         """Decodes one region, as `decode` does. It is complete and checked on return.
@@ -164,8 +167,9 @@ def open(source: Any) -> Image:
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is taken from its current position,
-        and may be closed afterwards. A buffer is not copied, so it must not change.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is taken from its current position, and may be closed afterwards. A buffer is not
+        copied, so it must not change.
 
     Returns
     -------

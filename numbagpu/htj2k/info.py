@@ -93,7 +93,8 @@ def info(source: Any) -> Info:
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is read from its current position.
 
     Returns
     -------

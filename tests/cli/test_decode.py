@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import numbagpu as ng
-from numbagpu.cli import decode, formats, main
+from numbagpu.cli import decode, files, formats, main
 from numbagpu.cli.files import Folder
 
 READERS = {
@@ -93,6 +94,34 @@ def test_reduce(run):
     assert "numbagpu: a.j2c: " in run("a.j2c", "--reduce", "20", "--force", status=1).err
 
 
+def test_classic_jpeg_2000(run):
+    pixels = make("a.j2c")
+    Path("b.jp2").write_bytes(imagecodecs.jpeg2k_encode(pixels))
+    run("a.j2c", "b.jp2")
+    assert_holds("b.png", pixels)
+
+
+# Paths
+
+
+def test_paths_may_start_at_home(run, monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    first, second = make("a.j2c"), make("~/b.j2c", seed=1)
+    run("~/a.j2c", "./~/b.j2c", "--output=~/out")
+    assert_holds("a.png", first)
+    assert_holds("b.png", second)
+
+
+def test_a_pipe(run):
+    pixels = make("a.j2c")
+    reader, writer = os.pipe()
+    os.write(writer, Path("a.j2c").read_bytes())
+    os.close(writer)
+    run(f"/dev/fd/{reader}")
+    os.close(reader)
+    assert_holds(f"{reader}.png", pixels)
+
+
 # Devices
 
 
@@ -158,6 +187,7 @@ def test_bad_files_are_reported_and_the_rest_are_written(run):
     bad = ["cut.j2c", "notes.txt", "empty.j2c", "absent.j2c", "."]
     printed = run("first.j2c", *bad, "last.j2c", status=1)
     assert all(printed.err.count(f"numbagpu: {name}: ") == 1 for name in bad)
+    assert "cut.j2c: the stream is truncated" in printed.err
     assert "5 of 7 files failed" in printed.err
     assert "Wrote 2 of 7 files" in printed.out
     assert outputs() == ["first.png", "last.png"]
@@ -193,12 +223,60 @@ def test_a_replaced_file_keeps_its_permissions(run):
     assert Path("out/a.png").stat().st_mode & 0o777 == 0o600
 
 
-def test_inputs_of_one_stem_collide_only_by_force(run):
-    first, second = make("x/a.j2c"), make("y/a.jph", seed=1)
-    assert "y/a.jph: out/a.png already holds x/a.j2c" in run("x/a.j2c", "y/a.jph", status=1).err
+@pytest.mark.parametrize("batch_files", [1, 256])
+@pytest.mark.parametrize("force", [[], ["--force"]])
+@pytest.mark.parametrize("second", ["y/a.j2c", "x/a.jph", "x/a.j2c"])
+def test_two_inputs_never_share_an_output(run, monkeypatch, second, force, batch_files):
+    monkeypatch.setattr(decode, "BATCH_FILES", batch_files)
+    make(second, seed=1)
+    first = make("x/a.j2c")
+    printed = run("x/a.j2c", second, *force, status=1)
+    assert f"{second}: out/a.png already holds x/a.j2c" in printed.err
+    assert "Wrote 1 of 2 files" in printed.out
     assert_holds("a.png", first)
-    run("x/a.j2c", "y/a.jph", "--force")
+
+
+@pytest.mark.parametrize("has_identities", [True, False])
+@pytest.mark.parametrize("names", [("A", "a"), ("\u00e9", "e\u0301")])
+def test_nor_where_the_file_system_ignores_case(run, monkeypatch, names, has_identities):
+    def folding(function):
+        def folded(*arguments, **options):
+            paths = [
+                files._folded(str(each)) if re.fullmatch(r"out/[^/]*png", str(each)) else each
+                for each in arguments
+            ]
+            return function(*paths, **options)
+
+        return folded
+
+    first, _ = make(f"x/{names[0]}.j2c"), make(f"y/{names[1]}.j2c", seed=1)
+    for name in ("stat", "lstat", "link", "replace"):
+        monkeypatch.setattr(os, name, folding(getattr(os, name)))
+    if not has_identities:
+        monkeypatch.setattr(files, "_identity", lambda path: (0, str(path)))
+    printed = run(f"x/{names[0]}.j2c", f"y/{names[1]}.j2c", "--force", status=1)
+    assert f"already holds x/{names[0]}.j2c" in printed.err
+    (output,) = outputs()
+    assert_holds(output, first)
+
+
+def test_names_that_differ_in_case_are_two_files_where_case_counts(run):
+    first, second = make("x/A.j2c"), make("y/a.j2c", seed=1)
+    if Path("x/a.j2c").exists():
+        pytest.skip("this file system ignores case")
+    for _ in range(2):
+        run("x/A.j2c", "y/a.j2c", "--force")
+    assert_holds("A.png", first)
     assert_holds("a.png", second)
+
+
+def test_outputs_that_were_links_to_one_file_become_two(run):
+    first, second = make("a.j2c"), make("b.j2c", seed=1)
+    run("a.j2c")
+    Path("out/b.png").symlink_to("a.png")
+    run("a.j2c", "b.j2c", "--force")
+    assert_holds("a.png", first)
+    assert_holds("b.png", second)
 
 
 def follow(monkeypatch, module, name, action):
@@ -261,6 +339,14 @@ def test_an_input_is_never_replaced(run):
     make("out/a.png")
     original = Path("out/a.png").read_bytes()
     assert "is an input" in run("out/a.png", "--force", status=1).err
+    assert Path("out/a.png").read_bytes() == original
+
+
+def test_nor_is_another_input_or_one_behind_a_link(run):
+    make("a.j2c"), make("out/a.png", seed=1)
+    original = Path("out/a.png").read_bytes()
+    Path("b.j2c").symlink_to("out/a.png")
+    assert "a.j2c: out/a.png is an input" in run("a.j2c", "b.j2c", "--force", status=1).err
     assert Path("out/a.png").read_bytes() == original
 
 

@@ -35,7 +35,7 @@ def run(source: Path | None, output: Path | None, *, force: bool) -> None:
     height, width = (numbagpu.htj2k.info(encoded) if known is None else known).shape[:2]
     print(f"Image: {source or 'astronaut, from scikit-image'} ({width} x {height})")
     origin = "as found in the file" if known is None else "encoded without loss by imagecodecs"
-    print(f"Input: {len(encoded):,} bytes of HTJ2K, {origin}")
+    print(f"Input: {len(encoded):,} bytes of JPEG 2000, {origin}")
     runs = _measure(encoded, height, width)
     print(_table(runs))
     _check_pixels(runs, known)

@@ -21,14 +21,14 @@ _JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 
 
 class Input(NamedTuple):
-    """HTJ2K bytes and, if they were encoded here, the pixels that they hold."""
+    """JPEG 2000 bytes and, if they were encoded here, the pixels that they hold."""
 
     encoded: bytes
     pixels: NDArray[Any] | None
 
 
 def load(path: Path | None) -> Input:
-    """An HTJ2K file as it is. Any other picture is encoded without loss."""
+    """A JPEG 2000 file as it is. Any other picture is encoded without loss."""
     if path is not None and (encoded := _read_htj2k(path)):
         return Input(encoded, None)
     pixels = sample() if path is None else read(path)
@@ -42,7 +42,7 @@ def _read_htj2k(path: Path) -> bytes | None:
             return None
         htj2k.info(content)
     except htj2k.UnsupportedError:
-        return None  # Pillow reads Part 1.
+        return None  # Pillow may read it.
     except (OSError, htj2k.DecodeError) as error:
         raise CommandError(f"cannot read {path}: {describe(error)}") from error
     return content

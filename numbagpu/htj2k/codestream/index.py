@@ -12,71 +12,108 @@ from typing import Any
 import numpy as np
 from numba import int64
 
+from numbagpu.core import forks
 from numbagpu.htj2k.addresses import address_of
-from numbagpu.htj2k.codestream.headers import Headers
 from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
 from numbagpu.htj2k.codestream.state import INDEXED_TILE
-from numbagpu.htj2k.file_maps import skimming
+from numbagpu.htj2k.file_maps import map_of, skimming
 from numbagpu.jit.host import host_function
 
 TLM, PLT = 0xFF55, 0xFF58
-SEEKING_BYTES = 1 << 20  # All the packet headers of a shorter tile are read sooner than its PLT.
+# Within these, the parser passes over all the headers about as soon as they could be indexed.
+INDEXED_BYTES, INDEXED_TILES = 4 << 20, 1024
+SEEKING_BYTES = 1 << 20  # Likewise for the packets of one tile.
 _SOT_BYTES = 12
 _SKIMMED_BYTES = 8 << 20  # The stretch of a file whose pages are kept while SOT markers are sought.
 _SKIMMED_PARTS = 4096
+_KEPT_INDEXES = 8  # Each takes 50 bytes a tile, and 8 a packet of a large tile.
 
+Source = bytes | memoryview
 Table = np.ndarray[Any, Any]
+
+_recent: dict[object, Index] = {}
+_lock = forks.lock()
+
+
+def is_worth_indexing(images: Any) -> Any:
+    return (images["length"] > INDEXED_BYTES) | (images["tiles"] > INDEXED_TILES)
+
+
+def index_of(source: Source, image: Any) -> Index:
+    """Those of the last few files are kept, for callers who name a file anew for each region."""
+    if (whole := map_of(source)) is None:
+        return Index(source, image)
+    key = whole.version(), _outline(image)
+    index = _recent.get(key) or Index(source, image)
+    with _lock:
+        _recent.pop(key, None)
+        _recent[key] = index
+        if len(_recent) > _KEPT_INDEXES:
+            del _recent[next(iter(_recent))]
+    return index
 
 
 class Index:
     """``address`` is that of an INDEXED_TILE row for each tile. Threads may share it."""
 
-    def __init__(self, source: bytes | memoryview, image: Any) -> None:
-        start, count = int(image["start"]), int(image["tiles"])
-        self._data = data = memoryview(source)[start : start + int(image["length"])]
-        first = int(image["header_end"])
+    def __init__(self, source: Source, image: Any) -> None:
+        self._outline = _outline(image)
+        start, _, first, count, across = self._outline
+        data = _codestream(source, image)
         parts = _parts_in_tlm(data, first, count)
         tiles, lengths = parts or _parts_by_sot(source, start, data, first, count)
         starts = first + np.cumsum(lengths) - lengths
         self._part_starts = starts[np.argsort(tiles, kind="stable")]
         counts = np.bincount(tiles, minlength=count)
+        self._first_parts = np.cumsum(counts) - counts
         self._rows = np.zeros(count, INDEXED_TILE)
         self._rows["part_count"] = counts
-        self._first_parts = np.cumsum(counts) - counts
         self._rows["part_starts"] = address_of(self._part_starts) + 8 * self._first_parts
         self.address = address_of(self._rows)
         is_large = np.bincount(tiles, lengths, count) > SEEKING_BYTES
-        self._unread = is_large.reshape(-1, image["tiles_across"]) if is_large.any() else None
+        self._unread = is_large.reshape(-1, across) if is_large.any() else None
         self._packet_starts: dict[int, Table] = {}
 
-    def add_packets(self, windows: Table, headers: Headers, number: int, reduce: int) -> None:
-        """Reads the PLT markers of the large tiles that an image's first window meets, once."""
+    def suits(self, image: Any) -> bool:
+        """A caller's buffer may have changed, and the parser counts on a row for every tile."""
+        return _outline(image) == self._outline
+
+    def add_packets(
+        self, source: Source, image: Any, component: Any, window: list[int], reduce: int
+    ) -> None:
+        """Reads the PLT markers of the large tiles that a component's window meets, once."""
         if self._unread is None:
             return
-        image = headers.images[number]
-        component = headers.components[image["first_component"]]
-        x0, y0, x1, y1 = windows[image["first_component"]].tolist()
-        columns = _tiles_meeting(
-            x0, x1, component["dx"] << reduce, image["tile_x0"], image["tile_width"]
-        )
-        rows = _tiles_meeting(
-            y0, y1, component["dy"] << reduce, image["tile_y0"], image["tile_height"]
-        )
+        x0, y0, x1, y1 = window
+        dx, dy = int(component["dx"]) << reduce, int(component["dy"]) << reduce
+        columns = _tiles_meeting(x0, x1, dx, int(image["tile_x0"]), int(image["tile_width"]))
+        rows = _tiles_meeting(y0, y1, dy, int(image["tile_y0"]), int(image["tile_height"]))
         for row, column in np.argwhere(self._unread[rows, columns]).tolist():
-            self._add_tile((rows.start + row) * self._unread.shape[1] + columns.start + column)
-        self._unread[rows, columns] = False
+            tile = (rows.start + row) * self._unread.shape[1] + columns.start + column
+            self._add_tile(_codestream(source, image), tile)
+            self._unread.flat[tile] = False
 
-    def _add_tile(self, tile: int) -> None:
+    def _add_tile(self, data: memoryview, tile: int) -> None:
         row, first = self._rows[tile], self._first_parts[tile]
         found = []
         for position in self._part_starts[first : first + row["part_count"]].tolist():
-            if (starts := _packets_in_plt(self._data, position)) is None:
+            if (starts := _packets_in_plt(data, position)) is None:
                 return
             found.append(starts)
-        starts = np.concatenate([*found, [len(self._data)]])
-        starts = self._packet_starts.setdefault(tile, starts)  # Another thread may use its own.
+        starts = np.concatenate([*found, [len(data)]])
+        starts = self._packet_starts.setdefault(
+            tile, starts
+        )  # Another thread may be using its own.
         row["packet_count"] = len(starts) - 1
         row["packet_starts"] = address_of(starts)
+
+
+def _outline(image: Any) -> tuple[int, ...]:
+    return tuple(int(image[k]) for k in ("start", "length", "header_end", "tiles", "tiles_across"))
+
+
+def _codestream(source: Source, image: Any) -> memoryview:
+    return memoryview(source)[image["start"] :][: image["length"]]
 
 
 def _tiles_meeting(start: int, stop: int, step: int, origin: int, size: int) -> slice:
@@ -126,7 +163,7 @@ def _parts_in_tlm(data: memoryview, first: int, count: int) -> tuple[Table, Tabl
 
 
 def _parts_by_sot(
-    source: bytes | memoryview, start: int, data: memoryview, position: int, count: int
+    source: Source, start: int, data: memoryview, position: int, count: int
 ) -> tuple[Table, Table]:
     """Each tile-part's tile and length, as far as the chain of SOT markers is sound."""
     stream, rows = (

@@ -12,7 +12,7 @@ import numpy as np
 from numbagpu.htj2k import file_maps
 from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.headers import read_headers
-from numbagpu.htj2k.codestream.index import Index
+from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
@@ -21,7 +21,6 @@ from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
 
-INDEXED_BYTES = 4 << 20  # All the headers of a shorter stream are read sooner than it is indexed.
 _READ_BYTES_A_THREAD = 1 << 20
 _MOST_MAPS = 64  # In a load, since each holds a file descriptor.
 
@@ -56,21 +55,24 @@ class Load:
         self.staged_bytes = self.headers.images["length"]
         if self.is_partial:
             self.staged_bytes = np.minimum(self.staged_bytes, 4 * outputs.arena_words)
-            self._use_indexes(sources[start : start + self.count], buffers)
+            self._use_indexes(sources, buffers)
 
     def _use_indexes(self, sources: list[Any], buffers: list[Any]) -> None:
-        """A stream that is in the load several times is indexed once."""
-        images, made = self.headers.images, {}
-        for k, (source, buffer) in enumerate(zip(sources, buffers, strict=True)):
-            index = source._index if isinstance(source, OpenSource) else None
-            if k in self.errors or (index is None and len(buffer) <= INDEXED_BYTES):
+        """A buffer that is in the load several times is indexed once."""
+        images = self.headers.images
+        made: dict[int, Index] = {}
+        for k in is_worth_indexing(images).nonzero()[0].tolist():
+            if k in self.errors:
                 continue
-            if index is None:
-                if (key := (images["address"][k], len(buffer))) not in made:
-                    made[key] = Index(buffer, images[k])
-                index = made[key]
-            index.add_packets(self.outputs.windows, self.headers, k, self.options.reduce)
-            images["index"][k] = index.address
+            source, image, key = sources[self.start + k], images[k], images["address"][k]
+            index = source._index if isinstance(source, OpenSource) else None
+            index = index or made.get(key)
+            if index is None or not index.suits(image):
+                index = made[key] = index_of(buffers[k], image)
+            first = image["first_component"]
+            component, window = self.headers.components[first], self.outputs.windows[first]
+            index.add_packets(buffers[k], image, component, window.tolist(), self.options.reduce)
+            image["index"] = index.address
             self.held.append(index)
 
     def describe(self, dtype: Any) -> None:

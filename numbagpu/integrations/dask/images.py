@@ -1,9 +1,10 @@
-"""A stack of HTJ2K files as a Dask array."""
+"""A stack of JPEG 2000 files as a Dask array."""
 
 from __future__ import annotations
 
 import functools
 import itertools
+import mmap
 import os
 import re
 import uuid
@@ -16,6 +17,7 @@ from numbagpu import htj2k
 from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.pipeline.loading import is_path, load_one
+from numbagpu.htj2k.sources import is_one_source, read_source
 from numbagpu.htj2k.transform.outputs import DTYPES
 from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
@@ -54,13 +56,14 @@ def decode_stack(
 ) -> Any:
     """The lazy `numbagpu.htj2k.decode_stack`, of which each worker decodes its own chunks.
 
-    Only the first file is read now, for its header, and that needs no GPU. Another file that is
+    Only the first file's headers are read now, and that needs no GPU. Another file that is
     damaged or unlike the first is named in the error when its chunk is computed.
 
     Parameters
     ----------
     sources : iterable
-        Paths, which every worker must see, or bytes-like objects.
+        Paths, which every worker must see, or bytes-like objects, of HTJ2K or classic JPEG 2000.
+        To take many regions of one file, repeat its path.
     chunks : int, tuple, dict or str, default "auto"
         The number of files in a chunk, a tuple of such numbers, or a size such as "256 MiB"; or
         Dask's dict or tuple by axis, if it leaves the images whole.
@@ -120,19 +123,21 @@ def decode_stack(
 
 def _portable(sources: Any) -> list[Any]:
     """The sources, in a form that means the same in a worker with another working directory."""
-    if is_path(sources) or isinstance(sources, bytes | bytearray | memoryview):
+    if is_one_source(sources):
         raise TypeError("sources must be a list of sources; for a folder, pass its sorted paths")
     listed: list[Any] = []
-    for source in [sources] if hasattr(sources, "read") else sources:
-        if is_path(source):
-            listed.append(os.path.join(os.getcwd(), os.fsdecode(source)))
-            continue
-        try:
-            listed.append(source if type(source) is bytes else memoryview(source).tobytes())
-        except TypeError:
+    for source in sources:
+        if isinstance(source, htj2k.Image) and source._path:
+            listed.append(source._path)
+        elif is_path(source):
+            listed.append(os.path.join(os.getcwd(), os.path.expanduser(os.fsdecode(source))))
+        elif hasattr(source, "read") and not isinstance(source, mmap.mmap):
             raise TypeError(
                 f"a worker can be sent a path or a bytes-like object, not {type(source).__name__}"
-            ) from None
+            )
+        else:
+            data = bytes(read_source(source))
+            listed.append(listed[-1] if listed and listed[-1] == data else data)  # For patches.
     if not listed:
         raise ValueError("need at least one image to stack")
     return listed
@@ -150,7 +155,7 @@ def _label(source: Any, number: int) -> str:
 
 
 def _form_of(source: Any, number: int, region: Any, options: Options) -> _Form:
-    load = load_one(source, None if region is None else region_table([region], 1), options)
+    load = load_one(source, region_table([region], 1), options)  # With regions, a file is mapped.
     if error := load.errors.get(0):
         if isinstance(error, OSError):  # It has the path already.
             raise error

@@ -1,0 +1,330 @@
+"""``open``, and regions of files that are too large to read whole."""
+
+import concurrent.futures
+import gzip
+import io
+import os
+import pickle
+import struct
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from numbagpu import htj2k
+from numbagpu.htj2k import file_maps
+from numbagpu.htj2k.codestream import index
+from numbagpu.htj2k.pipeline import loading
+from tests.htj2k.end_to_end import assert_pixels, fetch, limited, on_both, picture, place
+from tests.htj2k.streams import container
+from tests.htj2k.test_indexing import indexing
+
+imagecodecs = pytest.importorskip("imagecodecs")
+large_images = pytest.importorskip("bench.cases.support.large_images")
+
+SIDE, ACROSS = 64, 40
+TILE = picture((SIDE, SIDE)) | np.random.default_rng(0).integers(64, size=(SIDE, SIDE), dtype="u1")
+LAYOUTS = ("tlm", "sot", "plt")
+REGION = (1000, 1500, 1040, 1570)
+on_linux = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="reads /proc")
+
+
+def write(path, layout, across=ACROSS, tile=TILE):
+    pattern = large_images.Pattern(tile)
+    if layout == "plt":
+        pattern.write_precincts(path, across)
+    else:
+        pattern.write_tiles(path, across, tlm=layout == "tlm")
+    return path
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """Of 5 MB each, with OpenJPEG's picture of them."""
+    folder = tmp_path_factory.mktemp("large")
+    paths = {layout: write(folder / f"{layout}.j2c", layout) for layout in LAYOUTS}
+    assert min(path.stat().st_size for path in paths.values()) > index.INDEXED_BYTES
+    return {k: (path, imagecodecs.jpeg2k_decode(path.read_bytes())) for k, path in paths.items()}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return write(tmp_path / "slide.j2c", "tlm")
+
+
+def crop(pixels, region):
+    return pixels[region[0] : region[2], region[1] : region[3]]
+
+
+def tiled(region, tile=TILE):
+    y0, x0, y1, x1 = region
+    return tile[np.arange(y0, y1)[:, None] % len(tile), np.arange(x0, x1) % len(tile)]
+
+
+def peak_bytes(call):
+    call()  # Compiling takes memory too.
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def descriptors():
+    return len(list(Path("/proc/self/fd").iterdir()))
+
+
+@st.composite
+def regions(draw):
+    y, x = (draw(st.integers(0, SIDE * ACROSS - 1)) for _ in range(2))
+    ends = (min(start + draw(st.integers(1, 150)), SIDE * ACROSS) for start in (y, x))
+    return y, x, *ends
+
+
+@given(st.sampled_from(LAYOUTS), st.lists(regions(), max_size=4))
+def test_regions_are_openjpegs(files, layout, wanted):
+    path, pixels = files[layout]
+    with htj2k.open(path) as image:
+        patches = image.read_regions(iter(wanted), device="cpu")
+    for patch, region in zip(patches, wanted, strict=True):
+        assert_pixels(patch, crop(pixels, region))
+
+
+@on_both
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_options_are_those_of_decode(files, layout, device):
+    path, pixels = files[layout]
+    out = place(np.zeros((40, 70), "f4"), device)
+    with htj2k.open(path) as image:
+        assert image.info == htj2k.info(path) and image.info.shape == pixels.shape
+        assert image.read(REGION, out=out, device=device) is out
+        small = image.read((300, 7, 320, 40), reduce=2, dtype="i2", device=device)
+        good, bad = image.read_regions([REGION, (0, 0, 9999, 9)], errors="return", device=device)
+    assert_pixels(out, crop(pixels, REGION).astype("f4"))
+    whole = htj2k.decode(path.read_bytes(), reduce=2, device="cpu")
+    assert_pixels(small, whole[300:320, 7:40].astype("i2"))
+    assert_pixels(good, crop(pixels, REGION))
+    assert type(bad) is ValueError and path.name in str(bad)
+
+
+@on_both
+def test_patches_of_several_files_are_one_part(files, device):
+    images = [htj2k.open(path) for path, _ in files.values()]
+    with limited(host_bytes=8 << 20, device_bytes=8 << 20):  # Less than two files.
+        decoding = htj2k.submit(images, regions=[REGION] * 3, stack=True, device=device)
+    assert_pixels(decoding.finish(), np.stack([crop(x, REGION) for _, x in files.values()]))
+    assert decoding.statistics.parts == 1
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.htj2k_encode, imagecodecs.jpeg2k_encode])
+def test_small_images_and_classic_ones(encode):
+    data = bytes(encode(TILE))
+    for source in data, bytearray(data), io.BytesIO(data):
+        with indexing(), htj2k.open(source) as image:
+            assert_pixels(image.read(device="cpu"), TILE)
+            assert_pixels(image.read((3, 5, 40, 9), device="cpu"), TILE[3:40, 5:9])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_no_call_reads_the_whole_file(files, layout):
+    path, _ = files[layout]
+
+    def from_a_file():
+        with path.open("rb") as file:
+            htj2k.decode(file, region=REGION, device="cpu")
+
+    for call in (
+        from_a_file,
+        lambda: htj2k.info(path),
+        lambda: htj2k.open(path).read(REGION, device="cpu"),
+        lambda: htj2k.decode(path, region=REGION, device="cpu"),
+        lambda: htj2k.decode_batch([path] * 3, regions=[REGION] * 3, device="cpu"),
+    ):
+        assert peak_bytes(call) < 1 << 20
+    assert peak_bytes(lambda: htj2k.decode(path, reduce=3, device="cpu")) < path.stat().st_size / 2
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_patchs_work_does_not_grow_with_the_file(tmp_path, layout, monkeypatch):
+    monkeypatch.setattr(index, "INDEXED_BYTES", 0)
+    tile = TILE[:16, :16]
+    expected = imagecodecs.jpeg2k_decode(write(tmp_path / "a", layout, 12, tile).read_bytes())
+    for across in 80, 253:
+        far = 16 * (across - 12)
+        with htj2k.open(write(tmp_path / f"{across}", layout, across, tile)) as image:
+            with limited(parsing_steps=1000, image_bytes=1 << 20, expansion=1):
+                patch = image.read((far + 90, far + 80, far + 120, far + 99), device="cpu")
+            assert_pixels(patch, expected[90:120, 80:99])
+
+
+@on_both
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_slide_of_over_2_to_the_33_pixels_is_read_in_parts(tmp_path, layout, device):
+    blank = np.full((1024, 1024), 128, "u1")
+    blank[500:520, 500:520] = TILE[:20, :20]
+    far = 90 * 1024
+    region = (far + 490, far + 490, far + 530, far + 530)
+    with htj2k.open(write(tmp_path / "slide.j2c", layout, 91, blank)) as image:
+        assert image.info.shape == (91 * 1024,) * 2
+        with limited(pixels=1600, samples=1600, precincts=4, packets=4, blocks=40):
+            assert_pixels(image.read(region, device=device), tiled(region, blank))
+        with pytest.raises(htj2k.DecodeError, match=r"set_limits\(pixels="):
+            image.read(device=device)
+
+
+def test_positions_beyond_4_gib(tmp_path, path):
+    data = write(tmp_path / "plain.j2c", "sot", 2).read_bytes()
+    first = data.index(b"\xff\x90\0\x0a")
+    size, gap = (len(data) - 2 - first) // 4, (1 << 31) + 5
+    with path.open("wb") as file:  # The first two tiles are sparse stretches of zeros.
+        file.write(data[:first])
+        for tile in range(2):
+            file.write(struct.pack(">HHHIBBH", 0xFF90, 10, tile, gap, 0, 1, 0xFF93))
+            file.seek(first + (tile + 1) * gap)
+        file.write(data[first + 2 * size :])
+    assert_pixels(htj2k.decode(path, region=(64, 0, 128, 128), device="cpu"), np.tile(TILE, 2))
+    path.unlink()
+
+
+def test_an_open_file_is_taken_from_its_position(path):
+    path.write_bytes(b"x" * 5000 + container(path.read_bytes()))
+    with path.open("rb") as file:
+        file.read(5000)
+        image = htj2k.open(file)
+        assert file.read() == b""
+    assert_pixels(image.read(REGION, device="cpu"), tiled(REGION))
+
+
+def test_a_file_whose_descriptor_has_other_bytes_is_read(path, tmp_path):
+    with gzip.open(tmp_path / "a.gz", "wb", compresslevel=0) as file:
+        file.write(path.read_bytes())
+    with gzip.open(tmp_path / "a.gz") as file:
+        assert_pixels(htj2k.decode(file, region=REGION, device="cpu"), tiled(REGION))
+
+
+def test_a_file_system_without_maps(path, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(file_maps.errno.ENODEV, "No such device")
+
+    monkeypatch.setattr(file_maps.FileMap, "__new__", refuse)
+    assert_pixels(htj2k.open(path).read(REGION, device="cpu"), tiled(REGION))
+
+
+@pytest.mark.parametrize("change", [lambda path: os.truncate(path, 100), os.utime])
+def test_a_file_that_changes_while_open_is_an_error(path, change):
+    os.utime(path, (0, 0))
+    with htj2k.open(path) as image:
+        change(path)
+        for read in image.read, lambda **options: image.read_regions([REGION], **options):
+            with pytest.raises(OSError, match=r"slide\.j2c has been truncated or changed"):
+                read(device="cpu")
+
+
+def test_a_file_that_is_replaced_stays_as_it_was_opened(path, tmp_path):
+    with htj2k.open(path) as image:
+        write(tmp_path / "other.j2c", "sot", tile=TILE.T.copy()).replace(path)
+        assert_pixels(image.read(REGION, device="cpu"), tiled(REGION))
+    assert_pixels(htj2k.decode(path, region=REGION, device="cpu"), tiled(REGION, TILE.T))
+
+
+def test_a_file_is_indexed_once_until_it_changes(path, monkeypatch):
+    made, make = [], index.Index
+    monkeypatch.setattr(index, "Index", lambda *arguments: made.append(1) or make(*arguments))
+    for count, tile in enumerate((TILE, TILE.T.copy()), 1):
+        write(path, "sot", tile=tile)
+        for _ in range(2):
+            assert_pixels(htj2k.decode(path, region=REGION, device="cpu"), tiled(REGION, tile))
+        assert len(made) == count
+    htj2k.decode_batch([path.read_bytes()] * 5, regions=[REGION] * 5, device="cpu")
+    assert len(made) == 3
+
+
+def test_a_buffer_that_changes_while_open_gets_a_new_index(tmp_path):
+    small, large = (write(tmp_path / "a", "sot", across).read_bytes() for across in (33, 40))
+    buffer = bytearray(small.ljust(len(large), b"\0"))
+    with htj2k.open(buffer) as image:
+        buffer[:] = large
+        region = (2500, 2500, 2560, 2560)
+        assert_pixels(image.read(region, device="cpu"), tiled(region))
+
+
+def test_a_truncated_file_gives_the_tiles_that_it_has(path):
+    os.truncate(path, path.stat().st_size * 9 // 10)
+    with htj2k.open(path) as image:
+        assert_pixels(image.read(REGION, device="cpu"), tiled(REGION))
+        with pytest.raises(htj2k.DecodeError, match=r"slide\.j2c: a tile is missing"):
+            image.read((2500, 0, 2510, 10), device="cpu")
+
+
+@on_linux
+@on_both
+def test_closing(path, device):
+    htj2k.decode(path, region=REGION, device=device)
+    before = descriptors()
+    with htj2k.open(path) as image:
+        patch = image.read(REGION, device=device)
+        assert not image.closed and descriptors() == before + 1
+    image.close()
+    assert image.closed and descriptors() == before and "closed" in repr(image)
+    assert_pixels(patch, tiled(REGION))
+    for use in image.read, image.__enter__, lambda: image.read_regions([], errors="return"):
+        with pytest.raises(ValueError, match="the image is closed"):
+            use()
+
+
+@on_linux
+def test_a_batch_maps_few_files_at_a_time(path, tmp_path, monkeypatch):
+    counts, map_rest = [], file_maps.map_rest
+    paths = [tmp_path / f"{k}.j2c" for k in range(9)]
+    for each in paths:
+        each.symlink_to(path)
+    monkeypatch.setattr(loading, "_MOST_MAPS", 2)
+    monkeypatch.setattr(
+        file_maps, "map_rest", lambda f: counts.append(descriptors()) or map_rest(f)
+    )
+    patches = htj2k.decode_stack(paths, regions=[REGION] * 9, device="cpu")
+    assert_pixels(patches, np.stack([tiled(REGION)] * 9))
+    assert max(counts) - min(counts) < 2
+
+
+def test_threads_share_an_image_and_may_close_it(files):
+    path, pixels = files["plt"]
+    os.utime(path)
+    image = htj2k.open(path)
+
+    def read(k):
+        if k == 20:
+            image.close()
+        try:
+            patch = image.read((50 * k, 9, 50 * k + 70, 200), device="cpu")
+        except ValueError as error:
+            return str(error)
+        return (fetch(patch) == pixels[50 * k : 50 * k + 70, 9:200]).all()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as executor:
+        results = list(executor.map(read, range(30)))
+    assert True in results and "closed" in results[20] and False not in results
+
+
+def test_an_image_pickles_as_its_path(path, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    pickled = pickle.dumps(htj2k.open(path.name))
+    monkeypatch.chdir("/")
+    assert len(pickled) < 1000 and b"numbagpu.htj2k.image" not in pickled
+    assert_pixels(pickle.loads(pickled).read(REGION, device="cpu"), tiled(REGION))
+    with pytest.raises(TypeError, match="by its path"):
+        pickle.dumps(htj2k.open(path.read_bytes()))
+
+
+def test_what_cannot_be_opened(tmp_path):
+    (tmp_path / "empty").touch()
+    with pytest.raises(htj2k.DecodeError, match="not JPEG 2000"):
+        htj2k.open(tmp_path / "empty")
+    with pytest.raises(FileNotFoundError):
+        htj2k.open(tmp_path / "absent")
+    with pytest.raises(TypeError, match="not list"):
+        htj2k.open([])
