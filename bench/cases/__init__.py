@@ -19,6 +19,7 @@ GROUPS = {
         "circle",
         "htj2k",
         "patches",
+        "part1",
         "dicom",
         "graphs",
         "startup",
