@@ -21,6 +21,7 @@ from bench.harness.rows import OURS, Row, ratio_at_most
 from numbagpu import htj2k
 
 SMALLER = "a tenth of the file"
+UNINDEXED = "one tile without PLT"  # Only an open image keeps its packet headers.
 
 SIDE = 128  # Of a tile, or of a precinct.
 ACROSS = {OURS: 253, SMALLER: 80}  # 64,009 and 6,400 of them.
@@ -34,7 +35,8 @@ def rows() -> Iterator[Row]:
     layouts: dict[str, Callable[[Path, int], None]] = {
         "tiles with TLM": functools.partial(pattern.write_tiles, tlm=True),
         "tiles without TLM": functools.partial(pattern.write_tiles, tlm=False),
-        "one tile with PLT": pattern.write_precincts,
+        "one tile with PLT": functools.partial(pattern.write_precincts, plt=True),
+        UNINDEXED: functools.partial(pattern.write_precincts, plt=False),
     }
     for layout, write in layouts.items():
         with tempfile.TemporaryDirectory() as folder:
@@ -65,14 +67,14 @@ def _rows(layout: str, paths: dict[str, Path], sample: Any) -> Iterator[Row]:
     memory = {name: _host_bytes(functools.partial(batch, name)) for name in paths}
     yield Row(f"{label}: host memory of {PATCHES} patches", memory, level, unit="bytes")
     by_path = _time(lambda k: htj2k.decode(paths[k], region=regions[k][0]))
-    yield Row(f"{label}: a patch by its path", by_path, level)
+    yield Row(f"{label}: a patch by its path", by_path, [] if layout == UNINDEXED else level)
     for image in images.values():
         image.close()
     yield Row(f"{label}: opening it", _time(lambda k: _open_anew(paths[k]), 3))
 
 
 def _open_anew(path: Path) -> Any:
-    """With its first pixel, which reads any PLT markers."""
+    """With its first pixel, which reads a large tile's PLT markers or packet headers."""
     os.utime(path, ns=(time.time_ns(),) * 2)  # Or its index would be remembered.
     with htj2k.open(path) as image:
         return image.read((0, 0, 1, 1))

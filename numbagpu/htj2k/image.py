@@ -7,11 +7,12 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from numbagpu.htj2k.codestream.index import index_of, is_worth_indexing
+from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles, has_large_tiles
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
 from numbagpu.htj2k.options import list_regions
 from numbagpu.htj2k.pipeline.loading import is_path
-from numbagpu.htj2k.sources import OpenSource
+from numbagpu.htj2k.sources import OpenSource, may_change
 
 __all__ = ["Image", "open"]
 
@@ -44,6 +45,8 @@ class Image(OpenSource):
         self.info: Info = summarise(headers)
         if is_worth_indexing(image := headers.images[0]):
             self._index = index_of(data, image)
+        if has_large_tiles(image) and not may_change(data):
+            self._parsed = ParsedTiles()
         self._path = None
         if is_path(source):
             self._path = os.path.realpath(os.path.expanduser(os.fsdecode(source)))
@@ -137,7 +140,7 @@ class Image(OpenSource):
         >>> image.closed
         True
         """
-        self._data = self._index = None
+        self._data = self._index = self._parsed = None
 
     def __enter__(self) -> Self:
         self._checked_data()

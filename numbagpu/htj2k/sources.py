@@ -16,16 +16,18 @@ from numbagpu.htj2k import file_maps
 
 if TYPE_CHECKING:
     from numbagpu.htj2k.codestream.index import Index
+    from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles
 
 
 class OpenSource:
-    """Bytes that were taken from a source earlier, and their index if they have one."""
+    """Bytes that were taken from a source earlier, and what is known of their layout."""
 
     def __init__(self, source: Any, *, partly: bool) -> None:
         name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
         self.name = os.fsdecode(name) if isinstance(name, str | os.PathLike) else None
         self._data: bytes | memoryview | None = read_source(source, partly=partly)
         self._index: Index | None = None
+        self._parsed: ParsedTiles | None = None
 
     def _checked_data(self) -> bytes | memoryview:
         if (data := self._data) is None:
@@ -104,10 +106,10 @@ def _taken(source: Any, partly: bool) -> Any:
             return OpenSource(source, partly=partly and is_fixed)
         return source
     data = read_source(source)
-    return bytes(data) if _may_change(data) else data
+    return bytes(data) if may_change(data) else data
 
 
-def _may_change(data: Any) -> bool:
+def may_change(data: Any) -> bool:
     """A read-only view may still show a buffer that its owner writes to."""
     while (owner := getattr(data, "obj", getattr(data, "base", None))) is not None:
         data = owner

@@ -19,7 +19,7 @@ def small(monkeypatch):
 
 def test_every_layout_compares_the_two_sizes():
     rows = list(group.rows())
-    assert len({row.label for row in rows}) == 15
+    assert len({row.label for row in rows}) == 20
     assert all(row.values.keys() == {OURS, group.SMALLER} for row in rows)
 
 

@@ -175,7 +175,7 @@ def test_demo_takes_an_htj2k_file_as_it_is(channels, no_device, capsys):
     encoded = imagecodecs.htj2k_encode(image.take(channels, axis=2), planar=False)
     Path("in.j2c").write_bytes(encoded)
     assert main(["demo", "in.j2c"]) == 0
-    assert f"{len(encoded):,} bytes of HTJ2K, as found" in capsys.readouterr().out
+    assert f"{len(encoded):,} bytes of JPEG 2000, as found" in capsys.readouterr().out
     assert_shows(image if len(channels) > 2 else image[..., [0, 0, 0]], "demo.png")
 
 
@@ -187,9 +187,10 @@ def test_demo_stretches_a_signed_htj2k_file(no_device):
     assert_shows(np.dstack([grey] * 3), "demo.png")
 
 
-def test_demo_leaves_part_1_to_pillow(no_device):
+def test_demo_decodes_part_1_as_it_is(no_device, capsys):
     Image.fromarray(noise(40, 33)).save("in.jp2")
     assert main(["demo", "in.jp2"]) == 0
+    assert "as found in the file" in capsys.readouterr().out
     assert_shows(noise(40, 33), "demo.png")
 
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from bench.cases.support.large_images import length_code
 from numbagpu import htj2k
-from numbagpu.htj2k.codestream import index
+from numbagpu.htj2k.codestream import index, parsed_tiles
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.options import make_options, region_table
 from numbagpu.htj2k.pipeline.loading import load_one
@@ -94,9 +94,10 @@ def indexing():
         yield faults
 
 
-def blocks(data, region, reduce=0):
+def blocks(data, region, reduce=0, source=None):
     """The place and bytes of each block that a region needs, or its error."""
-    load = load_one(data, region_table([region], 1), make_options(reduce, None, "HWC", "raise"))
+    options = make_options(reduce, None, "HWC", "raise")
+    load = load_one(source or data, region_table([region], 1), options)
     (part := Part(load, 0, 1)).parse_in_place()
     if errors := load.errors or part.tables.errors:
         return errors[0]
@@ -131,6 +132,9 @@ def test_an_index_finds_the_blocks_that_were_written(stream, tlm_style, is_plain
     region = y, x, min(y + size, height), min(x + size, width)
     with indexing() as faults:
         found = blocks(coded, region, reduce)
+        with mock.patch.object(parsed_tiles, "LARGE_PIXELS", 0), htj2k.open(coded) as image:
+            blocks(coded, (0, 0, 1, 1), reduce, image)
+            assert found == blocks(coded, region, reduce, image)
     assert not faults
     assert found == blocks(coded, region, reduce)
     written = {each[2] for block in stream.blocks.values() if (each := block.decodable())}

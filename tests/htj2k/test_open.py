@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from numbagpu import htj2k
 from numbagpu.htj2k import file_maps
-from numbagpu.htj2k.codestream import index
+from numbagpu.htj2k.codestream import index, parsed_tiles
 from numbagpu.htj2k.pipeline import loading
 from tests.htj2k.end_to_end import assert_pixels, fetch, limited, on_both, picture, place
 from tests.htj2k.streams import container
@@ -27,15 +27,15 @@ large_images = pytest.importorskip("bench.cases.support.large_images")
 
 SIDE, ACROSS = 64, 40
 TILE = picture((SIDE, SIDE)) | np.random.default_rng(0).integers(64, size=(SIDE, SIDE), dtype="u1")
-LAYOUTS = ("tlm", "sot", "plt")
+LAYOUTS = ("tlm", "sot", "plt", "untiled")
 REGION = (1000, 1500, 1040, 1570)
 on_linux = pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="reads /proc")
 
 
 def write(path, layout, across=ACROSS, tile=TILE):
     pattern = large_images.Pattern(tile)
-    if layout == "plt":
-        pattern.write_precincts(path, across)
+    if layout in ("plt", "untiled"):
+        pattern.write_precincts(path, across, plt=layout == "plt")
     else:
         pattern.write_tiles(path, across, tlm=layout == "tlm")
     return path
@@ -114,8 +114,8 @@ def test_options_are_those_of_decode(files, layout, device):
 @on_both
 def test_patches_of_several_files_are_one_part(files, device):
     images = [htj2k.open(path) for path, _ in files.values()]
-    with limited(host_bytes=8 << 20, device_bytes=8 << 20):  # Less than two files.
-        decoding = htj2k.submit(images, regions=[REGION] * 3, stack=True, device=device)
+    with limited(host_bytes=9 << 20, device_bytes=9 << 20):  # Less than two files.
+        decoding = htj2k.submit(images, regions=[REGION] * 4, stack=True, device=device)
     assert_pixels(decoding.finish(), np.stack([crop(x, REGION) for _, x in files.values()]))
     assert decoding.statistics.parts == 1
 
@@ -129,7 +129,7 @@ def test_small_images_and_classic_ones(encode):
             assert_pixels(image.read((3, 5, 40, 9), device="cpu"), TILE[3:40, 5:9])
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", LAYOUTS[:3])
 def test_no_call_reads_the_whole_file(files, layout):
     path, _ = files[layout]
 
@@ -151,11 +151,13 @@ def test_no_call_reads_the_whole_file(files, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_patchs_work_does_not_grow_with_the_file(tmp_path, layout, monkeypatch):
     monkeypatch.setattr(index, "INDEXED_BYTES", 0)
+    monkeypatch.setattr(parsed_tiles, "LARGE_PIXELS", 1 << 20)
     tile = TILE[:16, :16]
     expected = imagecodecs.jpeg2k_decode(write(tmp_path / "a", layout, 12, tile).read_bytes())
     for across in 80, 253:
         far = 16 * (across - 12)
         with htj2k.open(write(tmp_path / f"{across}", layout, across, tile)) as image:
+            image.read((0, 0, 1, 1), device="cpu")
             with limited(parsing_steps=1000, image_bytes=1 << 20, expansion=1):
                 patch = image.read((far + 90, far + 80, far + 120, far + 99), device="cpu")
             assert_pixels(patch, expected[90:120, 80:99])
@@ -241,6 +243,41 @@ def test_a_file_is_indexed_once_until_it_changes(path, monkeypatch):
         assert len(made) == count
     htj2k.decode_batch([path.read_bytes()] * 5, regions=[REGION] * 5, device="cpu")
     assert len(made) == 3
+
+
+@on_both
+@pytest.mark.parametrize("encode", [imagecodecs.htj2k_encode, imagecodecs.jpeg2k_encode])
+def test_an_untiled_image_is_parsed_once_and_may_be_cut_short(encode, device, monkeypatch):
+    monkeypatch.setattr(parsed_tiles, "LARGE_PIXELS", 0)
+    pixels = picture((140, 150, 3))
+    data = bytes(encode(pixels, planar=False))
+    small = htj2k.decode(data, reduce=1, device="cpu")
+    with htj2k.open(data) as image, htj2k.open(data[:-3000]) as short:
+        for each in image, short:
+            assert_pixels(each.read((3, 60, 9, 70), reduce=1, device=device), small[3:9, 60:70])
+        assert_pixels(image.read((0, 0, 9, 9), device=device), pixels[:9, :9])
+        with limited(parsing_steps=20):
+            assert_pixels(image.read((130, 9, 140, 20), device=device), pixels[130:, 9:20])
+        with pytest.raises(htj2k.DecodeError, match="truncated"):
+            short.read((130, 9, 140, 20), device=device)
+
+
+def test_an_open_image_keeps_no_more_than_the_host_budget(files):
+    path, pixels = files["untiled"]
+
+    def kept_bytes():
+        tracemalloc.start()
+        try:
+            with htj2k.open(path) as image:
+                assert_pixels(image.read(REGION, device="cpu"), crop(pixels, REGION))
+                return tracemalloc.get_traced_memory()[0]
+        finally:
+            tracemalloc.stop()
+
+    usual = kept_bytes()
+    with limited(host_bytes=100_000):
+        kept_bytes()
+        assert kept_bytes() < 100_000 < usual
 
 
 def test_a_buffer_that_changes_while_open_gets_a_new_index(tmp_path):

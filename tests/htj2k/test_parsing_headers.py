@@ -193,8 +193,8 @@ def test_damaged_headers(data, message):
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        (example(coding=Coding(style=0)), "Part 1"),
-        (example(coding=Coding(style=0xC0)), "mixed"),
+        (example(coding=Coding(style=0xC1)), "mixed"),
+        (example(coding=Coding(style=0xC4)), "mixed"),
         (patched(6, ">H", 0xC000), "Part 2"),
         (example(coding=Coding(reversible=2)), "Part 2 wavelets"),
         (example(colour_transform=2), "Part 2 multi-component"),
@@ -222,7 +222,7 @@ def claiming(side, tile=1 << 31, layers=1, **options):
         (claiming(1000, tile=1), "tiles"),
         (example(components=(GREY,) * 5000, most_packets=0), "components"),
         (claiming(40_000), "image_bytes"),
-        (claiming(10_000, coding=Coding(precincts=((0, 0),))), "precincts"),
+        (claiming(2500, coding=Coding(precincts=((0, 0),))), "precincts"),
         (claiming(1000, layers=65535, coding=Coding(precincts=((1, 1),))), "packets"),
         (claiming(12_000, coding=Coding(block=(2, 2))), "blocks"),
     ],

@@ -45,8 +45,8 @@ class Pattern:
                 file.write(_sot(tile, 12 + len(body)) + body)
             file.write(_EOC)
 
-    def write_precincts(self, path: Path, across: int) -> None:
-        """One tile with PLT markers, whose precincts repeat the pattern's coefficients.
+    def write_precincts(self, path: Path, across: int, *, plt: bool) -> None:
+        """One tile, whose precincts repeat the pattern's coefficients.
 
         The wavelet crosses their borders, so the pixels near those are not the pattern's.
         """
@@ -57,7 +57,7 @@ class Pattern:
         lengths = [code for packet in self._packets for code in [length_code(len(packet))] * count]
         with path.open("wb") as file:
             file.write(header[: at + 2] + coding + header[at + 14 :] + _sot(0, 0))
-            file.writelines([*_segments(_PLT, b"", lengths), _SOD])
+            file.writelines([*(_segments(_PLT, b"", lengths) if plt else ()), _SOD])
             for packet in self._packets:
                 file.writelines(itertools.repeat(packet * across, across))
             file.write(_EOC)

@@ -111,8 +111,20 @@ def _cut_into_bands(state: Any, resolution: Any) -> None:
 
 
 @subroutine
+def want_all_precincts(state: Any) -> None:
+    """Those of the resolutions that ``reduce`` leaves."""
+    for index in range(state.resolution_count):
+        each = resolution_at(state.resolutions, state.resolution_count, index)
+        levels = style_at(state.styles, state.component_count, each.component).levels
+        if each.number <= levels - state.reduce:
+            each.wanted_i0, each.wanted_i1 = each.first_column, each.first_column + each.across
+            each.wanted_j0, each.wanted_j1 = each.first_row, each.first_row + each.down
+    state.packet_starts = 0
+
+
+@subroutine
 def list_precincts(state: Any) -> None:
-    """Lists the wanted precincts, and all the others too unless their packets can be skipped."""
+    """Lists the wanted precincts, and all the others too unless their packets need no reading."""
     wanted = 0
     for index in range(state.resolution_count):
         each = resolution_at(state.resolutions, state.resolution_count, index)
@@ -131,14 +143,17 @@ def list_precincts(state: Any) -> None:
         or state.is_packed
     ):
         state.packet_starts = 0
-    if state.packet_starts:
-        state.precinct_count = wanted
+    is_sparse, total = state.packet_starts or state.parsed_precincts, state.precinct_count
+    state.precinct_count = wanted if is_sparse else total
     state.precincts = zeroed(state, state.precinct_count * _PRECINCT_BYTES)
-    place = 0
+    place = passed = 0
     for index in range(state.resolution_count):
         each = resolution_at(state.resolutions, state.resolution_count, index)
         i0, j0, i1, j1 = each.wanted_i0, each.wanted_j0, each.wanted_i1, each.wanted_j1
-        if state.packet_starts:
+        # Where precinct (0, 0) would be in the list of them all.
+        origin, pitch = passed - each.first_row * each.across - each.first_column, each.across
+        passed += each.across * each.down
+        if is_sparse:
             each.first_column, each.first_row, each.across, each.down = i0, j0, i1 - i0, j1 - j0
         each.first_precinct = place
         for row in range(each.first_row, each.first_row + each.down):
@@ -146,4 +161,9 @@ def list_precincts(state: Any) -> None:
                 precinct = precinct_at(state.precincts, state.precinct_count, place)
                 precinct.resolution, precinct.column, precinct.row = index, column, row
                 precinct.is_needed = i0 <= column < i1 and j0 <= row < j1
+                if state.parsed_precincts:
+                    parsed = precinct_at(
+                        state.parsed_precincts, total, origin + row * pitch + column
+                    )
+                    precinct.bands, precinct.bodies = parsed.bands, parsed.bodies
                 place += 1

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numba import int64
+from numba import int64, uint8
 
 from numbagpu.core import forks
 from numbagpu.htj2k.addresses import address_of
@@ -18,6 +18,7 @@ from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
 from numbagpu.htj2k.codestream.state import INDEXED_TILE
 from numbagpu.htj2k.file_maps import map_of, skimming
 from numbagpu.jit.host import host_function
+from numbagpu.jit.portable import items_at
 
 TLM, PLT = 0xFF55, 0xFF58
 # Within these, the parser passes over all the headers about as soon as they could be indexed.
@@ -78,20 +79,18 @@ class Index:
         """A caller's buffer may have changed, and the parser counts on a row for every tile."""
         return _outline(image) == self._outline
 
-    def add_packets(
-        self, source: Source, image: Any, component: Any, window: list[int], reduce: int
-    ) -> None:
-        """Reads the PLT markers of the large tiles that a component's window meets, once."""
+    def add_packets(self, source: Source, image: Any, rows: slice, columns: slice) -> None:
+        """Reads the PLT markers of the large ones among some tiles, once."""
         if self._unread is None:
             return
-        x0, y0, x1, y1 = window
-        dx, dy = int(component["dx"]) << reduce, int(component["dy"]) << reduce
-        columns = _tiles_meeting(x0, x1, dx, int(image["tile_x0"]), int(image["tile_width"]))
-        rows = _tiles_meeting(y0, y1, dy, int(image["tile_y0"]), int(image["tile_height"]))
         for row, column in np.argwhere(self._unread[rows, columns]).tolist():
             tile = (rows.start + row) * self._unread.shape[1] + columns.start + column
             self._add_tile(_codestream(source, image), tile)
             self._unread.flat[tile] = False
+
+    def packet_count(self, tile: int) -> int:
+        """How many of the tile's packets it has found."""
+        return int(self._rows[tile]["packet_count"])
 
     def _add_tile(self, data: memoryview, tile: int) -> None:
         row, first = self._rows[tile], self._first_parts[tile]
@@ -116,9 +115,20 @@ def _codestream(source: Source, image: Any) -> memoryview:
     return memoryview(source)[image["start"] :][: image["length"]]
 
 
+def tiles_near(image: Any, component: Any, window: list[int], reduce: int) -> tuple[slice, slice]:
+    """The rows and columns of the tiles that a component's window meets."""
+    x0, y0, x1, y1 = window
+    dx, dy = int(component["dx"]) << reduce, int(component["dy"]) << reduce
+    return (
+        _tiles_meeting(y0, y1, dy, int(image["tile_y0"]), int(image["tile_height"])),
+        _tiles_meeting(x0, x1, dx, int(image["tile_x0"]), int(image["tile_width"])),
+    )
+
+
 def _tiles_meeting(start: int, stop: int, step: int, origin: int, size: int) -> slice:
-    """With a sample to spare at each end, since other components may be finer."""
-    return slice(max((start - 1) * step - origin, 0) // size, (stop * step - origin) // size + 1)
+    return slice(
+        max(start * step - origin, 0) // size, max((stop - 1) * step - origin, 0) // size + 1
+    )
 
 
 def _segments(data: memoryview, position: int) -> Iterator[tuple[int, int, memoryview]]:
@@ -166,13 +176,10 @@ def _parts_by_sot(
     source: Source, start: int, data: memoryview, position: int, count: int
 ) -> tuple[Table, Table]:
     """Each tile-part's tile and length, as far as the chain of SOT markers is sound."""
-    stream, rows = (
-        np.frombuffer(data.toreadonly(), np.uint8),
-        np.empty((_SKIMMED_PARTS, 2), np.int64),
-    )
-    found = [rows[:0]]
+    rows = np.empty((_SKIMMED_PARTS, 2), np.int64)
+    found, stream = [rows[:0]], address_of(np.frombuffer(data, np.uint8))
     with skimming(source) as drop:
-        while listed := _follow_sot(stream, position, position + _SKIMMED_BYTES, count, rows):
+        while listed := follow_sot(stream, len(data), position, count, address_of(rows)):
             found.append(rows[:listed].copy())
             end = position + int(rows[:listed, 1].sum())
             drop(start + position, start + end)
@@ -182,18 +189,19 @@ def _parts_by_sot(
 
 
 @host_function
-def _follow_sot(data: Any, position: int, stop: int, count: int, rows: Any) -> int:
-    listed = 0
-    while listed < len(rows) and position + _SOT_BYTES <= min(stop, len(data)):
+def follow_sot(stream: int, size: int, position: int, count: int, rows: int) -> int:
+    data, found = items_at(stream, size, uint8), items_at(rows, 2 * _SKIMMED_PARTS, int64)
+    listed, stop = 0, min(position + _SKIMMED_BYTES, size)
+    while listed < _SKIMMED_PARTS and position + _SOT_BYTES <= stop:
+        if data[position] != 0xFF or data[position + 1] != SOT & 0xFF:
+            break
         fields = 0  # Isot and Psot.
         for index in range(4, 10):
             fields = fields << 8 | int64(data[position + index])
-        tile, length = fields >> 32, fields & 0xFFFFFFFF or len(data) - position
-        if data[position] != 0xFF or data[position + 1] != SOT & 0xFF:
-            break
+        tile, length = fields >> 32, fields & 0xFFFFFFFF or size - position
         if tile >= count or length < _SOT_BYTES:
             break
-        rows[listed, 0], rows[listed, 1] = tile, length
+        found[2 * listed], found[2 * listed + 1] = tile, length
         listed, position = listed + 1, position + length
     return listed
 
@@ -213,20 +221,22 @@ def _packets_in_plt(data: memoryview, position: int) -> Table | None:
         return None
     groups = np.frombuffer(coded, np.uint8)
     starts = np.empty(np.count_nonzero(groups < 0x80), np.int64)
-    end, length = _add_up(groups, body, len(data), starts), _number(data, position + 6, 4)
+    end = add_up_lengths(address_of(groups), len(groups), address_of(starts), body, len(data))
+    length = _number(data, position + 6, 4)
     is_whole = end == position + length if length else end > 0 and _number(data, end, 2) == EOC
     return starts if is_whole else None
 
 
 @host_function
-def _add_up(groups: Any, position: int, stop: int, starts: Any) -> int:
+def add_up_lengths(groups: int, size: int, starts: int, position: int, stop: int) -> int:
     """Returns where the last packet ends, or -1 if a length is impossible."""
-    count = length = 0
-    for group in groups:
-        length = length << 7 | int64(group) & 0x7F
+    length = 0
+    for index in range(size):
+        group = int64(items_at(groups, size, uint8)[index])
+        length = length << 7 | group & 0x7F
         if position + length > stop or not (length or group):
             return -1
         if group < 0x80:
-            starts[count] = position
-            count, position, length = count + 1, position + length, 0
+            items_at(starts, 1, int64)[0] = position
+            starts, position, length = starts + 8, position + length, 0
     return -1 if length else position

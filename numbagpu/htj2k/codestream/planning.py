@@ -11,7 +11,7 @@ from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.block_rows import write_blocks
-from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_precincts
+from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_precincts, want_all_precincts
 from numbagpu.htj2k.codestream.headers import Headers
 from numbagpu.htj2k.codestream.markers import read_main_header
 from numbagpu.htj2k.codestream.progression import read_packets
@@ -63,6 +63,17 @@ def plan(
     planning.run()
     with contextlib.closing(planning):
         return planning.tables(copy=True)
+
+
+def parse_tile(
+    headers: Headers, image: int, tile: int, reduce: int, windows: np.ndarray[Any, Any]
+) -> Workspace | None:
+    """Reads all the packets of a tile that a window meets. Its ``precincts`` are then complete."""
+    workspace, offsets = Workspace(), np.zeros(image + 1, np.int64)
+    workspace["kept_tile"] = tile
+    tables = map(address_of, (headers.images, headers.components, windows, offsets))
+    errors = workspace.run(_plan_images, [(image, image + 1)], reduce, *tables)
+    return None if errors else workspace
 
 
 class Planning:
@@ -172,7 +183,7 @@ def _plan_tiles(state: Any, image: Any) -> None:
     low, high = across * down * state.share, across * down * (state.share + 1)
     for step in range(low // state.shares, high // state.shares):
         _choose_tile(state, image, column + step % across, row + step // across)
-        if not tile_is_wanted(state):
+        if state.kept_tile not in (-1, state.tile) or not tile_is_wanted(state):
             continue
         if state.index:
             tile = tile_at(zeroed(state, _TILE_BYTES), 1, 0)
@@ -181,9 +192,20 @@ def _plan_tiles(state: Any, image: Any) -> None:
             tile = tile_at(state.tiles, state.tile_count, state.tile)
         read_tile_headers(state, tile)
         lay_out_tile(state)
-        place_planes(state, image.first_component)
+        state.parsed_precincts = 0
+        if state.kept_tile >= 0:
+            want_all_precincts(state)
+        else:
+            place_planes(state, image.first_component)
+            if image.parsed_tiles:
+                state.parsed_precincts = items_at(image.parsed_tiles, image.tiles, int64)[
+                    state.tile
+                ]
         list_precincts(state)
-        read_packets(state, tile)
+        if not state.parsed_precincts:
+            read_packets(state, tile)
+        if state.kept_tile >= 0:
+            return
         write_blocks(state)
         buffer(state, SCRATCH).used = mark
 

@@ -51,7 +51,7 @@ def seek_packet(state: State, precinct: Precinct) -> None:
         position < part.body
         or length <= 0
         # Half of all bytes would pass for an empty packet, but a real one is padded with zeros.
-        or (length == 1 and byte(state, position) & 0x7F)
+        or 0 < byte(state, position) < 0x80
         or (
             length > 6
             and number(state, position, 2) == SOP

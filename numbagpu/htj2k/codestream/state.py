@@ -59,6 +59,8 @@ STATE = integers(
     "tiles tile_count parts part_count parts_end has_end_marker packed packed_length "
     # Its index and the tile's packets in that, or 0; and the image whose index has failed it.
     "index packet_starts packet_count packet_end unindexed_image "
+    # The tile's precincts from an earlier parse, or 0; and the tile to parse for later, or -1.
+    "parsed_precincts kept_tile "
     # The tile.
     "x0 y0 x1 y1 styles coding orders order_count resolutions resolution_count "
     "precincts precinct_count layers most_levels packets_needed "
@@ -84,8 +86,8 @@ IMAGE = integers(
     "tile_x0 tile_y0 tile_width tile_height tiles_across start header_end "
     # Where the contents of the pclr, cmap and cdef boxes lie in the source; 0 if absent.
     "palette palette_end component_map component_map_end definitions definitions_end "
-    # The address of an INDEXED_TILE row for each tile, or 0.
-    "index "
+    # The addresses, or 0, of an INDEXED_TILE row and of a ``parsed_precincts`` for each tile.
+    "index parsed_tiles "
     # What the image was last planned with, so that a block's row can be traced back.
     "reduce payload_offset"
 )

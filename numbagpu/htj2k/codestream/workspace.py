@@ -46,11 +46,12 @@ class Workspace:
             words[len(_FIELDS) :].reshape(BUFFER_COUNT, -1)[which].data
             for which in range(BUFFER_COUNT)
         ]
-        self._state[_FIELDS["buffers"]] = self._address + STATE.itemsize
+        self["buffers"] = self._address + STATE.itemsize
         self._buffers = [memoryview(b"")] * BUFFER_COUNT
         self._size = 0
         self._limits: tuple[Limits, int] | None = None
         self.share = (0, 1)  # Which of how many equal runs of each image's tiles to parse.
+        self["kept_tile"] = -1
         for which in range(BUFFER_COUNT):
             self._resize(which, _FIRST_BYTES)
 
@@ -68,6 +69,12 @@ class Workspace:
 
     def __getitem__(self, field: str) -> int:
         return self._state[_FIELDS[field]]
+
+    def __setitem__(self, field: str, value: int) -> None:
+        self._state[_FIELDS[field]] = value
+
+    def used(self, which: int) -> int:
+        return self._records[which][_USED]
 
     def rows(self, which: int, dtype: np.dtype[Any], copy: bool = True) -> np.ndarray[Any, Any]:
         """What was written to a buffer."""
@@ -95,7 +102,7 @@ class Workspace:
                     first = self["image"]
                     error = self._enlarge() if type(fault) is NoRoom else self._explain(fault)
                     if error and self["index"]:  # It may be TLM or PLT that is wrong.
-                        self._state[_FIELDS["unindexed_image"]] = first
+                        self["unindexed_image"] = first
                     elif error:
                         errors[first] = error
                         first += 1
@@ -119,7 +126,7 @@ class Workspace:
         return int(self._address)
 
     def _undo_image(self) -> None:
-        self._state[_FIELDS["arena_words"]] = self["arena_mark"]
+        self["arena_words"] = self["arena_mark"]
         for record in self._records:
             record[_USED] = record[_MARK]
 
@@ -137,9 +144,7 @@ class Workspace:
             return error
         if self["arena_words"] > LARGEST_COUNT:
             raise MemoryError(f"decoding would take {taken:,} bytes")
-        self._state[_FIELDS["max_arena_words"]] = min(
-            self["arena_words"] + spare // 4, LARGEST_COUNT
-        )
+        self["max_arena_words"] = min(self["arena_words"] + spare // 4, LARGEST_COUNT)
         for which, record in enumerate(self._records):
             if record[_USED] > record[_CAPACITY]:
                 self._resize(which, record[_USED] + min(2 * record[_USED], spare))

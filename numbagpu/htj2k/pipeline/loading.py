@@ -12,7 +12,7 @@ import numpy as np
 from numbagpu.htj2k import file_maps
 from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.headers import read_headers
-from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing
+from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, tiles_near
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
@@ -59,21 +59,26 @@ class Load:
 
     def _use_indexes(self, sources: list[Any], buffers: list[Any]) -> None:
         """A buffer that is in the load several times is indexed once."""
-        images = self.headers.images
+        headers, windows, reduce = self.headers, self.outputs.windows, self.options.reduce
         made: dict[int, Index] = {}
-        for k in is_worth_indexing(images).nonzero()[0].tolist():
-            if k in self.errors:
+        for k, is_indexed in enumerate(is_worth_indexing(headers.images).tolist()):
+            source, index, parsed = sources[self.start + k], None, None
+            if isinstance(source, OpenSource):
+                index, parsed = source._index, source._parsed
+            if not (is_indexed or parsed) or k in self.errors:
                 continue
-            source, image, key = sources[self.start + k], images[k], images["address"][k]
-            index = source._index if isinstance(source, OpenSource) else None
-            index = index or made.get(key)
-            if index is None or not index.suits(image):
-                index = made[key] = index_of(buffers[k], image)
+            image = headers.images[k]
             first = image["first_component"]
-            component, window = self.headers.components[first], self.outputs.windows[first]
-            index.add_packets(buffers[k], image, component, window.tolist(), self.options.reduce)
-            image["index"] = index.address
-            self.held.append(index)
+            near = tiles_near(image, headers.components[first], windows[first].tolist(), reduce)
+            if is_indexed:
+                index = index or made.get(image["address"])
+                if index is None or not index.suits(image):
+                    index = made[image["address"]] = index_of(buffers[k], image)
+                index.add_packets(buffers[k], image, *near)
+                image["index"] = index.address
+            if parsed:
+                image["parsed_tiles"] = parsed.add(headers, k, reduce, windows, near, index)
+            self.held += [index, parsed]
 
     def describe(self, dtype: Any) -> None:
         reduce, _, layout, raw, *_ = self.options

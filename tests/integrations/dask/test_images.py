@@ -11,6 +11,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu import htj2k
+from tests.htj2k import test_open
 from tests.htj2k.end_to_end import assert_pixels, encode, on_both, picture, with_bad_block
 
 distributed = pytest.importorskip("distributed")
@@ -91,6 +92,24 @@ def test_options_pass_through(options):
     assert_pixels(stack.compute(**THREADS), expected)
 
 
+def test_a_path_may_start_at_home(paths, monkeypatch):
+    monkeypatch.setenv("HOME", str(paths[0].parent))
+    stack = ngd.decode_stack([f"~/{path.name}" for path in paths], device="cpu")
+    assert_pixels(stack.compute(**THREADS), IMAGES)
+
+
+def test_patches_of_a_large_file_do_not_read_it_whole(tmp_path):
+    path = test_open.write(tmp_path / "slide.j2c", "sot")
+    regions = [(300 * k, 70, 300 * k + 20, 90) for k in range(4)]
+
+    def read():
+        with htj2k.open(path) as image:
+            stack = ngd.decode_stack([path, image] * 2, regions=regions, chunks=2, device="cpu")
+        assert_pixels(stack.compute(scheduler="sync"), np.stack([*map(test_open.tiled, regions)]))
+
+    assert test_open.peak_bytes(read) < path.stat().st_size / 4
+
+
 def test_only_the_chunks_that_are_needed_are_read(paths):
     stack = ngd.decode_stack(paths, chunks="2 KiB", device="cpu")
     paths[5].unlink()
@@ -112,6 +131,7 @@ def test_a_file_that_differs_is_named(paths, number, odd):
 def test_bad_arguments_are_refused_at_once(paths):
     for sources, options, kind, message in [
         (paths[0], {}, TypeError, "list of sources"),
+        (np.frombuffer(paths[0].read_bytes(), "u1"), {}, TypeError, "list of sources"),
         ([], {}, ValueError, "at least one image"),
         ([io.BytesIO()], {}, TypeError, "path or a bytes-like object, not BytesIO"),
         ([b"junk"], {}, htj2k.DecodeError, "image 0: "),
