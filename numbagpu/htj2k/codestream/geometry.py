@@ -12,6 +12,7 @@ from numbagpu.htj2k.codestream.state import (
     RESOLUTION,
     BadRequest,
     OverLimit,
+    State,
     area,
     band_at,
     byte,
@@ -24,6 +25,7 @@ from numbagpu.htj2k.codestream.state import (
     style_at,
     zeroed,
 )
+from numbagpu.jit.host import compiled_on_demand
 from numbagpu.jit.portable import subroutine
 
 _BAND_BYTES, _PRECINCT_BYTES = BAND.itemsize, PRECINCT.itemsize
@@ -110,16 +112,17 @@ def _cut_into_bands(state: Any, resolution: Any) -> None:
             band.j0, band.j1 = band.y0 >> resolution.block_y, shift_up(band.y1, resolution.block_y)
 
 
-@subroutine
-def want_all_precincts(state: Any) -> None:
-    """Those of the resolutions that ``reduce`` leaves."""
+@compiled_on_demand
+def list_all_precincts(state: State) -> None:
+    """As ``list_precincts``, with all of them wanted in the resolutions that ``reduce`` leaves."""
     for index in range(state.resolution_count):
         each = resolution_at(state.resolutions, state.resolution_count, index)
         levels = style_at(state.styles, state.component_count, each.component).levels
         if each.number <= levels - state.reduce:
             each.wanted_i0, each.wanted_i1 = each.first_column, each.first_column + each.across
             each.wanted_j0, each.wanted_j1 = each.first_row, each.first_row + each.down
-    state.packet_starts = 0
+    state.packet_starts = state.parsed_precincts = 0
+    list_precincts(state)
 
 
 @subroutine

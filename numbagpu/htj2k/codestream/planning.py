@@ -11,7 +11,7 @@ from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.block_rows import write_blocks
-from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_precincts, want_all_precincts
+from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_all_precincts
 from numbagpu.htj2k.codestream.headers import Headers
 from numbagpu.htj2k.codestream.markers import read_main_header
 from numbagpu.htj2k.codestream.progression import read_packets
@@ -183,7 +183,7 @@ def _plan_tiles(state: Any, image: Any) -> None:
     low, high = across * down * state.share, across * down * (state.share + 1)
     for step in range(low // state.shares, high // state.shares):
         _choose_tile(state, image, column + step % across, row + step // across)
-        if state.kept_tile not in (-1, state.tile) or not tile_is_wanted(state):
+        if 0 <= state.kept_tile != state.tile or not tile_is_wanted(state):
             continue
         if state.index:
             tile = tile_at(zeroed(state, _TILE_BYTES), 1, 0)
@@ -192,20 +192,15 @@ def _plan_tiles(state: Any, image: Any) -> None:
             tile = tile_at(state.tiles, state.tile_count, state.tile)
         read_tile_headers(state, tile)
         lay_out_tile(state)
-        state.parsed_precincts = 0
         if state.kept_tile >= 0:
-            want_all_precincts(state)
-        else:
-            place_planes(state, image.first_component)
-            if image.parsed_tiles:
-                state.parsed_precincts = items_at(image.parsed_tiles, image.tiles, int64)[
-                    state.tile
-                ]
-        list_precincts(state)
+            list_all_precincts(state)
+            read_packets(state, tile)
+            return
+        parsed = items_at(image.parsed_tiles, image.tiles, int64)
+        state.parsed_precincts = parsed[state.tile] if image.parsed_tiles else 0
+        place_planes(state, image.first_component)
         if not state.parsed_precincts:
             read_packets(state, tile)
-        if state.kept_tile >= 0:
-            return
         write_blocks(state)
         buffer(state, SCRATCH).used = mark
 

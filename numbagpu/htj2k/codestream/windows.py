@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numbagpu.htj2k.codestream.geometry import list_precincts
 from numbagpu.htj2k.codestream.state import (
     STORES,
     SYNTHESES,
@@ -81,7 +82,7 @@ def _wanted_in_tile(state: Any, index: int) -> tuple[int, int, int, int]:
 
 @separately_compiled
 def place_planes(state: State, first_component: int) -> None:
-    """Writes the tile's syntheses and stores, and marks the blocks and precincts they need."""
+    """Writes the tile's syntheses and stores, marks the blocks they need, and lists precincts."""
     index = 0
     while index < state.component_count:
         count = 3 if index == 0 and byte(state, state.coding + 4) else 1
@@ -106,6 +107,7 @@ def place_planes(state: State, first_component: int) -> None:
                     store.sources[slot], store.pitches[slot] = source, pitch
         index += count
     state.component = state.resolution = -1
+    list_precincts(state)
 
 
 @subroutine

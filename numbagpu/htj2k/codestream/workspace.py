@@ -74,7 +74,7 @@ class Workspace:
         self._state[_FIELDS[field]] = value
 
     def used(self, which: int) -> int:
-        return self._records[which][_USED]
+        return int(self._records[which][_USED])
 
     def rows(self, which: int, dtype: np.dtype[Any], copy: bool = True) -> np.ndarray[Any, Any]:
         """What was written to a buffer."""
