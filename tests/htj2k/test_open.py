@@ -276,7 +276,6 @@ def test_an_open_image_keeps_no_more_than_the_host_budget(files):
 
     usual = kept_bytes()
     with limited(host_bytes=100_000):
-        kept_bytes()
         assert kept_bytes() < 100_000 < usual
 
 

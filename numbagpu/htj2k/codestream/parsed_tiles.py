@@ -49,19 +49,20 @@ class ParsedTiles:
         """
         image = headers.images[number]
         count, across = int(image["tiles"]), int(image["tiles_across"])
+        # No region asked for the rest of its tile, so a short stream may not take much for that.
+        most = min(limits().host_bytes, limits().expansion * int(image["length"]))
         table = self._tables.setdefault(reduce, np.zeros(count, np.int64))
         for row in range(count // across)[near[0]]:
             for tile in range(row * across, (row + 1) * across)[near[1]]:
-                if (reduce, tile) in self._parsed or self._nbytes > limits().host_bytes:
+                budget = most - self._nbytes
+                if (reduce, tile) in self._parsed or budget <= 0:
                     continue
                 if index and index.packet_count(tile) * _PIXELS_A_PACKET > _tile_pixels(image):
                     continue
-                if parsed := parse_tile(headers, number, tile, reduce, windows):
-                    self._nbytes += parsed.used(SCRATCH)
-                    if self._nbytes > limits().host_bytes:
-                        continue
+                parsed = parse_tile(headers, number, tile, reduce, windows, budget)
                 if kept := self._parsed.setdefault((reduce, tile), parsed):
                     table[tile] = kept["precincts"]
+                    self._nbytes += kept.used(SCRATCH)
         return address_of(table)
 
 

@@ -66,10 +66,10 @@ def plan(
 
 
 def parse_tile(
-    headers: Headers, image: int, tile: int, reduce: int, windows: np.ndarray[Any, Any]
+    headers: Headers, image: int, tile: int, reduce: int, windows: np.ndarray[Any, Any], budget: int
 ) -> Workspace | None:
     """Reads all the packets of a tile that a window meets. Its ``precincts`` are then complete."""
-    workspace, offsets = Workspace(), np.zeros(image + 1, np.int64)
+    workspace, offsets = Workspace(budget), np.zeros(image + 1, np.int64)
     workspace["kept_tile"] = tile
     tables = map(address_of, (headers.images, headers.components, windows, offsets))
     errors = workspace.run(_plan_images, [(image, image + 1)], reduce, *tables)

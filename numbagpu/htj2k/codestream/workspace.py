@@ -37,7 +37,9 @@ _idle: list[Workspace] = []
 class Workspace:
     """Only its memory outlasts a call, which spares the next one the page faults."""
 
-    def __init__(self) -> None:
+    def __init__(self, budget: int | None = None) -> None:
+        """To need more bytes than a ``budget`` is an image's error, whatever the limits are."""
+        self._budget = budget
         words = np.zeros((STATE.itemsize + BUFFER_COUNT * BUFFER.itemsize) // 8, np.int64)
         self._address = words.ctypes.data
         self._state = words.data
@@ -140,6 +142,8 @@ class Workspace:
         if before:
             error = error or over_decoded_bytes(taken, all_coded, whole_call=True)
             spare = min(spare, most_bytes(all_coded, whole_call=True) - taken)
+        if self._budget is not None and taken > self._budget:
+            return DecodeError("its tables are over the budget")
         if error:
             return error
         if self["arena_words"] > LARGEST_COUNT:
