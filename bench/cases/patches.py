@@ -64,9 +64,9 @@ def _rows(layout: str, paths: dict[str, Path], sample: Any) -> Iterator[Row]:
     level = [ratio_at_most(1.5, SMALLER)]
     yield Row(f"{label}: a patch", _time(lambda k: images[k].read(regions[k][0])), level)
     yield Row(f"{label}: {PATCHES} patches", _time(batch), level)
-    memory = {name: _host_bytes(functools.partial(batch, name)) for name in paths}
+    memory = {name: host_bytes(functools.partial(batch, name)) for name in paths}
     yield Row(f"{label}: host memory of {PATCHES} patches", memory, level, unit="bytes")
-    by_path = _time(lambda k: htj2k.decode(paths[k], region=regions[k][0]))
+    by_path = _time(lambda k: htj2k.decode(paths[k], region=regions[k][0]), 7)
     yield Row(f"{label}: a patch by its path", by_path, [] if layout == UNINDEXED else level)
     for image in images.values():
         image.close()
@@ -92,7 +92,7 @@ def _time(read: Callable[[str], Any], rounds: int = ROUNDS) -> dict[str, float]:
     return wall_time.medians({name: [functools.partial(read, name)] for name in ACROSS}, rounds)
 
 
-def _host_bytes(call: Callable[[], Any]) -> int:
+def host_bytes(call: Callable[[], Any]) -> int:
     tracemalloc.start()
     try:
         call()

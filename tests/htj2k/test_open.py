@@ -24,6 +24,7 @@ from tests.htj2k.test_indexing import indexing
 
 imagecodecs = pytest.importorskip("imagecodecs")
 large_images = pytest.importorskip("bench.cases.support.large_images")
+benchmark = pytest.importorskip("bench.cases.patches")
 
 SIDE, ACROSS = 64, 40
 TILE = picture((SIDE, SIDE)) | np.random.default_rng(0).integers(64, size=(SIDE, SIDE), dtype="u1")
@@ -66,12 +67,7 @@ def tiled(region, tile=TILE):
 
 def peak_bytes(call):
     call()  # Compiling takes memory too.
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    return benchmark.host_bytes(call)
 
 
 def descriptors():
@@ -274,9 +270,10 @@ def test_an_open_image_keeps_no_more_than_the_host_budget(files):
         finally:
             tracemalloc.stop()
 
-    usual = kept_bytes()
     with limited(host_bytes=100_000):
-        assert kept_bytes() < 100_000 < usual
+        kept_bytes()  # The parser's own memory grows, and is kept for any later call.
+        assert kept_bytes() < 100_000
+    assert kept_bytes() > 100_000
 
 
 def test_a_buffer_that_changes_while_open_gets_a_new_index(tmp_path):

@@ -73,7 +73,7 @@ def parse_tile(
     workspace["kept_tile"] = tile
     tables = map(address_of, (headers.images, headers.components, windows, offsets))
     errors = workspace.run(_plan_images, [(image, image + 1)], reduce, *tables)
-    return None if errors else workspace
+    return None if errors or workspace.used(SCRATCH) > budget else workspace
 
 
 class Planning:

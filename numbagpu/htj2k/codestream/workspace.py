@@ -142,10 +142,10 @@ class Workspace:
         if before:
             error = error or over_decoded_bytes(taken, all_coded, whole_call=True)
             spare = min(spare, most_bytes(all_coded, whole_call=True) - taken)
-        if self._budget is not None and taken > self._budget:
-            return DecodeError("its tables are over the budget")
         if error:
             return error
+        if self._budget is not None and (spare := min(spare, self._budget - taken)) < 0:
+            return DecodeError("its tables are over the budget")
         if self["arena_words"] > LARGEST_COUNT:
             raise MemoryError(f"decoding would take {taken:,} bytes")
         self["max_arena_words"] = min(self["arena_words"] + spare // 4, LARGEST_COUNT)
