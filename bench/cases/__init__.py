@@ -18,6 +18,7 @@ GROUPS = {
         "einsum",
         "circle",
         "htj2k",
+        "patches",
         "part1",
         "dicom",
         "graphs",
