@@ -14,6 +14,7 @@ from numbagpu.bindings.rollback import Rollback
 LARGEST = (1 << 31) - 1  # Of an extent, a leading dimension or a batch count.
 # cuBLAS has no 3xTF32, and float32 proper is at least as accurate.
 _COMPUTE_TYPES = {"32F": "32F", "3XTF32": "32F", "TF32": "32F_FAST_TF32", "64F": "64F"}
+_INTEGER_TYPES = ("CUDA_R_8I", "CUDA_R_32I", "32I")
 
 # Takes the addresses of alpha, A, B, beta and C. The scalars are on the host, and read at once.
 Multiply = Callable[[int, int, int, int, int], None]
@@ -28,7 +29,10 @@ class Matrix(NamedTuple):
 
 
 class Gemm(NamedTuple):
-    """``count`` products ``C = alpha * op(A) op(B) + beta * C``, of m x k by k x n."""
+    """``count`` products ``C = alpha * op(A) op(B) + beta * C``, of m x k by k x n.
+
+    For int8, ``compute`` is ignored, and C and the scalars are int32.
+    """
 
     dtype: str
     compute: str
@@ -84,14 +88,18 @@ class Handle:
         batched = gemm.count > 1
         name = "cublasGemmStridedBatchedEx" if batched else "cublasGemmEx"
         function = cublas.by_address(name)
-        kind = getattr(lib, headers.DATA_TYPES[gemm.dtype])
+        if gemm.dtype == "int8":
+            source, target, arithmetic = _INTEGER_TYPES
+        else:
+            source = target = headers.DATA_TYPES[gemm.dtype]
+            arithmetic = _COMPUTE_TYPES[gemm.compute]
         operations = (getattr(lib, f"CUBLAS_OP_{x.operation}") for x in (gemm.a, gemm.b))
         head = (self._handle, *operations, gemm.m, gemm.n, gemm.k)
         of_a, of_b, of_c = (
-            (kind, x.leading, x.step) if batched else (kind, x.leading)
-            for x in (gemm.a, gemm.b, gemm.c)
+            (getattr(lib, kind), x.leading, *([x.step] if batched else []))
+            for kind, x in ((source, gemm.a), (source, gemm.b), (target, gemm.c))
         )
-        compute = getattr(lib, f"CUBLAS_COMPUTE_{_COMPUTE_TYPES[gemm.compute]}")
+        compute = getattr(lib, f"CUBLAS_COMPUTE_{arithmetic}")
         tail = (*([gemm.count] if batched else []), compute, lib.CUBLAS_GEMM_DEFAULT)
 
         def multiply(alpha: int, a: int, b: int, beta: int, c: int) -> None:

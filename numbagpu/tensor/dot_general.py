@@ -1,4 +1,4 @@
-"""``dot_general``: JAX's contraction of two arrays, as one call of cuTENSOR."""
+"""``dot_general``: JAX's contraction of two arrays, checked here and planned as an einsum."""
 
 from __future__ import annotations
 
@@ -13,9 +13,8 @@ from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.backends import cutensor, scaling, staging
-from numbagpu.tensor.backends.pairs import Labelled, Pair, without_broadcasts
-from numbagpu.tensor.dtypes import check_addend, compute_type, name_of
+from numbagpu.tensor.dtypes import name_of
+from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 
 __all__ = ["dot_general"]
@@ -119,25 +118,16 @@ def plan_dot_general(builder: Builder, options: tuple[Any, ...]) -> None:
     dimensions, conj_lhs, conj_rhs, precision, alpha_type, beta_type, reads_out = options
     lhs, rhs = builder.inputs
     _check_dtypes(lhs, rhs, builder.out, (alpha_type, beta_type))
-    compute = compute_type(lhs.dtype, precision)
-    if reads_out:
-        check_addend(None if builder.out is None else builder.out.dtype, lhs.dtype, "no")
-
-    (_, rhs_labels), labels = dot_general_sublists(lhs.shape, rhs.shape, *dimensions)
-    assert labels is not None
-    rank = len(lhs.shape)
-    out = builder.result(tuple((lhs.shape + rhs.shape)[label] for label in labels), lhs.dtype)
-    operands = Labelled(lhs, tuple(range(rank)), conj_lhs), Labelled(rhs, rhs_labels, conj_rhs)
-    if not (lhs.size and rhs.size):
-        scaling.add_empty_sum(builder, out, out.dtype, reads_out)
-        return
-    builder.encode = scaling.encoder(out.dtype)
-    with staging.writable(builder, Labelled(out, labels), out.dtype, reads_out) as target:
-        # A broadcast batch axis needs no copy: left out, it is a free axis of the other operand.
-        left, right = without_broadcasts(operands, labels)
-        pair = Pair(left, right, target, compute, reads_out)
-        with staging.for_vendors(builder, pair) as described:
-            cutensor.add(builder, described)
+    einsum = Options(
+        dot_general_sublists(lhs.shape, rhs.shape, *dimensions),
+        conj=(0,) * conj_lhs + (1,) * conj_rhs,
+        precision=precision,
+        alpha_type=alpha_type,
+        beta_type=beta_type,
+        scales=True,  # Any alpha shares the program.
+        reads_out=reads_out,
+    )
+    plan(builder, einsum)
 
 
 def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:

@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.core.promotion import can_cast, is_inexact, promoted
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16, INT8 = np.dtype(ml_dtypes.bfloat16), np.dtype("int8")
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
 _REDUCED_PRECISIONS = {"tf32": "TF32", "3xtf32": "3XTF32"}
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
@@ -28,6 +28,11 @@ def accumulator(dtype: DType) -> DType:
     if dtype.kind in "iu":
         return np.dtype(f"u{max(dtype.itemsize, 4)}")
     return _SINGLE if dtype in (_HALF, BFLOAT16) else dtype
+
+
+def operand_dtype(inputs: Sequence[DType], work: DType) -> DType:
+    """The dtype in which the routes read operands. They widen int8 themselves, with no copy."""
+    return INT8 if work.kind in "iu" and all(x == INT8 for x in inputs) else work
 
 
 def work_dtype(inputs: Sequence[DType], out: DType | None, name: str | None, casting: str) -> DType:

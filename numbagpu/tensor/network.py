@@ -37,18 +37,23 @@ def natural_order(operands: Sequence[Labelled], kept: Collection[int]) -> Ints:
 
 
 class Network:
-    """``routes`` are those of the steps last added, and ``plans`` all that cuTENSOR has made."""
+    """``routes`` are those of the steps last added, and ``plans`` all that cuTENSOR has made.
 
-    def __init__(self, builder: Builder, dtype: DType, compute: str, autotune: bool) -> None:
+    ``scales`` is whether alpha may be other than 1.
+    """
+
+    def __init__(
+        self, builder: Builder, dtype: DType, compute: str, autotune: bool, scales: bool
+    ) -> None:
         self._builder, self._dtype = builder, dtype
-        self._compute, self._autotune = compute, autotune
+        self._compute, self._autotune, self._scales = compute, autotune, scales
         self.routes: list[Route] = []
         self.plans: set[Plan] = set()
 
     def add(
         self, operands: Sequence[Labelled], path: paths.Path, out: Labelled, reads_out: bool
     ) -> None:
-        """The views are aligned and in the network's dtype, and none overlaps ``out``."""
+        """The views are aligned and of their ``operand_dtype``, and none overlaps ``out``."""
         builder, out = self._builder, out.squeezed()
         labels = {label for x in operands for label in x.labels}
         pending = without_broadcasts([x.squeezed() for x in operands], labels)
@@ -62,11 +67,13 @@ class Network:
             rhs, lhs = pending.pop(right), pending.pop(left)
             lhs = self._summed_to(lhs, step.kept.union(rhs.labels))
             rhs = self._summed_to(rhs, step.kept.union(lhs.labels))
+            if lhs.view.dtype != rhs.view.dtype:  # An int8 operand meets a wider intermediate.
+                lhs, rhs = (staging.readable(builder, x, self._dtype) for x in (lhs, rhs))
             if pending:
                 pending.append(self._intermediate((lhs, rhs), step.kept))
                 with scaling.unscaled(builder, self._dtype):
-                    self._add_pair(Pair(lhs, rhs, pending[-1], self._compute, False))
-        self._add_pair(Pair(lhs, rhs, out, self._compute, reads_out))
+                    self._add_pair(Pair(lhs, rhs, pending[-1], self._compute, False, False))
+        self._add_pair(Pair(lhs, rhs, out, self._compute, reads_out, self._scales))
 
     def _intermediate(self, operands: Sequence[Labelled], kept: Collection[int]) -> Labelled:
         labels = natural_order(operands, kept)
@@ -89,7 +96,7 @@ class Network:
                 route = self._choose(described)
                 routes.add(self._builder, described, route)
         else:
-            route = routes.KERNEL
+            route = routes.KERNEL if is_inexact(self._dtype) else routes.for_integers(pair)
             routes.add(self._builder, pair, route)
         self.routes.append(route)
 

@@ -84,12 +84,13 @@ def plan(builder: Builder, key: tuple[Any, ...]) -> None:
         return
 
     builder.encode = scaling.encoder(dtype)
-    operands = [staging.readable(builder, x, dtype) for x in operands]
+    source = dtypes.operand_dtype([x.dtype for x in inputs], dtype)
+    operands = [staging.readable(builder, x, source) for x in operands]
     slices = list(paths.slices(expression, path, limit))
     if is_inexact(dtype) and not set(slices[0]).issubset(expression.output):
         dtype = dtypes.accumulator(dtype)  # A running total in half precision would stop growing.
         operands = [staging.readable(builder, x, dtype) for x in operands]
-    network = Network(builder, dtype, compute, bool(options.autotune))
+    network = Network(builder, dtype, compute, bool(options.autotune), options.scales)
     with staging.writable(builder, whole, dtype, options.reads_out) as out:
         for ranges in slices:
             adds = any(start and label not in out.labels for label, (start, _) in ranges.items())

@@ -13,7 +13,9 @@ _COMPUTE = {
     "CUBLAS_COMPUTE_32F": ("float16", "bfloat16", "float32", "complex64"),
     "CUBLAS_COMPUTE_32F_FAST_TF32": ("float32", "complex64"),
     "CUBLAS_COMPUTE_64F": ("float64", "complex128"),
+    "CUBLAS_COMPUTE_32I": ("int32",),
 }
+_DATA_TYPES = DATA_TYPES | {"CUDA_R_8I": np.dtype("i1"), "CUDA_R_32I": np.dtype("i4")}
 _WORKSPACE_ALIGNMENT = 256
 _SMALLEST_WORKSPACE = 16 << 10
 
@@ -73,19 +75,23 @@ class Cublas(Double):
         handle = self._handle(handle)
         require(handle.workspace, "the library's own workspace would be shared between streams")
         require(min(m, n, k, count) > 0, "an empty product")
-        require(a[1] == b[1] == c[1], "mixed data types", "NOT_SUPPORTED")
-        dtype = DATA_TYPES[self.ffi.typeof("cudaDataType").elements[c[1]]]
+        names = self.ffi.typeof("cudaDataType").elements
+        dtypes = *sources, dtype = [_DATA_TYPES[names[x[1]]] for x in (a, b, c)]
+        source = np.dtype("i1") if dtype.kind == "i" else dtype
+        require(sources == [source] * 2, "mixed data types", "NOT_SUPPORTED")
         self.last_compute = self.ffi.typeof("cublasComputeType_t").elements[compute]
         require(dtype.name in _COMPUTE[self.last_compute], "no such compute type", "NOT_SUPPORTED")
         require(dtype.itemsize > 2 or handle.mode, "partial sums may be rounded to half")
         shapes = ((k, m) if op_a else (m, k), (n, k) if op_b else (k, n), (m, n))
-        stacks = [_stack(dtype, count, *each) for each in zip(shapes, (a, b, c), strict=True)]
+        stacks = [_stack(count, *each) for each in zip(dtypes, shapes, (a, b, c), strict=True)]
         require(not stacks[2][1].overlaps_itself(), "the results overlap")
         held = scalar_type(dtype)
         alpha, beta = (
             np.frombuffer(self.ffi.buffer(self.pointer(address), held.itemsize), held)[0]
             for address in (alpha, beta)
         )
+        if dtype.kind == "i":
+            _require_imma((op_a, op_b), m, k, stacks, alpha, beta)
         ordinal, workspace = handle.context.ordinal, handle.workspace
 
         def multiply():
@@ -98,7 +104,10 @@ class Cublas(Double):
             with np.errstate(all="ignore"):
                 left, right = map(_operated, (x.astype(wide) for x in views[:2]), (op_a, op_b))
                 product = alpha * (left @ right)
-                views[2][...] = product + beta * views[2].astype(wide) if beta else product
+                total = product + beta * views[2].astype(wide) if beta else product
+                if dtype.kind == "i":  # Whether it would wrap or saturate is not documented.
+                    require((abs(total) <= np.iinfo(dtype).max).all(), "a sum overflows int32")
+                views[2][...] = total
 
         self._streams.submit(self._streams.find_current(handle.stream), "a GEMM", multiply)
 
@@ -108,7 +117,17 @@ class Cublas(Double):
         return found
 
 
-def _stack(dtype, count, shape, arguments):
+def _require_imma(operations, m, k, stacks, alpha, beta):
+    """The manual's conditions for int8 on tensor cores. Other products are slow or refused."""
+    require(operations == (1, 0), "int8 matrices that are not TN", "NOT_SUPPORTED")
+    require(m % 4 == k % 4 == 0, f"int8 matrices with m = {m} and k = {k}", "NOT_SUPPORTED")
+    for address, layout in stacks:
+        step, _, leading = layout.strides
+        require(address % 4 == step % 4 == leading % 4 == 0, "misaligned int8", "NOT_SUPPORTED")
+    require({alpha, beta} <= {0, 1}, "integer scalars other than 0 and 1", "NOT_SUPPORTED")
+
+
+def _stack(count, dtype, shape, arguments):
     address, _, leading, step = arguments
     require(leading >= shape[0], f"a leading dimension of {leading} for {shape[0]} rows")
     require(step >= 0 and address % dtype.itemsize == 0, "a negative stride or misaligned matrix")

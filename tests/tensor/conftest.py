@@ -1,13 +1,22 @@
 import pytest
 
 import numbagpu as ng
-from numbagpu.tensor.backends import routes
+from numbagpu.tensor.backends import kernels, routes
 
 
 @pytest.fixture
 def libraries_take_small_work(monkeypatch):
     """Tests are small, and would otherwise meet only our own kernel."""
     monkeypatch.setattr(routes, "SMALL_PRODUCT", 0)
+    ng.cache.clear()
+    yield
+    ng.cache.clear()
+
+
+@pytest.fixture
+def our_kernels_take_all_work(monkeypatch):
+    """Each in the way that it would if it were large."""
+    monkeypatch.setattr(kernels, "FEW_PRODUCTS", 0)
     ng.cache.clear()
     yield
     ng.cache.clear()

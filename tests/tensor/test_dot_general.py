@@ -245,8 +245,24 @@ class TestOperands:
         assert ng.dot_general(*sources, MATMUL, out=foreign) is foreign
         assert_within(out.written(), widen(lhs.host) @ widen(rhs.host), 1e-5)
 
+    @pytest.mark.parametrize(
+        ("shapes", "call"),
+        [
+            ([(3, 24, 24)] * 2, "cuLaunchKernelEx"),
+            ([(2, 16, 64), (2, 64, 16)], "cutensorContract"),
+            ([(2, 256, 256)] * 2, "cublasGemmStridedBatchedEx"),
+        ],
+        ids=str,
+    )
+    def test_it_takes_the_routes_of_einsum(self, emulator, shapes, call):
+        lhs, rhs = (x.device for x in operands(*shapes))
+        before = emulator.calls[call]
+        result = ng.dot_general(lhs, rhs, BATCHED)
+        assert emulator.calls[call] == before + 1
+        assert_identical(ng.to_host(result), ng.to_host(ng.einsum("bik,bkj->bij", lhs, rhs)))
+
     @pytest.mark.emulated
-    def test_strided_views_are_not_copied(self, emulator):
+    def test_strided_views_are_not_copied(self, emulator, libraries_take_small_work):
         lhs = mirror(Layout((3, 4, 5), "complex64", order=(2, 0, 1), steps=(1, 2, 1)), noise(1))
         rhs = mirror(Layout((3, 5, 6), "complex64", padding=1, offset=8), noise(2))
         out = mirror(Layout((3, 4, 6), "complex64", order=(1, 2, 0), steps=(2, 1, 2)))

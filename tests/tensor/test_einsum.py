@@ -126,7 +126,7 @@ def test_long_sums_and_matrix_shapes(subscripts, extents, dtype):
 
 @pytest.mark.parametrize("dtype", ["complex64", on_gpu("float64"), on_gpu("float16")])
 @given(st.sampled_from([8, 17, 32]), st.sets(st.integers(0, 1)), st.data())
-def test_small_matrix_products_over_any_views(dtype, terms, conj, data):
+def test_small_matrix_products_over_any_views(our_kernels_take_all_work, dtype, terms, conj, data):
     """They are wide enough for the kernel that works in tiles."""
     operands = [
         mirror(data.draw(layouts(shape, dtype, broadcast=True, misaligned=False)), noise(seed))

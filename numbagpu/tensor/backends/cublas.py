@@ -17,15 +17,13 @@ from numbagpu.tensor.backends import matrices
 from numbagpu.tensor.backends.pairs import OUT, Labelled, Pair
 from numbagpu.tensor.backends.scaling import BETA_OFFSET, NBYTES
 
-# NVIDIA recommends 4 MiB, and 32 MiB for Hopper, whose half-precision kernels are what use it.
+# NVIDIA recommends 4 MiB, and 32 MiB for Hopper, whose 8- and 16-bit kernels are what use it.
 _WORKSPACE_BYTES = 4 << 20
-_HALF_WORKSPACE_BYTES = 32 << 20
+_NARROW_WORKSPACE_BYTES = 32 << 20
 
 
 def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
     """``copied`` numbers the tensors to permute, after which the pair must be matrices."""
-    nbytes = _HALF_WORKSPACE_BYTES if pair.dtype.itemsize == 2 else _WORKSPACE_BYTES
-    builder.plan(_reserve, nbytes)
     copies: dict[tuple[int, Labelled, View], View] = {}  # Slabs share an operand that is not cut.
     for slab in matrices.slabs_of(pair, copied):
         wanted, views = matrices.permuted(slab, copied), [x.view for x in slab.tensors]
@@ -36,9 +34,16 @@ def add(builder: Builder, pair: Pair, copied: Ints = ()) -> None:
             views[k] = copies[key]
         products = matrices.as_products(wanted)
         assert products is not None
-        builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.tensors]))
+        add_products(builder, products, views)
         if OUT in copied:
             add_copy(builder, views[OUT], slab.out.view)
+
+
+def add_products(builder: Builder, products: matrices.Products, views: Sequence[View]) -> None:
+    """``views`` begin where the first matrices of lhs, rhs and out do."""
+    nbytes = _NARROW_WORKSPACE_BYTES if views[0].dtype.itemsize <= 2 else _WORKSPACE_BYTES
+    builder.plan(_reserve, nbytes)
+    builder.steps.append(_Execution(products, nbytes, [views[k] for k in products.tensors]))
 
 
 def _add_permuted(builder: Builder, x: Labelled, like: View, with_values: bool) -> View:
@@ -76,10 +81,10 @@ class _Execution(NamedTuple):
 
     def _starts(self, places: Sequence[Place]) -> list[list[int]]:
         """The byte offsets of A, B and C, for each call."""
-        loops, itemsize = self.products.loops, self.views[0].dtype.itemsize
+        tensors = list(zip(self.products.tensors, self.views, strict=True))
         starts = [[offset for _, offset in places]]
-        for extent, strides in loops:
-            steps = [itemsize * strides[k] for k in self.products.tensors]
+        for extent, strides in self.products.loops:
+            steps = [view.dtype.itemsize * strides[k] for k, view in tensors]
             starts = [
                 [offset + i * step for offset, step in zip(start, steps, strict=True)]
                 for start in starts

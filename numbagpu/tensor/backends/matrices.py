@@ -114,13 +114,14 @@ def slabs_of(pair: Pair, copied: Ints) -> list[Pair]:
         assert whole is not None
         for label in largest.in_memory_order():
             if label in pair.out.labels:
-                slabs = _along(pair, label, count)
+                slabs = cut_along(pair, label, count)
                 if all(_is_as_good(permuted(x, copied), whole) for x in slabs):
                     return slabs
     return [pair]
 
 
-def _along(pair: Pair, label: int, count: int) -> list[Pair]:
+def cut_along(pair: Pair, label: int, count: int) -> list[Pair]:
+    """At most ``count`` slabs along one of the result's axes."""
     extent = pair.out.extents()[label]
     step = -(-extent // count)
     if step >= _GRAIN * _GRAIN:

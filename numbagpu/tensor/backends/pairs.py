@@ -75,11 +75,12 @@ class Groups(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class Pair:
-    """``out = alpha * lhs . rhs + beta * out``, in one dtype, with nothing empty.
+    """``out = alpha * lhs . rhs + beta * out``, with nothing empty.
 
-    Every label occurs in two or three of the tensors. ``compute`` is from ``compute_type``, and
-    ``reads_out`` is whether beta is other than zero. It is never changed, so what is worked out
-    from it can be kept.
+    All three have one dtype, except that int8 operands may have a result of any integer dtype.
+    Every label occurs in two or three of the tensors. ``compute`` is from ``compute_type``,
+    ``reads_out`` is whether beta is other than zero, and ``scales`` whether alpha may be other than
+    1. It is never changed, so what is worked out from it can be kept.
     """
 
     lhs: Labelled
@@ -87,6 +88,7 @@ class Pair:
     out: Labelled
     compute: str
     reads_out: bool
+    scales: bool
 
     @property
     def tensors(self) -> tuple[Labelled, Labelled, Labelled]:
@@ -97,14 +99,14 @@ class Pair:
         return self.out.view.dtype
 
     def with_tensors(self, lhs: Labelled, rhs: Labelled, out: Labelled) -> Pair:
-        return Pair(lhs, rhs, out, self.compute, self.reads_out)
+        return Pair(lhs, rhs, out, self.compute, self.reads_out, self.scales)
 
     @functools.cached_property
     def modes(self) -> list[Axis]:
         """The fewest loops, with strides in items, so that equal work looks the same."""
-        itemsize = self.dtype.itemsize
         loops: dict[int, tuple[int, list[int]]] = {}
         for tensor, (view, labels, _) in enumerate(self.tensors):
+            itemsize = view.dtype.itemsize
             for label, extent, stride in zip(labels, view.shape, view.strides, strict=True):
                 loops.setdefault(label, (extent, [0, 0, 0]))[1][tensor] = stride // itemsize
         return coalesce([Axis(extent, tuple(strides)) for extent, strides in loops.values()])

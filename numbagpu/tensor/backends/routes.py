@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
+from numbagpu.bindings.cublas import Gemm
 from numbagpu.core.layout import Ints
+from numbagpu.jit.symbolic import HALVES
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.backends import cublas, cutensor, kernels, matrices
+from numbagpu.tensor.backends import cublas, cutensor, int8, kernels, matrices
 from numbagpu.tensor.backends.pairs import OUT, Pair, volume
 
 # Products are counted in multiplications. The limits come from timing every route on an H200.
@@ -20,6 +22,12 @@ _FEWEST_ITEMS_TO_PERMUTE = 1 << 22
 _SHORT_SUM = 16
 _KERNEL_RANKS = 12
 _MOST_PERMUTED = 4
+
+# These are estimates, from the size of the libraries' tiles.
+_WIDEST_TINY_MATRIX = 8
+_LONG_SUM = 4096  # With few results, such a sum must be split between blocks.
+_SMALLEST_INT8_MATRIX = 1 << 12  # Multiplications in each product of a batch.
+_SHORTEST_INT8_SUM = 16
 
 
 class Route(NamedTuple):
@@ -48,9 +56,23 @@ CUTENSOR_VARIANTS = (*_RANKED[:4], *_OTHERS[:2], *_RANKED[4:], *_OTHERS[2:])
 def needs_no_library(pair: Pair) -> bool:
     """Whether there is nothing to tile, or so little work that a call's time is the host's."""
     _, rows, columns, summed = pair.groups
+    if not (rows and columns and summed):  # No item of the largest tensor is used twice.
+        return True
     if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes) <= SMALL_PRODUCT:
         return True
-    return not (rows or columns) if summed else not (rows and columns)
+    # A large batch of tiny matrices would leave most of each tile empty.
+    is_tiny = max(map(volume, (rows, columns, summed))) <= _WIDEST_TINY_MATRIX
+    return is_tiny and volume(pair.modes) > kernels.FEW_PRODUCTS
+
+
+def for_integers(pair: Pair) -> Route:
+    """Of integers and booleans, the libraries multiply only int8. Every route is exact."""
+    source = pair.lhs.view.dtype
+    if source.kind == "b" or source.itemsize > 1 or volume(pair.modes) < _LARGE_PRODUCT:
+        return KERNEL
+    m, n, k = map(volume, pair.groups[1:])
+    is_matrix = min(m, n) > 1 and k >= _SHORTEST_INT8_SUM and m * n * k >= _SMALLEST_INT8_MATRIX
+    return CUBLAS if is_matrix and max(m, n, k) <= int8.LONGEST_SIDE else KERNEL
 
 
 def untuned(pair: Pair) -> Route:
@@ -64,10 +86,18 @@ def untuned(pair: Pair) -> Route:
         if min(gemm.m, gemm.n, gemm.k) >= _NARROWEST_MATRIX:
             return CUBLAS
         if max(map(len, pair.groups)) == 1:  # No copy could make the matrices larger.
-            return CUTENSOR
+            return CUBLAS if _suits_cublas(gemm) else CUTENSOR
     if max(pair.lhs.view.size, pair.rhs.view.size) < _FEWEST_ITEMS_TO_PERMUTE:
         return CUTENSOR
     return next((x for x in _permuting(pair) if _is_worth_permuting(pair, x.copied)), CUTENSOR)
+
+
+def _suits_cublas(gemm: Gemm) -> bool:
+    """For a product with a narrow side. cuBLAS has kernels for a large matrix by a few vectors, for
+    long sums, and for halves of any shape.
+    """
+    middle = sorted((gemm.m, gemm.n, gemm.k))[1]
+    return middle >= _NARROWEST_MATRIX or gemm.k >= _LONG_SUM or gemm.dtype in HALVES
 
 
 def _is_worth_permuting(pair: Pair, copied: Ints) -> bool:
@@ -106,6 +136,8 @@ def _permuting(pair: Pair) -> list[Route]:
 def add(builder: Builder, pair: Pair, route: Route) -> None:
     if route.backend == CUTENSOR.backend:
         cutensor.add(builder, pair, route.algorithm, route.rank)
+    elif route.backend == CUBLAS.backend and pair.dtype.kind in "iu":
+        int8.add(builder, pair)
     elif route.backend == CUBLAS.backend:
         cublas.add(builder, pair, route.copied)
     else:

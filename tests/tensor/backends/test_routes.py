@@ -8,7 +8,7 @@ import pytest
 import numbagpu as ng
 from numbagpu.tensor.backends import cublas, matrices, routes
 from tests.helpers import Layout, mirror, on_gpu
-from tests.tensor.checking import assert_einsum, check, choosing, operands_for
+from tests.tensor.checking import BFLOAT16, assert_einsum, check, choosing, operands_for
 
 EXTENTS = {"a": 3, "b": 4, "h": 2, "i": 17, "j": 18, "k": 8, "l": 5}
 PRODUCTS = [
@@ -58,11 +58,25 @@ def zeros(*shapes, dtype="float32"):
         ("akb,jk->jba", [(128, 256, 128), (8, 256)], {}, "cuBLAS, permuting out"),
         ("akb,jk->jba", [(128, 256, 128), (200, 256)], {}, "cuTENSOR"),
         ("ij,ij->ij", [(256, 256)] * 2, {}, "kernel"),
+        ("ik,k", [(512, 512), (512,)], {}, "kernel"),
+        ("bk,bkj->bj", [(4, 512), (4, 512, 512)], {}, "kernel"),
+        ("i,j", [(1024,)] * 2, {}, "kernel"),
+        ("bik,bkj->bij", [(1 << 14, 4, 4)] * 2, {}, "kernel"),
+        ("bik,bkj->bij", [(1 << 12, 16, 16)] * 2, {}, "cuTENSOR"),
+        ("ik,kj", [(16, 1024), (1024, 1024)], {}, "cuBLAS"),
+        ("ki,kj", [(1 << 16, 16)] * 2, {}, "cuBLAS"),
+        ("ik,kj", [(1 << 16, 16), (16, 16)], {}, "cuTENSOR"),
     ],
     ids=str,
 )
 def test_the_untuned_choice(subscripts, shapes, options, route):
     assert ng.Contraction(subscripts, *zeros(*shapes), **options).routes == [route]
+
+
+@pytest.mark.parametrize("dtype", ["float16", BFLOAT16], ids=str)
+def test_narrow_matrices_of_halves_go_to_cublas(dtype):
+    operands = zeros((1 << 16, 16), (16, 16), dtype=dtype)
+    assert ng.Contraction("ik,kj", *operands).routes == ["cuBLAS"]
 
 
 @pytest.mark.parametrize("dtype", ["complex64", HALF])
@@ -91,7 +105,7 @@ def test_uneven_slabs_of_a_conjugate_in_place_in_a_graph(copied, monkeypatch):
     """Seven items are cut into 3, 3 and 1, and the last slab loses that axis."""
     subscripts, options = "akb,jk->ajb", {"alpha": 1j, "beta": 2, "conj": (0,)}
     x, y = operands_for(subscripts, {"a": 7, "b": 8, "j": 6, "k": 6}, "complex64")
-    monkeypatch.setattr(matrices, "slabs_of", lambda pair, _: matrices._along(pair, ord("a"), 3))
+    monkeypatch.setattr(matrices, "slabs_of", lambda pair, _: matrices.cut_along(pair, ord("a"), 3))
     with choosing(monkeypatch, lambda _: routes.CUBLAS._replace(copied=copied)):
         with ng.Graph() as graph:
             ng.einsum(subscripts, x.device, y.device, out=x.device, **options)

@@ -62,10 +62,18 @@ class LoopNest(NamedTuple):
 
     @property
     def dtypes(self) -> Dtypes:
-        """Signed integers wrap as unsigned ones do, and so share their kernels."""
+        """Signed integers wrap as unsigned ones do, and so share their kernels, unless widened."""
         source, target = self.operands[0].dtype, self.out.dtype
         read, written = (f"u{x.name}" if x.kind == "i" else x.name for x in (source, target))
-        return Dtypes(read, accumulator(source).name, written)
+        if source.itemsize < target.itemsize:
+            read = source.name
+        return Dtypes(read, accumulator(target).name, written)
+
+    @property
+    def is_matrix_product(self) -> bool:
+        """Whether each operand has results of its own, so that the other's items are reused."""
+        moves = {(bool(axis.strides[0]), bool(axis.strides[1])) for axis in self.outputs}
+        return moves >= {(True, False), (False, True)}
 
     def launch(self, kernel: Kernel, blocks: int, *constants: object) -> Launch:
         """The kernel takes lhs, rhs, out, two words each of alpha and beta, and the flags first."""
