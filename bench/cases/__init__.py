@@ -16,6 +16,7 @@ GROUPS = {
         "fft",
         "filters",
         "einsum",
+        "products",
         "circle",
         "htj2k",
         "part1",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 import numpy as np
@@ -83,7 +82,8 @@ def dot_general(
     [5.0, 25.0]
     """
     dimensions = _remembered(dimension_numbers)
-    alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
+    if type(alpha) is not int or type(beta) is not int:  # The defaults need no check.
+        alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
     conj_lhs, conj_rhs, reads_out = bool(conj_lhs), bool(conj_rhs), beta != 0
     options = (dimensions, conj_lhs, conj_rhs, precision, type(alpha), type(beta), reads_out)
     return run(plan_dot_general, options, (lhs, rhs), out, stream, (alpha, beta))
@@ -95,11 +95,13 @@ def _remembered(numbers: Any) -> _Dimensions:
     if known := _known_dimensions.get(id(numbers)):
         return known[0]
     dimensions = _dimensions(numbers)
-    with contextlib.suppress(TypeError):
+    try:
         hash(numbers)
-        if len(_known_dimensions) >= _MOST_KNOWN:
-            _known_dimensions.clear()
-        _known_dimensions[id(numbers)] = dimensions, numbers
+    except TypeError:
+        return dimensions
+    if len(_known_dimensions) >= _MOST_KNOWN:
+        _known_dimensions.clear()
+    _known_dimensions[id(numbers)] = dimensions, numbers
     return dimensions
 
 

@@ -120,7 +120,7 @@ def _arithmetic(
         dtypes.check_addend(out, dtype, casting)
     casts = [(x, dtype) for x in inputs]
     if out is not None:
-        casts += [(dtype, out), *[(out, dtype)] * reads_out]
+        casts += [(dtype, out), *([(out, dtype)] if reads_out else [])]
     return dtype, compute, next(filter(None, (cast_warning(*cast) for cast in casts)), None)
 
 

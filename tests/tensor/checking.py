@@ -56,6 +56,7 @@ def choosing(monkeypatch, choose):
     ng.cache.clear()
     try:
         with monkeypatch.context() as patch:
+            patch.setattr(routes, "needs_no_library", lambda _: False)
             patch.setattr(routes, "untuned", choose)
             yield
     finally:

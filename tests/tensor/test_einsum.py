@@ -155,6 +155,11 @@ def test_host_numbers_are_operands():
     assert ng.einsum("", 2.5).item() == 2.5
 
 
+def test_alpha_and_beta_may_be_numpys_scalars():
+    operands, out = operands_for("ij,j", {"i": 3, "j": 4}, "float64"), mirror(Layout((3,), "f8"))
+    check("ij,j", operands, out, alpha=np.float32(2), beta=np.float64(0.5))
+
+
 def test_permutations_and_diagonals_are_views_unless_an_order_is_given():
     x = ng.zeros((3, 3), "float32")
     ng.fill(ng.einsum("ii->i", x), 1)

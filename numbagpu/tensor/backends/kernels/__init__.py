@@ -19,6 +19,7 @@ from numbagpu.tensor.backends.pairs import Labelled, volume
 # leave the work to a few blocks.
 FEW_PRODUCTS = 1 << 19
 _LONGEST_UNROLLED_SUM = 8
+_MOST_UNROLLED_LOOPS = 8  # Each term adds strides in every loop to the launch's arguments.
 _FEWEST_USES_TO_COPY = 4
 
 
@@ -34,7 +35,7 @@ def add(builder: Builder, operands: Sequence[Labelled], out: Labelled, reads_out
         add_sums(builder, LoopNest.of((matrix, vector), out, reads_out))
     elif tiled := tiled_launch(work, builder.device.multiprocessors):
         builder.steps.append(tiled)
-    elif terms <= _LONGEST_UNROLLED_SUM:
+    elif terms <= _LONGEST_UNROLLED_SUM and len(work.outputs) <= _MOST_UNROLLED_LOOPS:
         add_unrolled_sums(builder, work)
     else:
         add_sums(builder, work)
