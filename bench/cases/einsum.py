@@ -15,7 +15,7 @@ import cupy
 import torch
 
 import numbagpu as ng
-from bench.cases.support import contractions
+from bench.cases.support import contractions, small_calls
 from bench.cases.support.contractions import Case
 from bench.harness import checks, device_time, peak_memory, peers, rounds
 from bench.harness.device_time import Call
@@ -36,7 +36,6 @@ SMALL: Case = {
     "subscripts": "bij,bjk->bik",
     "extents": {"b": 8, "i": 16, "j": 16, "k": 16},
 }
-SMALL_CALLS = 256
 SMALL_ROUNDS = 11
 
 
@@ -134,7 +133,7 @@ def _nvmath_seconds(case: Case) -> float:
     from nvmath.tensor import BinaryContraction
 
     subscripts, a, b, _ = problem = _problem(case)
-    measure = _seconds_per_call if case is SMALL else device_time.seconds
+    measure = small_calls.seconds if case is SMALL else device_time.seconds
     # By default it chooses the result's strides, and then does less than our call on cuTENSOR.
     with BinaryContraction(subscripts, a, b, options={"result_layout": "C"}) as contraction:
         contraction.plan()
@@ -187,13 +186,4 @@ def _summaries(cases: Mapping[str, Times]) -> Iterator[Row]:
 def _small_times() -> Times:
     calls = _contenders(SMALL)
     calls.pop(CONTIGUOUS, None)
-    return rounds.medians(_seconds_per_call, calls, SMALL_ROUNDS)
-
-
-def _seconds_per_call(call: Call) -> float:
-    peers.stream().synchronize()
-    started = time.perf_counter()
-    for _ in range(SMALL_CALLS):
-        call()
-    peers.stream().synchronize()
-    return (time.perf_counter() - started) / SMALL_CALLS
+    return rounds.medians(small_calls.seconds, calls, SMALL_ROUNDS)

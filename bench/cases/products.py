@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 import os
-import time
 from collections.abc import Iterator, Mapping
 
 import cupy
 import torch
 
 import numbagpu as ng
+from bench.cases.support import small_calls
 from bench.harness import checks, device_time, peers, rounds
 from bench.harness.device_time import Call
 from bench.harness.rows import CUPY, OURS, TORCH, Row, Target, speed_at_least
@@ -19,7 +19,7 @@ from bench.harness.rows import CUPY, OURS, TORCH, Row, Target, speed_at_least
 Shape = tuple[int, ...]
 
 ROUNDS = 5
-SMALL, SMALL_CALLS, SMALL_ROUNDS = (3, 24, 24), 256, 21
+SMALL, SMALL_ROUNDS = (3, 24, 24), 21
 BATCHED = (((2,), (1,)), ((0,), (0,)))
 TOLERANCES = {
     torch.float16: 2e-3,
@@ -134,15 +134,6 @@ def _small_rows() -> Iterator[Row]:
     matmuls = ours | {TORCH: lambda: a @ b, CUPY: lambda: cupy_a @ cupy_b}
     for function, calls in ("einsum", einsums), ("matmul", matmuls):
         _check(label, calls, a, b)
-        times = rounds.medians(_seconds_per_call, calls, SMALL_ROUNDS)
+        times = rounds.medians(small_calls.seconds, calls, SMALL_ROUNDS)
         targets = _against_the_faster(times, 2.5) if calls is einsums else []
         yield Row(f"{label}, beside {function}", times, targets)
-
-
-def _seconds_per_call(call: Call) -> float:
-    peers.stream().synchronize()
-    started = time.perf_counter()
-    for _ in range(SMALL_CALLS):
-        call()
-    peers.stream().synchronize()
-    return (time.perf_counter() - started) / SMALL_CALLS

@@ -138,9 +138,11 @@ def _operand(rng: random.Random, work: _Work, term: str) -> tuple[torch.Tensor, 
     shape = [work.extents[label] for label in term]
     text = "x".join(map(str, shape))
     layout = rng.choice(["plain", "plain", "plain", "transposed", "transposed", "sliced"])
+    if work.dtype == torch.int8 and (layout == "sliced" or term == work.lhs):
+        layout = "plain"  # _int_mm may refuse anything else.
     if layout == "transposed" and len(shape) > 1:
         return peers.random([*shape[:-2], *shape[:-3:-1]], work.dtype).mT, f"{text} transposed"
-    if layout == "sliced" and shape[-1] >= 16 and work.dtype != torch.int8:
+    if layout == "sliced" and shape[-1] >= 16:
         longer = peers.random([*shape[:-1], shape[-1] + rng.choice([1, 8])], work.dtype)
         return longer[..., : shape[-1]], f"{text} sliced"
     return peers.random(shape, work.dtype), text
