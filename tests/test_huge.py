@@ -320,7 +320,8 @@ def check_cutensor(bits):
 
 
 def check_integer_kernels(bits):
-    check_product(bits, 64, "uint8", "kernel")
+    check_product(bits, 64, "uint8", "cuBLAS")
+    check_product(bits, 64, "uint16", "kernel")
     pattern, x = repeating_rows(bits, 64, "uint16")
     scaled = ng.einsum("ij,j->ij", x, x[0], out=poisoned(x.shape, x.dtype))
     assert_rows(scaled, pattern * pattern[0], bits)

@@ -15,6 +15,7 @@ GROUPS = {
         "transfers",
         "fft",
         "filters",
+        "lengths",
         "einsum",
         "products",
         "circle",
@@ -23,6 +24,7 @@ GROUPS = {
         "part1",
         "dicom",
         "graphs",
+        "sweep",
         "startup",
         "churn",
     )

@@ -105,7 +105,7 @@ def _stretches() -> Iterator[None]:
 
 
 def _operations() -> list[Operation]:
-    sides, extents = range(2, 128), range(4, 36, 4)
+    sides, extents = range(2, 128), range(36, 68, 4)
     return [
         Operation(
             "scale",

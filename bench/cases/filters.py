@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import math
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cupy
@@ -22,9 +21,10 @@ import torch
 
 import numbagpu as ng
 from bench import ROOT
-from bench.harness import attempts, checks, peers
-from bench.harness.device_time import Call, seconds, timed_row
-from bench.harness.rows import CUPY, MIB, OURS, TORCH, Row, excess_at_most, speed_at_least
+from bench.cases.support.sampled_rows import checked_row, on_host, outer_rows
+from bench.harness import attempts, peers
+from bench.harness.device_time import Call, seconds
+from bench.harness.rows import CUPY, MIB, OURS, TORCH, Row, excess_at_most
 
 SECOND_CALL = "second call"
 SIGNAL_BYTES = 512 * MIB
@@ -33,7 +33,7 @@ STRETCH = 4096
 
 BLOCK_LENGTHS = (256, 512, 1024, 2048, 4096)
 # A length, and how many times faster than the faster peer its filter should be.
-FILTER_TARGETS = {**dict.fromkeys(BLOCK_LENGTHS, 3.0), 8192: 2.3, 1000: 1.15, 1 << 20: 1.15}
+FILTER_TARGETS = {**dict.fromkeys(BLOCK_LENGTHS, 3.0), 8192: 2.3, 1 << 20: 1.15}
 CLUSTER_LENGTHS = (32768, 65536)
 # The shapes of a signal and its taps, for convolutions that take several passes.
 TILED = (
@@ -69,9 +69,6 @@ for label, (function, a_shape, a_dtype, b_shape, b_dtype) in CALLS.items():
         times.append(time.perf_counter() - start)
     print(*times, label)
 """
-
-# Picks the same items from a result and from its reference, which is too slow to take in full.
-Sampler = Callable[[torch.Tensor], torch.Tensor]
 
 
 def rows() -> Iterator[Row]:
@@ -113,14 +110,6 @@ def _name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _on_host(tensor: torch.Tensor) -> Any:
-    return tensor.cpu().numpy().astype(np.complex128 if tensor.is_complex() else np.float64)
-
-
-def _outer_rows(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor[[0, -1]]
-
-
 def _spectra(shape: tuple[int, ...], n: int, dtype: torch.dtype) -> torch.Tensor:
     """Random spectra of signals of this dtype. The peers need a real one's end bins to be real."""
     if dtype.is_complex:
@@ -130,36 +119,6 @@ def _spectra(shape: tuple[int, ...], n: int, dtype: torch.dtype) -> torch.Tensor
     if n % 2 == 0:
         halves.imag[..., -1] = 0
     return halves
-
-
-def _checked_row(
-    label: str,
-    calls: Mapping[str, Call],
-    input_bytes: int,
-    expected: Any,
-    speed: float | None,
-    sample: Sampler = _outer_rows,
-) -> Row:
-    cupy.fft.config.get_plan_cache().clear()  # Each of its plans owns a workspace.
-    peers.release_memory()
-    ours = peers.as_tensor(calls[OURS]())
-    is_double = ours.dtype in (torch.float64, torch.complex128)
-    tolerance = checks.DOUBLE if is_double else checks.SINGLE
-
-    def check_sample(name: str, call: Call) -> None:
-        peers.poison_result(call())
-        result = peers.as_tensor(call())
-        checks.require_close(f"{label}, {name}", _on_host(sample(result)), expected, tolerance)
-
-    passed, note = attempts.passing(label, calls, check_sample)
-    rivals = [name for name in passed if name != OURS]
-    for name in rivals:  # A difference here could be ours, so it loses the row, not the peer.
-        result = peers.as_tensor(passed[name]())
-        checks.require_close(f"{label}, {OURS} beside {name}", ours, result, tolerance)
-    row = timed_row(label, passed, input_bytes + ours.nbytes)
-    rival = min(rivals, key=row.values.__getitem__, default=None)
-    targets = [speed_at_least(speed, rival)] if speed and rival else []
-    return dataclasses.replace(row, targets=targets, note=note)
 
 
 def _by_transforms(fft: Any, is_complex: bool, x: Any, response: Any) -> Any:
@@ -182,12 +141,10 @@ def _filter(n: int, dtype: torch.dtype, speed: float | None = None, channels: in
         name: functools.partial(function, signals[name], responses[name])
         for name, function in functions.items()
     }
-    expected = _by_transforms(
-        np.fft, dtype.is_complex, _on_host(_outer_rows(x)), _on_host(response)
-    )
+    expected = _by_transforms(np.fft, dtype.is_complex, on_host(outer_rows(x)), on_host(response))
     label = f"spectral_filter, n = {n:,}, {_name(dtype)}"
     label += f", {channels} responses" if batch else ""
-    return _checked_row(label, calls, x.nbytes, expected, speed)
+    return checked_row(label, calls, x.nbytes, expected, speed)
 
 
 def _oaconvolve(signal: Any, taps: Any) -> Any:
@@ -203,10 +160,10 @@ def _convolution(samples: int, taps: int, speed: float) -> Row:
         OURS: lambda: ng.fft.convolve(signals[OURS], filters[OURS]),
         CUPY: lambda: _oaconvolve(signals[CUPY], filters[CUPY]),
     }
-    head, tail = (np.convolve(_on_host(end), _on_host(h)) for end in (x[:STRETCH], x[-STRETCH:]))
+    head, tail = (np.convolve(on_host(end), on_host(h)) for end in (x[:STRETCH], x[-STRETCH:]))
     expected = np.concatenate([head[:STRETCH], tail[-STRETCH:]])
     label = f"convolve, 2^{samples.bit_length() - 1} float32 with {taps} taps"
-    return _checked_row(
+    return checked_row(
         label, calls, x.nbytes, expected, speed, lambda y: torch.cat([y[:STRETCH], y[-STRETCH:]])
     )
 
@@ -229,11 +186,11 @@ def _tiled_convolution(shape: tuple[int, ...], taps: tuple[int, ...]) -> Row:
     }
     # A corner of the result needs only a slightly larger one of the signal.
     corner = tuple(slice(2 * k) for k in taps)
-    near = _on_host(x[tuple(slice(3 * k) for k in taps)])
-    expected = scipy.signal.fftconvolve(near, _on_host(h), "same", axes)[corner]
+    near = on_host(x[tuple(slice(3 * k) for k in taps)])
+    expected = scipy.signal.fftconvolve(near, on_host(h), "same", axes)[corner]
     sizes = (" x ".join(f"{n:,}" for n in each) for each in (shape, taps))
     label = f'convolve "same", {" float32 with ".join(sizes)} taps (CuPy: {fastest})'
-    return _checked_row(label, calls, x.nbytes, expected, None, lambda y: y[corner])
+    return checked_row(label, calls, x.nbytes, expected, None, lambda y: y[corner])
 
 
 def _seconds_if_it_runs(call: Call) -> float:
@@ -252,16 +209,16 @@ def _inverse(function: str, n: int, speed: float) -> Row:
         name: functools.partial(getattr(modules[name], function), view)
         for name, view in peers.views(x).items()
     }
-    expected = getattr(np.fft, function)(_on_host(_outer_rows(x)))
-    return _checked_row(f"{function}, n = {n:,}, {_name(dtype)}", calls, x.nbytes, expected, speed)
+    expected = getattr(np.fft, function)(on_host(outer_rows(x)))
+    return checked_row(f"{function}, n = {n:,}, {_name(dtype)}", calls, x.nbytes, expected, speed)
 
 
 def _cosine(n: int, type: int, speed: float | None = None) -> Row:
     x = peers.random((SIGNAL_BYTES // (torch.float32.itemsize * n), n), torch.float32)
     modules, views = {OURS: ng.fft, CUPY: cupyx.scipy.fft}, peers.views(x)
     calls = {name: functools.partial(modules[name].dct, views[name], type) for name in modules}
-    expected = scipy.fft.dct(_on_host(_outer_rows(x)), type)
-    return _checked_row(f"dct, type {type}, n = {n:,}, float32", calls, x.nbytes, expected, speed)
+    expected = scipy.fft.dct(on_host(outer_rows(x)), type)
+    return checked_row(f"dct, type {type}, n = {n:,}, float32", calls, x.nbytes, expected, speed)
 
 
 def _start_first_calls(cache: str) -> subprocess.Popen[str]:

@@ -156,7 +156,7 @@ def _einsum(choices: Choices) -> Work:
 
 
 def _contract(dtype: str) -> None:
-    x = ng.zeros((64, 64), dtype)
+    x = ng.zeros((128, 128), dtype)  # Integers of this size are multiplied in tiles.
     for subscripts in ("ij->i", "ij->", "ij,ij->ij", "ij,ij->i", "ij,jk->ik"):
         ng.einsum(subscripts, *[x] * (1 + subscripts.count(",")))
     ng.einsum("ij,jk->ik", x[:32, :32], x[:32, :32])  # Small enough for our own kernel.

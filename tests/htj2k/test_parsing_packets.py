@@ -142,7 +142,6 @@ def _with_header(header, **options):
         (_with_header("C0 AB", eph=True), DecodeError, "no EPH"),
         (_with_header("FF 91 00 05 00 00 C0 AB"), DecodeError, "SOP"),
         (example(coding=Coding(1)), DecodeError, "too few steps"),
-        (example(colour_transform=True), DecodeError, "fewer than three"),
         (varied(components=(GREY, GREY, (8, 0, 2, 1), GREY)), DecodeError, "different sizes"),
         (varied(overrides={(2, 1): Coding(reversible=False)}), DecodeError, "different wavelets"),
         (example(steps=b"\x40\xf8"), UnsupportedError, "32 bit-planes"),

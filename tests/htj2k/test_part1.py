@@ -178,3 +178,10 @@ def test_both_devices_make_the_same_of_damage():
             assert repr(actual) == repr(expected)
         else:
             assert_pixels(actual, expected)
+
+
+@on_both
+def test_a_colour_transform_of_one_component_is_ignored(device):
+    stream = noise(Coding(1, style=0), size=(9, 9), colour_transform=True)
+    expected = imagecodecs.jpeg2k_decode(noise(Coding(1, style=0), size=(9, 9)))
+    assert_pixels(htj2k.decode(stream, device=device), expected)

@@ -29,6 +29,10 @@ def squared(subscripts, shape, dtype):
     return ng.einsum(subscripts, ng.empty(shape, dtype), ng.empty(shape, dtype))
 
 
+def stacked(dtype):
+    return squared("bij,bjk->bik", (2048, 8, 8), dtype)
+
+
 # A call, the kernel that it must choose, and whether that may use double precision.
 CASES = {
     "dense scale": (lambda: ng.scale(single(99), 0.5), "strided", False),
@@ -57,9 +61,17 @@ CASES = {
         "reduction",
         False,
     ),
-    "tiles": (lambda: squared("ij,jk", (64, 64), "int32"), "tiles", False),
-    "tiles of floats": (lambda: squared("ij,jk", (32, 32), "float32"), "tiles", False),
-    "tiles 8 bytes": (lambda: squared("ij,jk", (64, 64), "int64"), "tiles", False),
+    "tiles": (lambda: squared("ij,jk", (128, 128), "int32"), "tiles", False),
+    "small matrices": (lambda: squared("ij,jk", (32, 32), "float32"), "reduction", False),
+    "tiny matrices": (lambda: stacked("float32"), "strided", False),
+    "tiny matrices of halves": (lambda: stacked("float16"), "strided", False),
+    "tiny matrices, double": (lambda: stacked("complex128"), "strided", True),
+    "vector by halves": (
+        lambda: ng.empty(16, "float16") @ ng.empty((16, 64), "float16"),
+        "reduction",
+        False,
+    ),
+    "tiles 8 bytes": (lambda: squared("ij,jk", (128, 128), "int64"), "tiles", False),
     "broadcast": (lambda: single(9, 64) * single(9, 1), "strided", False),
     "two transposed": (lambda: ng.add(*[single(99, 99).T] * 2, out=single(99, 99)), "tiled", False),
     "exponential": (lambda: ng.exp(single(99)), "strided", False),

@@ -11,12 +11,19 @@ from numbagpu.core import libraries
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.memory import operands
+from numbagpu.tensor.backends import routes
 from tests.runtime.helpers import (
     MATMUL,
     assert_close,
     fresh_runtime,  # noqa: F401
     random,
 )
+
+
+@pytest.fixture(autouse=True)
+def _cutensor_takes_small_work(monkeypatch):
+    """Our own kernel, which has no plan, would take these contractions."""
+    monkeypatch.setattr(routes, "SMALL_PRODUCT", 0)
 
 
 def transform(n, **options):
@@ -40,11 +47,11 @@ def test_both_vendors_share_one_cache_and_the_least_recently_used_goes():
     ng.cache.resize(2)
     counts = counting()
     transform(8), contract(3), transform(8)
-    assert counts() == (1, 2, 0)
+    assert counts() == (2, 2, 0)  # A contraction asks for a new plan twice: to choose, and to run.
     transform(16), transform(8)
-    assert counts() == (2, 3, 1)
+    assert counts() == (3, 3, 1)
     contract(3)
-    assert counts() == (2, 4, 2)
+    assert counts() == (3, 4, 2)
     assert ng.cache.stats().entries == 2
 
 
@@ -104,7 +111,7 @@ def test_whatever_a_plan_depends_on_is_in_its_key():
             assert_close(
                 ng.dot_general(x[key], x[:4, :4], MATMUL, conj_lhs=conjugate), lhs @ host[:4, :4]
             )
-    assert counts() == (0, 8, 0)
+    assert counts() == (8, 8, 0)
 
 
 @pytest.mark.parametrize("call", [transform, contract])
@@ -162,11 +169,11 @@ def test_a_failed_creation_is_rolled_back(emulator, call, function, skip):
     out = ng.zeros(call(6).shape, "complex64")
     ng.cache.clear()
     with (
-        emulator.fail(function, 7, skip=skip),
+        emulator.fail(function, 14, skip=skip),
         pytest.raises(ng.VendorError, match=function) as caught,
     ):
         call(6, out=out)
-    assert (caught.value.call, caught.value.status) == (function, 7)
+    assert (caught.value.call, caught.value.status) == (function, 14)
     assert vendor_objects(emulator) == start
     assert ng.cache.stats().entries == 0
     assert not ng.to_host(out).any()
@@ -176,10 +183,10 @@ def test_a_failed_creation_is_rolled_back(emulator, call, function, skip):
 @pytest.mark.emulated
 def test_the_first_error_is_raised_with_later_ones_attached(emulator):
     with (
-        emulator.fail("cutensorCreatePlan", "CUTENSOR_STATUS_NOT_SUPPORTED"),
+        emulator.fail("cutensorCreatePlan", "CUTENSOR_STATUS_ARCH_MISMATCH"),
         emulator.fail("cutensorDestroyPlanPreference", "CUTENSOR_STATUS_INTERNAL_ERROR"),
         emulator.fail("cutensorDestroyTensorDescriptor", "CUTENSOR_STATUS_INTERNAL_ERROR"),
-        pytest.raises(ng.VendorError, match="cutensorCreatePlan failed.*NOT_SUPPORTED") as caught,
+        pytest.raises(ng.VendorError, match="cutensorCreatePlan failed.*ARCH_MISMATCH") as caught,
     ):
         contract(4)
     first, second = caught.value.__notes__

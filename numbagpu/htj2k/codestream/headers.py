@@ -9,7 +9,13 @@ from numba import int64
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.boxes import Mapping, find_codestream, read_mapping
-from numbagpu.htj2k.codestream.markers import SIZ, SOC, read_main_header, settle_style
+from numbagpu.htj2k.codestream.markers import (
+    SIZ,
+    SOC,
+    has_colour_transform,
+    read_main_header,
+    settle_style,
+)
 from numbagpu.htj2k.codestream.state import (
     COMPONENT,
     COMPONENTS,
@@ -176,4 +182,4 @@ def _summarise_styles(state: Any, image: Any) -> None:
         settle_style(state, style)
         image.levels = min(image.levels, style.levels)
         image.reversible &= style.reversible
-    image.colour_transform = byte(state, state.coding + 4)
+    image.colour_transform = has_colour_transform(state)

@@ -212,3 +212,9 @@ def settle_style(state: Any, style: Any) -> None:
     style.levels = byte(state, style.coding)
     style.reversible = byte(state, style.coding + 4)
     style.block_style = flags
+
+
+@subroutine
+def has_colour_transform(state: Any) -> Any:
+    """Some encoders declare one for a grey picture too, and other decoders ignore that."""
+    return state.component_count >= 3 and byte(state, state.coding + 4) != 0

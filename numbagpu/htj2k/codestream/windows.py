@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu.htj2k.codestream.geometry import list_precincts
+from numbagpu.htj2k.codestream.markers import has_colour_transform
 from numbagpu.htj2k.codestream.state import (
     STORES,
     SYNTHESES,
@@ -85,7 +86,7 @@ def place_planes(state: State, first_component: int) -> None:
     """Writes the tile's syntheses and stores, marks the blocks they need, and lists precincts."""
     index = 0
     while index < state.component_count:
-        count = 3 if index == 0 and byte(state, state.coding + 4) else 1
+        count = 3 if index == 0 and has_colour_transform(state) else 1
         if count == 3:
             _check_colour_transform(state)
         x0 = y0 = 1 << 32
@@ -113,8 +114,6 @@ def place_planes(state: State, first_component: int) -> None:
 @subroutine
 def _check_colour_transform(state: Any) -> None:
     state.at = state.coding
-    if state.component_count < 3:
-        raise Damaged("a colour transform is declared for fewer than three components")
     first = component_at(state.components, 3, 0)
     for index in range(1, 3):
         other = component_at(state.components, 3, index)

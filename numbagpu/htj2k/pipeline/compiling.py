@@ -10,10 +10,13 @@ from numbagpu.htj2k.blockcoder.part1 import host as part1
 from numbagpu.htj2k.codestream import (
     block_rows,
     contributions,
+    geometry,
     headers,
+    index,
     markers,
     planning,
     progression,
+    seeking,
     tile_parts,
     windows,
 )
@@ -37,6 +40,11 @@ _RARE_PARSING = (
     block_rows.list_pieces,
     tile_parts.share_out_packed,
     tile_parts.gather_packed,
+    tile_parts.look_up_parts,
+    seeking.seek_packet,
+    geometry.list_all_precincts,
+    index.follow_sot,
+    index.add_up_lengths,
 )
 _TABLES = (
     outputs._describe,
