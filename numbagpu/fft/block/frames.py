@@ -107,8 +107,9 @@ def add_frames(
     runs, written = -(-frames.count // in_turn), target
     if is_mean or not rows.has_rows(target):
         written = builder.temporary((*shape, runs, target.shape[-1]), target.dtype)
+    starts = written._replace(shape=written.shape[:-1], strides=written.strides[:-1])
     batch = Batch(
-        [*signals, window.broadcast_to((*shape, *window.shape)), written],
+        [*signals, window.broadcast_to((*shape, *window.shape)), starts],
         range(last),
         frames.count + in_turn,
     )
