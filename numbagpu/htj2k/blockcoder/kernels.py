@@ -140,7 +140,7 @@ def _store_row(address: int, left: int, right: int, has_right: bool) -> None:
 
 
 @device_function
-def _clear(target: int, pitch: int, width: int, height: int, lane: int) -> None:
+def clear(target: int, pitch: int, width: int, height: int, lane: int) -> None:
     for y in range(height):
         for x in range(lane, width, WARP):
             items_at(target + y * pitch, width, i32)[x] = 0
@@ -248,6 +248,6 @@ def magnitudes(refined: bool) -> Callable[..., None]:
         if is_bad and lane == 0:
             status[row] = EXPONENT_TOO_LARGE
         if is_empty or is_bad:
-            _clear(target, 4 * block.pitch, block.width, block.height, lane)
+            clear(target, 4 * block.pitch, block.width, block.height, lane)
 
     return ht_magnitudes

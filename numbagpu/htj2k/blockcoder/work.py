@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from numbagpu.htj2k.blockcoder import kernels
 from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
+from numbagpu.htj2k.blockcoder.part1 import kernels as part1
 from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
@@ -15,40 +19,72 @@ from numbagpu.runtime.streams.stream import Stream
 # together. So blocks share a warp only once each multiprocessor has this many warps.
 _WARPS_TO_FILL = 8
 
+POWER = 1
+Table = np.ndarray[Any, Any]
+
 QUADS = Kernel(kernels.quads, (), THREADS)
 REFINEMENTS = Kernel(kernels.refinements, (), THREADS)
 MAGNITUDES = [Kernel(kernels.magnitudes, (refined,), THREADS) for refined in (False, True)]
+PART1_PASSES = Kernel(part1.passes, (), THREADS)
+PART1_COEFFICIENTS = Kernel(part1.coefficients, (), THREADS)
 
 
 class BlockWork:
-    """``totals`` is from ``joining.join``. The blocks and ``lookup.TABLE`` are uploaded."""
+    """``blocks`` and ``totals`` are from ``joining.join``."""
 
-    def __init__(self, count: int, totals: Sequence[int], device: Device) -> None:
-        self._count = count
-        words, self._refinements, refined = totals
+    def __init__(self, blocks: Table, totals: Sequence[int], device: Device) -> None:
+        self._count = len(blocks)
+        words, self._ht, self._refinements, refined, part1_count = totals
         self._refined = bool(refined)
         self.scratch_bytes = 4 * words
-        self._lanes = min(WARP, -(-self._count // (_WARPS_TO_FILL * device.multiprocessors)))
+        self._warps = _WARPS_TO_FILL * device.multiprocessors
+        self.tables = share_out(blocks, self._warps) if part1_count else []
 
     def queue(
         self,
         stream: Stream,
-        upload_addresses: Sequence[int],
-        payload_address: int,
-        arena_address: int,
-        scratch_address: int,
-        status_address: int,
+        tables: Sequence[int],
+        payload: int,
+        arena: int,
+        scratch: int,
+        statuses: int,
     ) -> int:
-        """Returns the number of launches."""
-        if not self._count:
-            return 0
-        blocks, lookup = upload_addresses
-        serial_blocks = -(-self._count // (self._lanes * WARPS))
-        serial = (blocks, self._count, self._lanes, payload_address)
-        launch(QUADS, stream, serial_blocks, *serial, lookup, scratch_address, status_address)
-        if self._refinements:
-            launch(REFINEMENTS, stream, serial_blocks, *serial, scratch_address, status_address)
-        kernel = MAGNITUDES[self._refined]
-        addresses = (payload_address, scratch_address, arena_address, status_address)
-        launch(kernel, stream, -(-self._count // WARPS), blocks, self._count, *addresses)
-        return 3 if self._refinements else 2
+        """Returns the number of launches.
+
+        ``tables`` has the addresses of the blocks, of ``lookup.TABLE`` and of ``self.tables``.
+        """
+        (blocks, lookup, *order), count, launches = tables, self._count, 0
+        by_warps = -(-count // WARPS)
+        if self._ht or (count and not self.tables):
+            lanes = min(WARP, -(-count // self._warps))
+            grid = -(-count // (lanes * WARPS))
+            launch(QUADS, stream, grid, blocks, count, lanes, payload, lookup, scratch, statuses)
+            if self._refinements:
+                launch(REFINEMENTS, stream, grid, blocks, count, lanes, payload, scratch, statuses)
+            kernel = MAGNITUDES[self._refined]
+            launch(kernel, stream, by_warps, blocks, count, payload, scratch, arena, statuses)
+            launches += 3 if self._refinements else 2
+        if self.tables:  # Last, since the HT kernels take these for blocks of zeros.
+            warps = len(self.tables[1]) - 1
+            arguments = (blocks, *order, warps, payload, scratch, statuses)
+            launch(PART1_PASSES, stream, -(-warps // WARPS), *arguments)
+            launch(PART1_COEFFICIENTS, stream, by_warps, blocks, count, scratch, arena, statuses)
+            launches += 2
+        return launches
+
+
+def share_out(blocks: Table, warps: int) -> list[Table]:
+    """The rows of the Part 1 blocks, longest first, and where each warp's share of them starts.
+
+    Neighbours in that order are alike, so their lanes stay together. Warps get equal numbers of
+    bytes, which leaves the longest blocks, that all others wait for, with the least company.
+    """
+    rows = np.flatnonzero(blocks["part1_passes"]).astype(np.int32)
+    lengths = np.minimum(blocks["cleanup_length"][rows], 0xFFFF).astype(np.uint16)
+    order = np.argsort(~lengths, kind="stable")  # NumPy sorts 16-bit keys in linear time.
+    weights = (lengths[order] + 1.0) ** POWER
+    # In whole 2^-16ths of a warp, so that no rounding can give one more blocks than it has lanes.
+    shares = np.clip(weights * (warps * 65536 / weights.sum()), 65536 // WARP, 65536)
+    ends = np.cumsum(shares.astype(np.int64)) + 65535 >> 16
+    firsts = np.flatnonzero(np.diff(ends, prepend=0, append=0)).astype(np.int32)
+    return [rows[order], firsts]
