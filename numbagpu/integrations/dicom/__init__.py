@@ -1,4 +1,4 @@
-"""HTJ2K in DICOM: a series as one volume, batches of frames, and a plug-in for pydicom.
+"""DICOM: a series as one volume, batches of frames, and a JPEG 2000 plug-in for pydicom.
 
 Importing this registers the plug-in. It does not touch the GPU.
 """
@@ -18,8 +18,10 @@ from numbagpu import profiling
 from numbagpu.core import publishing as _publishing
 from numbagpu.integrations.dicom.decoding import Decoding, submit
 from numbagpu.integrations.dicom.errors import DicomError, NotAnImageError
-from numbagpu.integrations.dicom.frames import Frame, PixelFormat, read_frames
+from numbagpu.integrations.dicom.frames import Frame, PixelFormat
 from numbagpu.integrations.dicom.plugin import register
+from numbagpu.integrations.dicom.reading import read_frames
+from numbagpu.integrations.dicom.scanning import SeriesFiles, scan
 from numbagpu.integrations.dicom.series import Series, read_series
 
 __all__ = [
@@ -29,16 +31,18 @@ __all__ = [
     "NotAnImageError",
     "PixelFormat",
     "Series",
+    "SeriesFiles",
     "read_frames",
     "read_series",
     "register",
+    "scan",
     "submit",
 ]
 
 register()
 profiling.cover(
     (sys.modules[__name__], name, f"dicom.{name}")
-    for name in ("read_frames", "read_series", "submit")
+    for name in ("read_frames", "read_series", "scan", "submit")
 )
 
 _publishing.publish(globals())

@@ -1,25 +1,27 @@
-"""Decodes frames into one array of their stored or rescaled values.
-
-Each frame's DICOM header is compared with its codestream's, to see what decoding leaves to do.
-"""
+"""Decodes frames into one array of their stored or rescaled values."""
 
 from __future__ import annotations
 
+import collections
+import dataclasses
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+import operator
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from numbagpu import htj2k
+from numbagpu.arrays.creation import empty
 from numbagpu.core.layout import DType
-from numbagpu.htj2k.addresses import hold
-from numbagpu.htj2k.codestream.boxes import SYCC
-from numbagpu.htj2k.codestream.headers import read_headers
-from numbagpu.htj2k.transform.outputs import describe
-from numbagpu.integrations.dicom.conversion import RULE, convert
-from numbagpu.integrations.dicom.errors import DicomError
-from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat, integer_dtype
+from numbagpu.integrations.dicom.errors import DicomError, check_size
+from numbagpu.integrations.dicom.files.extents import Extent, coded_bytes, in_memory
+from numbagpu.integrations.dicom.frames import Frame
+from numbagpu.integrations.dicom.pixels import jpeg2000, uploads
+from numbagpu.integrations.dicom.pixels.batches import Batch, Decoded
+from numbagpu.integrations.dicom.syntaxes import JPEG_2000, uid_name
 
 __all__ = ["Decoding", "submit"]
 
@@ -39,13 +41,13 @@ class Decoding:
     True
     """
 
-    def __init__(self, decoding: htj2k.Decoding, pixels: Any) -> None:
+    def __init__(self, decoding: htj2k.Decoding | None, pixels: Any) -> None:
         self._decoding, self._pixels = decoding, pixels
 
     def finish(self) -> Any:
         """Waits for the decoder, and checks every block. Later calls give the same answer.
 
-        The samples' conversion may still be queued on their stream, like any other call's work.
+        Uploads and conversions may still be queued on their stream, like any other call's work.
 
         Returns
         -------
@@ -57,31 +59,31 @@ class Decoding:
         numbagpu.htj2k.DecodeError
             If a codestream is damaged.
         """
-        self._decoding.finish()
+        if self._decoding is not None:
+            self._decoding.finish()
         return self._pixels
 
 
-class _NamedCodestream:
-    """A file as far as the decoder is concerned, so that its errors have the name."""
-
-    def __init__(self, frame: Frame) -> None:
-        self.name, self._codestream = frame.name, frame.codestream
-
-    def read(self) -> bytes:
-        return self._codestream
-
-
 def submit(
-    frames: Iterable[Frame], *, rescale: bool = False, device: str = "gpu", stream: Any = None
+    frames: Iterable[Frame],
+    *,
+    rescale: bool = False,
+    reduce: int = 0,
+    device: str = "gpu",
+    stream: Any = None,
 ) -> Decoding:
     """Queues the decoding of frames into one array, and does not wait for the GPU.
+
+    Frames that need one of pydicom's plug-ins are decoded on the host before it returns.
 
     Parameters
     ----------
     frames : iterable of Frame
-        Frames of one shape, from any series, in the order that the result is to have.
+        Frames of one shape, from any series and syntax, in the order that the result is to have.
     rescale : bool, default False
         Applies each frame's own slope and intercept in float64, and gives float32.
+    reduce : int, default 0
+        Halves the rows and the columns this many times. Every frame must be JPEG 2000.
     device : str, default "gpu"
         "gpu", "cuda:N", or "cpu", which gives a NumPy array.
     stream : stream, optional
@@ -95,9 +97,10 @@ def submit(
     Raises
     ------
     DicomError
-        If the shapes differ, a header disagrees with its codestream, or a frame cannot be rescaled.
+        If the shapes differ, a header disagrees with its codestream, a frame cannot be rescaled or
+        reduced, or a plug-in is missing or fails.
     numbagpu.htj2k.DecodeError
-        If a codestream's headers are damaged.
+        If a JPEG 2000 codestream's headers are damaged, or the result is over a limit.
     TypeError
         If an item is not a `Frame`.
     ValueError
@@ -114,119 +117,111 @@ def submit(
     >>> ng.to_host(pixels[:, 0, 0])
     array([0., 0.], dtype=float32)
     """
-    listed = list(frames)
+    listed = list(map(_steady, frames))
     if not listed:
         raise ValueError("need at least one frame to decode")
-    for frame in listed:
-        if not isinstance(frame, Frame):
-            raise TypeError(
-                f"frames must be one flat list of what read_frames gives, but it holds a "
-                f"{type(frame).__name__}"
+    extents = [in_memory(frame.name, frame.codestream) for frame in listed]
+    return decode(listed, extents, rescale, reduce, device, stream)
+
+
+def _steady(frame: Frame) -> Frame:
+    """An iterator may fill the same buffer again before this frame has been decoded."""
+    if not isinstance(frame, Frame):
+        raise TypeError(
+            f"frames must be one flat list of what read_frames gives, but it holds a "
+            f"{type(frame).__name__}"
+        )
+    if isinstance(frame.codestream, bytes):
+        return frame
+    return dataclasses.replace(frame, codestream=bytes(memoryview(frame.codestream)))
+
+
+def decode(
+    frames: Sequence[Frame],
+    extents: Sequence[Extent],
+    rescale: bool,
+    reduce: int,
+    device: str,
+    stream: Any,
+) -> Decoding:
+    """As ``submit``, but the frames' bytes are in ``extents``, and perhaps still in their files."""
+    if operator.index(reduce) < 0:
+        raise ValueError(f"reduce cannot be negative, got {reduce}")
+    routes = _routes(frames, extents, rescale, reduce)
+    lines = list(map(_rescaling, frames)) if rescale else None
+    parts = []
+    for dtype, indices in routes.items():
+        batch = Batch(
+            [frames[k] for k in indices],
+            [extents[k] for k in indices],
+            lines and [lines[k] for k in indices],
+            device,
+            stream,
+        )
+        parts.append(jpeg2000.decode(batch, reduce) if dtype is None else uploads.load(batch))
+    for doubt in (doubt for part in parts for doubt in part.doubts[:1]):
+        warnings.warn(doubt, stacklevel=3)
+    decoding = next((part.decoding for part in parts if part.decoding), None)
+    return Decoding(decoding, _joined(parts, list(routes.values())))
+
+
+def _routes(
+    frames: Sequence[Frame], extents: Sequence[Extent], rescale: bool, reduce: int
+) -> dict[str | None, list[int]]:
+    """The numbers of the JPEG 2000 frames under None, and of the others under their dtypes.
+
+    It checks their shapes and sizes, before anything is allocated.
+    """
+    kinds = collections.defaultdict(list)
+    for index, frame in enumerate(frames):
+        kinds[frame.format, frame.transfer_syntax].append(index)
+    routes, first, itemsize = collections.defaultdict(list), frames[0], 4 if rescale else 1
+    samples = math.prod(first.format.shape) >> min(2 * reduce, 64)
+    for (stated, syntax), indices in kinds.items():
+        name = frames[indices[0]].name
+        if stated.shape != first.format.shape:
+            raise DicomError(
+                f"{name} has the shape {stated.shape}, but {first.name} has "
+                f"{first.format.shape}; pass only files of one size"
             )
-    decoded, result, rules = _plan_conversion(listed, rescale)
-    sources = map(_NamedCodestream, listed)
-    decoding = htj2k.submit(sources, stack=True, dtype=decoded, device=device, stream=stream)
-    # Queued now, since by the time of ``finish`` the next batch would be ahead of it.
-    pixels = decoding._placement.result
-    if rules is not None and pixels is not None:
-        pixels = convert(pixels, rules, result)
-    return Decoding(decoding, pixels)
+        if reduce and syntax not in JPEG_2000:
+            raise DicomError(
+                f"{name} has the transfer syntax '{uid_name(syntax)}', but reduce needs JPEG 2000; "
+                "read it whole, and slice the result"
+            )
+        itemsize = max(itemsize, stated.dtype.itemsize)
+        routes[None if syntax in JPEG_2000 else stated.dtype.name] += indices
+    shortest = min(range(len(frames)), key=lambda k: extents[k].stop - extents[k].start)
+    check_size(frames[shortest].name, samples * itemsize, coded_bytes([extents[shortest]]))
+    subject = f"{first.name} and {len(frames) - 1} more"
+    check_size(subject, len(frames) * samples * itemsize, coded_bytes(extents), whole_call=True)
+    return {route: sorted(indices) for route, indices in routes.items()}
 
 
-class _Coded(NamedTuple):
-    """What a codestream decodes to. ``bits`` and ``signed`` cover all its components."""
-
-    shape: tuple[int, ...]
-    bits: int
-    signed: bool
-    is_lossy: bool
-    is_converted: bool  # To RGB, by order of a JP2 container.
-
-
-class _Conversion(NamedTuple):
-    """What one kind of frame needs. ``rule`` is the integers of its RULE."""
-
-    rule: tuple[int, ...]
-    decoded: DType
-    result: DType
-    changes_nothing: bool
-    is_a_cast: bool  # To ``result``, which wraps.
-
-
-def _plan_conversion(frames: Sequence[Frame], rescale: bool) -> tuple[DType, DType, Any]:
-    """The dtypes to decode and to convert to, and each frame's RULE; or None if a cast will do."""
-    known: dict[tuple[PixelFormat, _Coded], _Conversion] = {}
-    rows = []
-    for frame, coded in zip(frames, _coded(frames), strict=True):
-        if (key := (frame.format, coded)) not in known:
-            _check_shape(frame, coded, frames[0])
-            known[key] = _conversion(*key)
-        rows.append((*known[key].rule, *(_rescaling(frame) if rescale else (1.0, 0.0))))
-    conversions = known.values()
-    result = np.dtype(np.float32) if rescale else _common([each.result for each in conversions])
-    if all(row[-2:] == (1, 0) for row in rows) and all(
-        each.changes_nothing or (each.is_a_cast and each.result == result) for each in conversions
-    ):
-        return result, result, None
-    return _common([each.decoded for each in conversions]), result, np.array(rows, RULE)
+def _joined(parts: list[Decoded], places: list[list[int]]) -> Any:
+    if any(part.pixels is None for part in parts):  # Then ``finish`` raises.
+        return None
+    first = parts[0].pixels
+    if len(parts) == 1:
+        return first
+    shape = (sum(map(len, places)), *first.shape[1:])
+    dtype = _common([part.pixels.dtype for part in parts])
+    is_host = isinstance(first, np.ndarray)
+    whole: Any = np.empty(shape, dtype) if is_host else empty(shape, dtype, stream=first._stream)
+    for part, indices in zip(parts, places, strict=True):
+        # Run by run, since uploading an index would wait for the stream.
+        breaks = np.flatnonzero(np.diff(indices, prepend=-2, append=-2) != 1).tolist()
+        for start, stop in itertools.pairwise(breaks):
+            whole[indices[start] : indices[stop - 1] + 1] = part.pixels[start:stop]
+    return whole
 
 
 def _common(dtypes: list[DType]) -> DType:
     common: DType = np.result_type(*dtypes)
-    return np.dtype(np.int64) if common.kind == "f" else common  # No sample has over 32 bits.
-
-
-def _coded(frames: Sequence[Frame]) -> Iterator[_Coded]:
-    """As ``htj2k.info``, but in one compiled call."""
-    _held, addresses, lengths = hold([frame.codestream for frame in frames])
-    headers = read_headers(addresses, lengths)
-    if headers.errors:
-        index = min(headers.errors)
-        raise type(error := headers.errors[index])(f"{frames[index].name}: {error}")
-    images, outputs = headers.images, describe(headers)
-    depths, signs = headers.components["depth"], headers.components["signed"] != 0
-    signed = np.logical_or.reduceat(signs, images["first_component"])
-    needs_sign_bit = signed[headers.components["image"]] & ~signs
-    bits = np.maximum.reduceat(depths + needs_sign_bit, images["first_component"])
-    for index in np.flatnonzero(images["has_mapping"]).tolist():  # A palette has its own depths.
-        channels = headers.mapping(index).channels
-        signed[index] = any(each.signed for each in channels)
-        bits[index] = max(each.depth + (signed[index] and not each.signed) for each in channels)
-    ranked = zip(outputs.shapes.tolist(), outputs.ranks.tolist(), strict=True)
-    shapes = [tuple(shape[:rank]) for shape, rank in ranked]
-    flags = (images["reversible"] == 0, images["colorspace"] == SYCC)
-    return map(_Coded, shapes, *(column.tolist() for column in (bits, signed, *flags)))
-
-
-def _check_shape(frame: Frame, coded: _Coded, first: Frame) -> None:
-    if coded.shape != frame.format.shape:
-        raise DicomError(
-            f"{frame.name}: Rows, Columns and SamplesPerPixel give the shape {frame.format.shape}, "
-            f"but the codestream has {coded.shape}; correct the header, or export the file again"
-        )
-    if coded.shape != first.format.shape:
-        raise DicomError(
-            f"{frame.name} has the shape {coded.shape}, but {first.name} has "
-            f"{first.format.shape}; pass only files of one size"
-        )
-
-
-def _conversion(stated: PixelFormat, coded: _Coded) -> _Conversion:
-    width = min(stated.bits_stored, coded.bits)
-    # Lossy coding overshoots, and wrapping that round would turn white into black. But unsigned
-    # samples of signed pixels are bit patterns, which only wrapping makes sense of.
-    saturates = coded.is_lossy and coded.bits > width and (coded.signed or not stated.signed)
-    bits, signed = (coded.bits, coded.signed) if saturates else (width, stated.signed)
-    low = -(1 << width - 1) if stated.signed else 0
-    is_ybr = stated.photometric in FULL_YBR and coded.shape[2:] == (3,) and not coded.is_converted
-    rule = ((1 << bits) - 1, signed << bits - 1, low, low + (1 << width) - 1, is_ybr)
-    return _Conversion(
-        rule,
-        decoded=integer_dtype(max(bits, stated.bits_allocated), stated.signed),
-        result=stated.dtype,
-        changes_nothing=(coded.bits, coded.signed) == (width, stated.signed) and not is_ybr,
-        is_a_cast=width == 8 * stated.dtype.itemsize and not saturates and not is_ybr,
-    )
+    if common.kind == "f" and any(each.kind != "f" and each.itemsize == 8 for each in dtypes):
+        listed = " and ".join(sorted({each.name for each in dtypes}))
+        raise DicomError(f"no dtype holds frames of {listed}; decode them apart, or rescale them")
+    return common
 
 
 def _rescaling(frame: Frame) -> tuple[float, float]:

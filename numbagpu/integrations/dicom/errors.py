@@ -2,35 +2,30 @@
 
 from __future__ import annotations
 
-import struct
-import zlib
-
-from pydicom.errors import BytesLengthException, InvalidDicomError
-
 from numbagpu.core.errors import Error
+from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.limits import check_decoded_bytes
 
 __all__ = ["DicomError", "NotAnImageError"]
 
-# What our parser and pydicom's raise for bytes that make no sense.
-PARSING_ERRORS = (
-    BytesLengthException,
-    EOFError,
-    InvalidDicomError,
-    LookupError,
-    NotImplementedError,
-    OSError,
-    RecursionError,
-    TypeError,
-    ValueError,
-    struct.error,
-    zlib.error,
-)
 _MOST_LISTED = 5
 
 
 def shortened(items: list[str]) -> str:
     """A list for a message."""
     return ", ".join(items[:_MOST_LISTED]) + ", and more" * (len(items) > _MOST_LISTED)
+
+
+def damaged(name: str, cause: object) -> DicomError:
+    return DicomError(f"{name} is truncated or damaged ({cause}); copy or export it again")
+
+
+def check_size(name: str, decoded: int, coded: int, *, whole_call: bool = False) -> None:
+    """Applies ``htj2k``'s limits on decoded bytes, with the file's name in the error."""
+    try:
+        check_decoded_bytes(decoded, coded, whole_call=whole_call)
+    except DecodeError as error:
+        raise DecodeError(f"{name}: {error}") from None
 
 
 class DicomError(Error, ValueError):
@@ -57,23 +52,11 @@ class NotAnImageError(DicomError):
     ...     dicom.read_frames(b"a note")
     ... except dicom.NotAnImageError as error:
     ...     print(error)
-    source 0 is not a DICOM file, having no 'DICM' at byte 128; leave it out
+    source 0 is not a DICOM file, having neither 'DICM' nor an element to start with; leave it out
     """
 
     __module__ = "numbagpu.integrations.dicom"
 
 
 class PerhapsAnImageError(NotAnImageError):
-    """The file has no pixels, and its SOP class does not say whether it should."""
-
-
-class NotDicomError(NotAnImageError):
-    """The file lacks DICOM's prefix."""
-
-
-class RemnantError(NotDicomError):
-    """The file is as a slice would be if it had been emptied, zeroed or cut in its preamble."""
-
-
-class OtherSyntaxError(DicomError):
-    """The file is an image, but not in HTJ2K."""
+    """The file has no pixels, but may be what is left of an image. In a folder it is a warning."""

@@ -1,8 +1,9 @@
-"""Checks that frames make one volume, and puts them in order along the normal."""
+"""Checks that frames make one volume or several alike, and puts them in order along the normal."""
 
 from __future__ import annotations
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,7 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbagpu.integrations.dicom.errors import DicomError, shortened
+from numbagpu.integrations.dicom.files.slices import Slice
 from numbagpu.integrations.dicom.frames import Frame
+from numbagpu.integrations.dicom.volumes import Label, separate
 
 # Headers hold rounded decimals, often with only two places in a position.
 _COSINE_TOLERANCE = 1e-3
@@ -20,28 +23,47 @@ _ROUNDING_MM = 0.011
 
 
 class Stack(NamedTuple):
-    """``step`` is the distance between slices, or NaN. ``doubts`` are for the user to be told."""
+    """``slices`` go volume by volume, and ``doubts`` are for the user to be told.
 
-    frames: list[Frame]
+    ``step`` is the distance between slices, or NaN. ``advance`` is the vector from each position
+    to the next, or None.
+    """
+
+    slices: list[Slice]
+    orientation: tuple[float, ...] | None
     positions: np.ndarray[Any, Any] | None
     step: float
+    advance: np.ndarray[Any, Any] | None
+    volumes: Label | None
     doubts: list[str]
 
 
-def arrange(files: Sequence[list[Frame]]) -> Stack:
-    frames = [frame for file in files for frame in file]
+def arrange(files: Sequence[list[Slice]]) -> Stack:
+    slices = [each for file in files for each in file]
+    frames = [each.frame for each in slices]
     _check_one_series(frames)
     _check_alike(frames)
     first = frames[0]
     unplaced = [frame for frame in frames if frame.position is None or frame.orientation is None]
     if not unplaced:
-        return _by_position(frames)
+        return _by_position(slices)
     if len(files) > 1:
         raise DicomError(
             f"{unplaced[0].name} has no ImagePositionPatient or ImageOrientationPatient of its "
             "own to sort by; read each file alone, or use read_frames and submit in your own order"
         )
-    return Stack(frames, None, _stated_step(first, len(frames)), [])
+    slices.sort(key=lambda each: (each.time_slot or 0, each.depth))
+    return Stack(slices, first.orientation, None, _stated_step(first, len(frames)), None, None, [])
+
+
+def affine_of(stack: Stack, spacing: Sequence[float]) -> np.ndarray[Any, Any] | None:
+    """From (slice, row, column, 1). ``spacing`` is that between rows, then between columns."""
+    if stack.advance is None or stack.positions is None or stack.orientation is None:
+        return None
+    across, down = np.reshape(stack.orientation, (2, 3))
+    columns = [stack.advance, down * spacing[0], across * spacing[1], stack.positions[0]]
+    affine = np.vstack([np.transpose(columns), [0, 0, 0, 1]])
+    return affine if np.isfinite(affine).all() else None
 
 
 def _check_one_series(frames: list[Frame]) -> None:
@@ -58,7 +80,8 @@ def _check_one_series(frames: list[Frame]) -> None:
 
 def _check_alike(frames: list[Frame]) -> None:
     first, photometric = frames[0], frames[0].format.decoded_photometric
-    for frame in frames:
+    kinds = {(each.format, each.orientation, each.pixel_spacing): each for each in frames[::-1]}
+    for frame in kinds.values():
         if frame.format.shape != first.format.shape:
             raise _unlike("size", frame, frame.format.shape, first, first.format.shape)
         if (colours := frame.format.decoded_photometric) != photometric:
@@ -89,25 +112,41 @@ def _stated_step(frame: Frame, count: int) -> float:
     return abs(frame.spacing_between_slices or thickness or math.nan)
 
 
-def _by_position(frames: list[Frame]) -> Stack:
-    normal = _normal(frames[0])
-    positions = np.array([frame.position for frame in frames])
-    order = np.argsort(positions @ normal, kind="stable")
-    frames, positions = [frames[k] for k in order], positions[order]
+def _by_position(slices: list[Slice]) -> Stack:
+    first = slices[0].frame
+    normal, positions = _normal(first), np.array([each.frame.position for each in slices])
+    order = np.argsort(depths := positions @ normal, kind="stable")
+    is_new = np.diff(depths[order], prepend=-math.inf) >= _SAME_PLACE_MM
+    slices, bounds = [slices[k] for k in order.tolist()], np.flatnonzero(is_new).tolist()
+    places = [slices[a:b] for a, b in itertools.pairwise([*bounds, len(slices)])]
+    volumes = separate(places)
+    every, positions = positions[order], positions[order[is_new]]
+    shifts = np.abs(every - positions[is_new.cumsum() - 1])
+    if shifts.max() > _ROUNDING_MM:
+        aside = slices[int(shifts.max(axis=1).argmax())].frame
+        raise DicomError(
+            f"{aside.name} lies in the plane of another slice, but {shifts.max():g} mm to its "
+            "side; pass only the files of one volume"
+        )
+    frames = [each.frame for each in volumes.slices[0]]
     if len(frames) == 1:
-        return Stack(frames, positions, _stated_step(frames[0], 1), [])
+        step = _stated_step(frames[0], 1)
+        advance, doubts = normal * step, list[str]()
+    else:
+        step, advance, doubts = _spacing(frames, positions, normal)
+    slices, doubts = [each for volume in volumes.slices for each in volume], volumes.doubts + doubts
+    return Stack(slices, frames[0].orientation, positions, step, advance, volumes.label, doubts)
+
+
+def _spacing(frames: list[Frame], positions: Any, normal: Any) -> tuple[float, Any, list[str]]:
+    """The ``step``, the ``advance`` and the doubts of a Stack."""
     depths = positions @ normal
     gaps = np.diff(depths)
-    if gaps[k := int(gaps.argmin())] < _SAME_PLACE_MM:
-        raise DicomError(
-            f"{frames[k].name} and {frames[k + 1].name} have the same position, "
-            f"{frames[k].position}; remove the copy, or if they are several echoes or phases, pass "
-            "the files of one, or use read_frames and submit"
-        )
     step, doubts = float(gaps.mean()), []
     tolerance = min(max(step / 100, _ROUNDING_MM), step / 10)
     # Gaps that each look right may still add up to a drift.
-    if np.abs(depths - np.linspace(depths[0], depths[-1], len(depths))).max() > tolerance:
+    errors = positions - np.linspace(positions[0], positions[-1], len(positions))
+    if np.abs(errors @ normal).max() > tolerance:
         step = math.nan
         doubts.append(
             f"the slices are unevenly spaced, from {gaps.min():g} mm to {gaps.max():g} mm after "
@@ -118,9 +157,10 @@ def _by_position(frames: list[Frame]) -> Stack:
     if sideways > _ROUNDING_MM * 2 + _COSINE_TOLERANCE * (depths[-1] - depths[0]):
         doubts.append(
             f"the slices lie up to {sideways:g} mm to the side of {frames[0].name}, as with a "
-            "tilted gantry, so the volume is sheared; resample by the series' positions"
+            "tilted gantry, so the volume is sheared; resample by the series' affine or positions"
         )
-    return Stack(frames, positions, step, doubts)
+    is_even = not math.isnan(step) and np.abs(errors).max() <= max(tolerance, 2 * _ROUNDING_MM)
+    return step, (positions[-1] - positions[0]) / len(gaps) if is_even else None, doubts
 
 
 def _normal(frame: Frame) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, cast
 
+import numpy as np
 from pydicom.pixels import get_decoder
 
 from numbagpu import htj2k
@@ -14,28 +16,30 @@ from numbagpu.core import forks
 from numbagpu.core.errors import NoDeviceError
 from numbagpu.htj2k.options import ordinal_of
 from numbagpu.integrations.dicom.decoding import submit
-from numbagpu.integrations.dicom.files import SYNTAXES
+from numbagpu.integrations.dicom.errors import DicomError
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat
+from numbagpu.integrations.dicom.pixels.jpeg2000 import summaries
+from numbagpu.integrations.dicom.syntaxes import JPEG_2000
 
 __all__ = ["register"]
 
 LABEL = "numbagpu"
-DECODER_DEPENDENCIES = dict.fromkeys(SYNTAXES, ("numbagpu",))  # pydicom looks for this name.
+DECODER_DEPENDENCIES = dict.fromkeys(JPEG_2000, ("numbagpu",))  # pydicom looks for this name.
 
-_CODESTREAM_START = b"\xff\x4f"
+_LABEL_OPTION = "numbagpu_stated_photometric"
 _device = "gpu"
 _lock = forks.lock()
 
 
 def register(device: str | None = None, *, exclusive: bool = False) -> None:
-    """Adds the plug-in to pydicom's HTJ2K decoders, as importing did. Calling it again is safe.
+    """Adds the plug-in to pydicom's JPEG 2000 decoders, as importing did. It may be repeated.
 
     Parameters
     ----------
     device : str, optional
         Where it decodes from now on: "gpu", as at first, "cuda:N" or "cpu". By default that stays.
     exclusive : bool, default False
-        Removes the other plug-ins from the three syntaxes, since pydicom tries older ones first.
+        Removes the other plug-ins from the five syntaxes, since pydicom tries older ones first.
 
     Raises
     ------
@@ -55,7 +59,7 @@ def register(device: str | None = None, *, exclusive: bool = False) -> None:
         ordinal_of(device)
     with _lock:
         _device = device or _device
-        for decoder in map(get_decoder, SYNTAXES):
+        for decoder in map(get_decoder, JPEG_2000):
             if LABEL not in decoder.available_plugins:
                 decoder.add_plugin(LABEL, (__name__, decode_frame.__name__))
             if exclusive:
@@ -65,7 +69,7 @@ def register(device: str | None = None, *, exclusive: bool = False) -> None:
 
 def is_available(syntax: str) -> bool:
     """Whether or not there is a GPU, so that the lack of one is an error that says so."""
-    return syntax in SYNTAXES
+    return syntax in JPEG_2000
 
 
 def decode_frame(src: bytes, runner: Any) -> bytearray:
@@ -77,24 +81,32 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
         runner.bits_allocated,
         runner.bits_stored,
         bool(runner.pixel_representation),
-        str(runner.photometric_interpretation),
+        runner.get_option(_LABEL_OPTION, str(runner.photometric_interpretation)),
     )
+    frame = Frame("the frame", bytes(src), stated)
+    (coded,) = summaries([frame.codestream], [frame])
+    # pydicom converts YBR_FULL itself, unless it is asked not to.
+    stays_ybr = stated.photometric in FULL_YBR and not coded.is_rgb
+    if stays_ybr:
+        frame = dataclasses.replace(frame, format=stated._replace(photometric=""))
     device = runner.get_option("numbagpu_device", _device)
     try:
-        pixels = _decode(src, stated, device, runner.get_option("apply_j2k_sign_correction", True))
+        pixels = _decode(frame, device, runner.get_option("apply_j2k_sign_correction", True))
     except NoDeviceError as error:
         raise NoDeviceError(
             f"{error}. Through pydicom, that is the option numbagpu_device='cpu', or for all calls "
             "numbagpu.integrations.dicom.register('cpu')"
         ) from error
     describe = _describer(runner)
-    if stated.photometric not in FULL_YBR or _is_converted_by_container(src):
-        describe("photometric_interpretation", stated.decoded_photometric)
+    colours = stated.photometric if stays_ybr else stated.decoded_photometric
+    if not hasattr(runner, "set_frame_option"):
+        _share_colours(runner, stated.photometric, colours)
+    describe("photometric_interpretation", colours)
     describe("decoding_plugin", LABEL)
     describe("planar_configuration", 0)
     describe("bits_allocated", 8 * stated.dtype.itemsize)
     describe("j2k_is_signed", stated.signed)  # Or pydicom would correct them again.
-    return bytearray((pixels if device == "cpu" else to_host(pixels)).data)
+    return bytearray(pixels.data)
 
 
 def _describer(runner: Any) -> Callable[[str, object], None]:
@@ -104,13 +116,27 @@ def _describer(runner: Any) -> Callable[[str, object], None]:
     return cast("Callable[[str, object], None]", runner.set_option)
 
 
-def _decode(src: bytes, stated: PixelFormat, device: str, corrects: bool) -> Any:
-    if not corrects:
-        return htj2k.decode(src, dtype=stated.dtype, device=device)
-    # pydicom converts YBR_FULL itself, unless it is asked not to.
-    frame = Frame("the frame", bytes(src), stated._replace(photometric=""))
-    return submit([frame], device=device).finish()
+def _share_colours(runner: Any, stated: str, colours: str) -> None:
+    """Keeps the header's label for the next frame, which would otherwise see this one's."""
+    if runner.get_option(_LABEL_OPTION) and runner.photometric_interpretation != colours:
+        raise DicomError(
+            "only some of the frames have a colour transform, which pydicom cannot describe; "
+            "use numbagpu.integrations.dicom.read_series"
+        )
+    runner.set_option(_LABEL_OPTION, stated)
 
 
-def _is_converted_by_container(src: bytes) -> bool:
-    return src[:2] != _CODESTREAM_START and htj2k.info(src).colorspace == "sYCC"
+def _decode(frame: Frame, device: str, corrects: bool) -> Any:
+    """On the host, and in the header's dtype, since pydicom has allocated that already."""
+    dtype = frame.format.dtype
+    if not corrects and frame.format.samples_per_pixel == 1:
+        pixels = htj2k.decode(frame.codestream, dtype=dtype, device=device)
+    else:
+        pixels = submit([frame], device=device).finish()
+    pixels = pixels if device == "cpu" else to_host(pixels)
+    if pixels.dtype != dtype and not np.array_equal(pixels, pixels.astype(dtype)):
+        raise DicomError(
+            f"the samples need more than the {frame.format.bits_allocated} bits of BitsAllocated; "
+            "correct the header, or use numbagpu.integrations.dicom.read_series"
+        )
+    return pixels.astype(dtype, copy=False)

@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import os
 import warnings
 from typing import Any
 
 import numpy as np
 
-from numbagpu.htj2k.pipeline.loading import is_path
-from numbagpu.integrations.dicom.decoding import submit
-from numbagpu.integrations.dicom.errors import DicomError, shortened
-from numbagpu.integrations.dicom.files import Selection, listed
-from numbagpu.integrations.dicom.folders import read_folder
-from numbagpu.integrations.dicom.frames import Frame, frames_of
-from numbagpu.integrations.dicom.geometry import arrange
+from numbagpu.integrations.dicom.decoding import decode
+from numbagpu.integrations.dicom.files.folders import Selection
+from numbagpu.integrations.dicom.files.slices import slices_of
+from numbagpu.integrations.dicom.geometry import affine_of, arrange
 from numbagpu.runtime.dispatch.stream_choice import synchronize
 
 __all__ = ["Series", "read_series"]
@@ -29,9 +25,10 @@ class Series:
     Attributes
     ----------
     pixels : Array or numpy.ndarray
-        (slices, rows, columns), and then samples if there are several.
+        (slices, rows, columns), and then samples if there are several. Several volumes at the same
+        positions have an axis before those.
     spacing : tuple of float
-        Millimetres along those three axes. NaN where that is unknown or uneven.
+        Millimetres between slices, rows and columns. NaN where that is unknown or uneven.
     orientation : tuple of float or None
         ImageOrientationPatient: the direction along a row, then that down a column.
     positions : numpy.ndarray or None
@@ -39,16 +36,19 @@ class Series:
     photometric : str
         That of `pixels`, so "RGB" for all that is converted to it.
     names : tuple of str
-        Where each slice came from.
+        Where each slice came from, volume by volume.
+    affine : numpy.ndarray or None
+        4 x 4, from (slice, row, column, 1) to the patient's (x, y, z, 1) in millimetres. None where
+        that is unknown or uneven.
+    volumes : tuple or None
+        If there are several, the keyword that tells them apart and their values, such as
+        ``("EchoTime", (5.0, 10.0))``.
 
     Examples
     --------
-    >>> import imagecodecs, pydicom.examples
+    >>> import pydicom.examples
     >>> from numbagpu.integrations import dicom
-    >>> ct = pydicom.examples.ct  # A slice that comes with pydicom, to be saved as HTJ2K
-    >>> ct.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(ct.pixel_array)])
-    >>> ct.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
-    >>> ct.save_as("ct.dcm")
+    >>> pydicom.examples.ct.save_as("ct.dcm")  # A slice that comes with pydicom
     >>> series = dicom.read_series("ct.dcm")
     >>> series.spacing, series.photometric
     ((5.0, 0.661468, 0.661468), 'MONOCHROME2')
@@ -60,12 +60,15 @@ class Series:
     positions: np.ndarray[Any, Any] | None
     photometric: str
     names: tuple[str, ...] = dataclasses.field(repr=False)
+    affine: np.ndarray[Any, Any] | None = None
+    volumes: tuple[str, tuple[float, ...]] | None = None
 
 
 def read_series(
     paths_or_folder: Any,
     *,
     rescale: bool = False,
+    reduce: int = 0,
     device: str = "gpu",
     stream: Any = None,
     series_uid: str | None = None,
@@ -77,10 +80,12 @@ def read_series(
     Parameters
     ----------
     paths_or_folder : path, bytes-like object, binary file, or a list of them
-        Files in the HTJ2K transfer syntaxes, or their folder. Only in a folder are stray files
-        passed over, and its subfolders are not searched.
+        Files in any transfer syntax, or their folder. Only in a folder are stray files passed
+        over, and its subfolders are not searched.
     rescale : bool, default False
         Applies each frame's own slope and intercept in float64, and gives float32.
+    reduce : int, default 0
+        Halves the rows and the columns this many times. Every file must be JPEG 2000.
     device : str, default "gpu"
         "gpu", "cuda:N", or "cpu", which gives a NumPy array.
     stream : stream, optional
@@ -91,14 +96,14 @@ def read_series(
     Returns
     -------
     Series
-        The volume, with its spacing, orientation and positions.
+        The volume, with its geometry.
 
     Raises
     ------
     DicomError
-        If a file is damaged or in another transfer syntax, or the slices do not make one volume.
+        If a file is damaged or needs a plug-in that is missing, or the slices do not fit together.
     numbagpu.htj2k.DecodeError
-        If a codestream is damaged.
+        If a JPEG 2000 codestream is damaged, or the result is over a limit.
 
     Warns
     -----
@@ -107,52 +112,34 @@ def read_series(
 
     Examples
     --------
-    >>> import imagecodecs, pydicom.examples
+    >>> import pydicom.examples
     >>> from numbagpu.integrations import dicom
-    >>> ct = pydicom.examples.ct  # A slice that comes with pydicom, to be saved as HTJ2K
-    >>> ct.PixelData = pydicom.encaps.encapsulate([imagecodecs.htj2k_encode(ct.pixel_array)])
-    >>> ct.file_meta.TransferSyntaxUID = pydicom.uid.HTJ2KLossless
-    >>> ct.save_as("ct.dcm")
+    >>> pydicom.examples.ct.save_as("ct.dcm")  # A slice that comes with pydicom
     >>> pixels = dicom.read_series(["ct.dcm"], rescale=True).pixels
     >>> pixels.shape, pixels.item(0)  # In Hounsfield units
     ((1, 128, 128), -849.0)
     """
-    files, doubts = _read_files(paths_or_folder, series_uid)
+    selection = Selection(series_uid)
+    if not (files := list(map(slices_of, selection.images(paths_or_folder)))):
+        raise selection.nothing_in(paths_or_folder)
     stack = arrange(files)
-    for doubt in (*doubts, *stack.doubts):
+    for doubt in (*selection.doubts, *stack.doubts):
         warnings.warn(doubt, stacklevel=2)
-    pixels = submit(stack.frames, rescale=rescale, device=device, stream=stream).finish()
+    frames, extents, *_ = zip(*stack.slices, strict=True)
+    pixels = decode(frames, extents, rescale, reduce, device, stream).finish()
     if device != "cpu":
         synchronize(pixels._stream)
-    first = stack.frames[0]
-    between_rows, between_columns = first.pixel_spacing or (math.nan, math.nan)
+    if stack.volumes:
+        pixels = pixels.reshape(len(stack.volumes[1]), -1, *pixels.shape[1:])
+    # A reduced pixel is centred on the first of those that it stands for, so the origin stays.
+    spacing = [each * 2**reduce for each in frames[0].pixel_spacing or (math.nan, math.nan)]
     return Series(
         pixels,
-        (stack.step, between_rows, between_columns),
-        first.orientation,
+        (stack.step, spacing[0], spacing[1]),
+        stack.orientation,
         stack.positions,
-        first.format.decoded_photometric,
-        tuple(frame.name for frame in stack.frames),
+        frames[0].format.decoded_photometric,
+        tuple(frame.name for frame in frames),
+        affine_of(stack, spacing),
+        stack.volumes,
     )
-
-
-def _read_files(given: Any, series_uid: str | None) -> tuple[list[list[Frame]], list[str]]:
-    selection = Selection(series_uid)
-    if is_path(given) and os.path.isdir(given):
-        files, doubts, strays = read_folder(given, selection)
-        place = f"in {os.fsdecode(given)}"
-        remedy = "subfolders are not searched, so pass the one that holds the slices"
-        if strays:
-            remedy += (
-                f". Files such as {strays[0]} have no 'DICM' at byte 128; if they are bare data "
-                "sets, read them with pydicom's force=True and save them with a preamble"
-            )
-    else:
-        files, doubts = [frames_of(*named, selection) for named in listed(given)], []
-        place, remedy = f"among the {len(files)} files given", "pass the series' files or folder"
-    if not any(files):
-        which = "" if series_uid is None else f" of the series '{series_uid}'"
-        if others := sorted(selection.others):
-            remedy = f"choose one of those there: {shortened([repr(uid) for uid in others])}"
-        raise DicomError(f"there are no DICOM images{which} {place}; {remedy}")
-    return [frames for frames in files if frames], doubts

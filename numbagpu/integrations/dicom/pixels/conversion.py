@@ -25,14 +25,21 @@ from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 # A sample is cut to the bits of ``mask``, extended from the bit ``sign`` unless that is 0, clamped,
-# converted from YBR_FULL, and rescaled.
+# converted from YBR_FULL, and rescaled. If ``mask`` is 0 it is only rescaled.
 RULE = np.dtype(
     [(name, "i8") for name in ("mask", "sign", "low", "high", "is_ybr")]
     + [("slope", "f8"), ("intercept", "f8")]
 )
+UNCHANGED = (0, 0, 0, 0, 0)
 _THREADS, _PER_THREAD = 256, 8
 _BLOCK_PIXELS = _THREADS * _PER_THREAD
 _rule_at = record_reader(RULE)
+
+
+def integer_rule(bits: int, signed: bool, is_ybr: bool = False) -> tuple[int, ...]:
+    """The integers of a RULE that keeps so many bits."""
+    low = -(1 << bits - 1) if signed else 0
+    return (1 << bits) - 1, -low, low, low + (1 << bits) - 1, is_ybr
 
 
 def convert(samples: Any, rules: np.ndarray[Any, Any], dtype: DType) -> Any:
@@ -93,7 +100,10 @@ def _convert_frame(source: Any, target: Any, channels: int, rules: Any, frame: i
 
 @portable
 def _convert_pixel(source: Any, target: Any, first: int, channels: int, rule: Any) -> None:
-    if rule.is_ybr:
+    if not rule.mask:
+        for at in range(first, first + channels):
+            target[at] = _rescaled(source[at], rule)
+    elif rule.is_ybr:
         luma, blue = _stored(source[first], rule), _stored(source[first + 1], rule)
         red, green, blue = _rgb(luma, blue, _stored(source[first + 2], rule), rule)
         target[first] = _rescaled(red, rule)

@@ -1,0 +1,111 @@
+"""What the caller passed, as named sources that compiled code can read."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import mmap
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydicom import Dataset
+
+from numbagpu.htj2k.addresses import hold
+from numbagpu.htj2k.sources import read_source
+from numbagpu.integrations.dicom.parser.reader import MEMORY, PATH
+
+
+class Source(NamedTuple):
+    """``data`` is the bytes of a MEMORY source, or the path of a PATH one as a C string."""
+
+    name: str
+    kind: int
+    data: Any
+    is_in_folder: bool = False
+    position: int = 0  # Where an open file stood.
+
+    def read(self, at: int, count: int) -> bytes:
+        if self.kind == MEMORY:
+            return bytes(self.data[at : at + count])
+        with open(self.data[:-1], "rb") as file:
+            file.seek(at)
+            return file.read(count)
+
+    def size(self) -> int:
+        return len(self.data) if self.kind == MEMORY else os.stat(self.data[:-1]).st_size
+
+
+def path_source(path: str, *, is_in_folder: bool = False) -> Source:
+    if "\0" in path:
+        raise ValueError(f"the path {path!r} has a null character; pass a file's contents as bytes")
+    return Source(path, PATH, os.fsencode(path) + b"\0", is_in_folder)
+
+
+def source_table(sources: Sequence[Source], dtype: np.dtype[Any]) -> tuple[Any, Any]:
+    """Rows of zeros that start with SOURCE_FIELDS, and what keeps their addresses good."""
+    table = np.zeros(len(sources), dtype)
+    table["kind"] = [source.kind for source in sources]
+    held, table["address"], table["length"] = hold([source.data for source in sources])
+    return table, held
+
+
+def as_path(given: Any) -> str | None:
+    if not isinstance(given, str | os.PathLike):
+        return None
+    path = os.fsdecode(given)
+    return os.path.expanduser(path) if path[:1] == "~" and not os.path.lexists(path) else path
+
+
+def is_one_source(given: Any) -> bool:
+    if isinstance(given, str | os.PathLike | Dataset) or hasattr(given, "read"):
+        return True
+    if isinstance(given, np.ndarray):  # It may as well hold paths, or a file in each row.
+        return given.ndim == 1 and given.dtype.kind in "iu"
+    with contextlib.suppress(TypeError), memoryview(given):
+        return True
+    return False
+
+
+def listed(given: Any, *, maps: bool = False) -> Iterator[Source]:
+    """With ``maps``, an open file is mapped if it can be, as little of it will be read."""
+    if is_one_source(given):
+        given = [given]
+    # An iterator may fill the same buffer again before this one has been decoded.
+    copies = not isinstance(given, list | tuple | np.ndarray)
+    for number, each in enumerate(given):
+        if (path := as_path(each)) is not None:
+            yield path_source(path)
+        else:
+            yield _memory_source(each, number, copies, maps)
+
+
+def _memory_source(given: Any, number: int, copies: bool, maps: bool) -> Source:
+    if isinstance(given, Dataset):
+        raise TypeError(
+            "a source is a path, a bytes-like object or a binary file, not a pydicom Dataset; "
+            "pass its filename, or use its pixel_array with the plug-in"
+        )
+    name, position = as_path(getattr(given, "name", None)) or f"source {number}", _position(given)
+    data = _mapped(given, position) if maps else None
+    if data is None:
+        data = bytes(read_source(given)) if copies else read_source(given)
+    return Source(name, MEMORY, data, position=position)
+
+
+def _position(given: Any) -> int:
+    try:
+        return int(given.tell()) if hasattr(given, "tell") else 0
+    except OSError:  # A pipe has none.
+        return 0
+
+
+def _mapped(file: Any, position: int) -> memoryview | None:
+    """Only a plain file: the descriptor of one from ``gzip.open`` has other bytes."""
+    if type(getattr(file, "raw", file)) is not io.FileIO:
+        return None
+    try:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[position:]
+    except (OSError, ValueError):  # A pipe, or an empty file.
+        return None

@@ -1,0 +1,1 @@
+"""Finds elements and fragments in files or in memory, in compiled code that needs no GIL."""

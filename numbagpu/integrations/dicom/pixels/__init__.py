@@ -1,0 +1,1 @@
+"""From the bytes of frames to their samples, by the route that suits each transfer syntax."""

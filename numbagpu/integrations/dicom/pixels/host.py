@@ -1,0 +1,129 @@
+"""Decodes a frame with pydicom: by its plug-ins, or by unpacking an unusual uncompressed layout."""
+
+from __future__ import annotations
+
+import re
+import struct
+from typing import Any
+
+import numpy as np
+from pydicom import config, uid
+from pydicom.encaps import encapsulate
+from pydicom.pixels import get_decoder
+
+from numbagpu.integrations.dicom import syntaxes
+from numbagpu.integrations.dicom.errors import DicomError, damaged
+from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, stored_bits
+
+_FLOAT_KEYWORDS = {32: "FloatPixelData", 64: "DoubleFloatPixelData"}
+_MARKER = re.compile(rb"\xff([\x02-\xcf\xda-\xfe])(..)", re.DOTALL)  # Those that have a length.
+_FRAME_MARKERS = {*range(0xC0, 0xD0), 0xDE, 0xF7} - {0xC4, 0xC8, 0xCC}  # SOFn, DHP and SOF55.
+_MOST_RLE_RATIO = 64  # Two bytes make a run of 128.
+_FRAME_HEADER = struct.Struct(">BHHB")
+
+
+def decoder_for(frame: Frame) -> Any:
+    """It raises if no plug-in is installed for the frame's syntax."""
+    syntax = frame.transfer_syntax
+    if syntax in syntaxes.UNCOMPRESSED and syntax != syntaxes.BIG_ENDIAN:
+        syntax = syntaxes.LITTLE_ENDIAN
+    subject = f"{frame.name} has the transfer syntax '{syntaxes.uid_name(syntax)}'"
+    try:
+        decoder = get_decoder(uid.UID(syntax, config.IGNORE))
+    except NotImplementedError:
+        raise DicomError(
+            f"{subject}, which neither numbagpu nor pydicom decodes; export it in another"
+        ) from None
+    if not decoder.is_available:
+        raise DicomError(f"{subject}, which needs a plug-in of pydicom; {_installing(decoder)}")
+    return decoder
+
+
+def _installing(decoder: Any) -> str:
+    if decoder.UID in syntaxes.JPEG_LS:
+        return "install one with: pip install pyjpegls"
+    if decoder.UID in syntaxes.JPEG:
+        return "install one with: pip install pylibjpeg pylibjpeg-libjpeg"
+    return f"install one of these: {'; '.join(decoder.missing_dependencies)}"
+
+
+def check_length(frame: Frame, size: int) -> None:
+    """Refuses what is plainly too short for its header, before room is made for it."""
+    is_rle, needed = frame.transfer_syntax == uid.RLELossless, stored_bits(frame.format) // 8
+    if (is_rle or frame.transfer_syntax in syntaxes.UNCOMPRESSED) and (
+        size * (_MOST_RLE_RATIO if is_rle else 1) < needed
+    ):
+        raise damaged(frame.name, f"its {size:,} bytes cannot hold {needed:,} bytes of pixels")
+
+
+def photometric(frame: Frame) -> str:
+    """What the samples are as they come from the decoder."""
+    label = frame.format.photometric
+    is_converted = label in ("YBR_ICT", "YBR_RCT") and frame.transfer_syntax in syntaxes.LOSSY_JPEG
+    return "YBR_FULL" if is_converted else label  # JPEG has no other kind of YCbCr.
+
+
+def leaves_ybr(frame: Frame) -> bool:
+    """pydicom converts only 8-bit samples to RGB."""
+    stated = frame.format
+    is_ybr = photometric(frame) in FULL_YBR and stated.samples_per_pixel == 3
+    return is_ybr and stated.dtype != np.uint8
+
+
+def decode(frame: Frame, data: bytes, decoder: Any) -> np.ndarray[Any, Any]:
+    stated, is_native = frame.format, decoder.is_native
+    if is_native and not 0 <= len(data) - (needed := -(-stored_bits(stated) // 8)) <= 1:
+        raise damaged(frame.name, f"it needs {needed:,} bytes of pixels, but has {len(data):,}")
+    if decoder.UID in syntaxes.JPEG | syntaxes.JPEG_LS:
+        _check_jpeg(frame, data)
+    # pydicom refuses a label that it does not know, though a monochrome image needs none.
+    label = photometric(frame) if stated.samples_per_pixel > 1 else "MONOCHROME2"
+    options = {
+        "rows": stated.rows,
+        "columns": stated.columns,
+        "samples_per_pixel": stated.samples_per_pixel,
+        "bits_allocated": stated.bits_allocated,
+        "bits_stored": stated.bits_stored,
+        "pixel_representation": int(stated.signed),
+        "photometric_interpretation": label,
+        "planar_configuration": int(stated.is_planar and is_native),  # A codec has its own order.
+        "number_of_frames": 1,
+        "pixel_keyword": _FLOAT_KEYWORDS[stated.bits_allocated] if stated.is_float else "PixelData",
+        "pixel_vr": "OB",
+        "allow_excess_frames": False,
+    }
+    try:
+        source = data if is_native else encapsulate([data])
+        pixels, _ = decoder.as_array(source, index=0, raw=leaves_ybr(frame), **options)
+    except MemoryError:
+        raise
+    except Exception as error:  # A plug-in may raise anything.
+        cause = " ".join(str(error).split())
+        lacks_best = decoder.UID in syntaxes.JPEG and "pylibjpeg" not in decoder.available_plugins
+        remedy = f"another plug-in may, so {_installing(decoder)}" if lacks_best else ""
+        raise DicomError(
+            f"{frame.name}: pydicom could not decode it ({cause}); "
+            f"{remedy or 'copy or export the file again'}"
+        ) from error
+    return pixels  # type: ignore[no-any-return]
+
+
+def _check_jpeg(frame: Frame, data: bytes) -> None:
+    """A plug-in allocates what the codestream claims, which our limits would not have seen.
+
+    Some also fill in the rest of a frame that has been cut short.
+    """
+    if b"\xff\xd9" not in data[data.rfind(b"\xff\xda") + 1 :]:
+        raise damaged(frame.name, "its codestream has no end marker")
+    at, stated = 0, frame.format
+    while (match := _MARKER.search(data, at)) and match[1][0] not in _FRAME_MARKERS:
+        at = match.start(2) + int.from_bytes(match[2])
+    if not match or len(data) < match.end() + _FRAME_HEADER.size:
+        raise damaged(frame.name, "its codestream has no frame header")
+    bits, rows, *rest = _FRAME_HEADER.unpack_from(data, match.end())
+    coded = (rows or stated.rows, *rest)  # A later marker may give the number of rows.
+    if coded != stated[:3] or bits > 8 * stated.dtype.itemsize:
+        raise DicomError(
+            f"{frame.name}: Rows, Columns, SamplesPerPixel and BitsAllocated are {stated[:4]}, but "
+            f"the codestream has {(*coded, bits)}; correct the header, or export the file again"
+        )
