@@ -9,8 +9,8 @@ from typing import Any
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.pipeline.batch import Decoding, Engine, decode_one, start
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
-from numbagpu.htj2k.pipeline.loading import is_path
 from numbagpu.htj2k.pipeline.placement import Separate, Single, Stacked
+from numbagpu.htj2k.sources import is_one_source, list_sources
 
 __all__ = ["decode", "decode_batch", "decode_components", "decode_stack", "submit"]
 
@@ -34,9 +34,11 @@ def decode(
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is read from its current position.
     region : tuple of int, optional
-        ``(y0, x0, y1, x1)``, half-open, in the pixels of the reduced picture.
+        ``(y0, x0, y1, x1)``, half-open, in the pixels of the reduced picture. Only what it needs of
+        a large file is read; for many regions of one file, `open` is quicker.
     out : array, optional
         Receives the picture, at any strides. An error may leave it partly written.
     reduce : int, default 0
@@ -89,7 +91,8 @@ def decode_components(
     Parameters
     ----------
     source : path, bytes-like object or binary file
-        A raw codestream, or a JPH or JP2 file. An open file is read from its current position.
+        A raw codestream, or a JPH or JP2 file, of HTJ2K, classic JPEG 2000 or a mixture. An open
+        file is read from its current position.
     reduce : int, default 0
         Halves the size this many times, up to the stream's ``levels``.
     device : str, default "gpu"
@@ -139,7 +142,8 @@ def decode_batch(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     regions : sequence, optional
         For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
     errors : {"raise", "return"}, default "raise"
@@ -200,7 +204,8 @@ def decode_stack(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     regions : sequence, optional
         For each source, ``(y0, x0, y1, x1)`` as in `decode`, or None for the whole picture.
     out : array, optional
@@ -262,7 +267,8 @@ def submit(
     Parameters
     ----------
     sources : iterable
-        Paths, bytes-like objects or binary files, each of one image.
+        Paths, bytes-like objects, binary files or what `open` returns. HTJ2K and classic JPEG 2000
+        may be in one batch.
     stack : bool, default False
         Whether the result is one array, rather than a list.
     regions : sequence, optional
@@ -333,10 +339,9 @@ def _start(
     stream: Any,
     patient: bool = True,
 ) -> Decoding:
-    single = isinstance(sources, bytes | bytearray | memoryview) or hasattr(sources, "read")
-    if single or is_path(sources):
+    if is_one_source(sources):
         raise TypeError("sources must be a list of sources; for a single one, use decode")
-    listed = list(sources)
+    listed = list_sources(sources, partly=bool(options.reduce) or regions is not None)
     if stack and not listed:
         raise ValueError("need at least one image to stack")
     table = region_table(regions, len(listed))
