@@ -15,8 +15,14 @@ def read_series(folder: Path, mapper: Callable[..., Iterable[Any]] = map) -> Any
     return np.stack([pixels for _, pixels in slices])
 
 
+def read_frame(path: Path, number: int) -> Any:
+    """From a path, pydicom too reads only that frame."""
+    return pydicom.pixels.pixel_array(path, index=number, decoding_plugin="pylibjpeg")
+
+
 def _read_slice(path: Path) -> tuple[float, Any]:
     """The series is axial, so its normal is the z axis."""
     dataset = pydicom.dcmread(path)
-    dataset.pixel_array_options(decoding_plugin="pylibjpeg")
+    if dataset.file_meta.TransferSyntaxUID.is_compressed:
+        dataset.pixel_array_options(decoding_plugin="pylibjpeg")
     return float(dataset.ImagePositionPatient[2]), dataset.pixel_array

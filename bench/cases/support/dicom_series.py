@@ -75,9 +75,14 @@ _COMMON = {
 }
 
 
-def write(folder: Path, codestreams: Sequence[bytes], shape: tuple[int, ...]) -> None:
-    """The codestreams are of int16 pictures, in order of position."""
-    dataset = _header()
+def write(
+    folder: Path,
+    codestreams: Sequence[bytes],
+    shape: tuple[int, ...],
+    syntax: Any = uid.HTJ2KLossless,
+) -> None:
+    """The codestreams, or uncompressed bytes, are of int16 pictures in order of position."""
+    dataset = _header(syntax)
     dataset.Rows, dataset.Columns = shape
     names = random.Random(0).sample(range(len(codestreams)), len(codestreams))
     for number, (name, codestream) in enumerate(zip(names, codestreams, strict=True)):
@@ -85,14 +90,24 @@ def write(folder: Path, codestreams: Sequence[bytes], shape: tuple[int, ...]) ->
         dataset.InstanceNumber = len(codestreams) - number
         dataset.SliceLocation = number * _THICKNESS - 160
         dataset.ImagePositionPatient = [-180, -180, dataset.SliceLocation]
-        dataset.add_new("PixelData", "OB", encapsulate([codestream]))
+        value = ("OB", encapsulate([codestream])) if syntax.is_compressed else ("OW", codestream)
+        dataset.add_new("PixelData", *value)
         dataset.save_as(folder / f"IM{name:05}.dcm", enforce_file_format=True)
 
 
-def _header() -> Any:
+def write_frames(path: Path, codestreams: Sequence[bytes], shape: tuple[int, ...]) -> None:
+    """One HTJ2K file with a Basic Offset Table, as a slide's tiles are stored."""
+    dataset = _header(uid.HTJ2KLossless)
+    dataset.Rows, dataset.Columns = shape
+    dataset.SOPInstanceUID, dataset.NumberOfFrames = uid.generate_uid(), len(codestreams)
+    dataset.add_new("PixelData", "OB", encapsulate(codestreams))
+    dataset.save_as(path, enforce_file_format=True)
+
+
+def _header(syntax: Any) -> Any:
     dataset = _item(**_COMMON)
     dataset.file_meta = FileMetaDataset()
-    dataset.file_meta.TransferSyntaxUID = uid.HTJ2KLossless
+    dataset.file_meta.TransferSyntaxUID = syntax
     for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID"):
         setattr(dataset, keyword, uid.generate_uid())
     reference = _item(

@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from pydicom import uid
 from pydicom.dataset import Dataset, FileMetaDataset
@@ -13,6 +14,12 @@ from tests.htj2k.end_to_end import encode, picture
 SERIES = "1.2.3.4"
 SHAPE = (32, 48)
 AXIAL = [1, 0, 0, 0, 1, 0]
+UNCOMPRESSED = [
+    uid.ExplicitVRLittleEndian,
+    uid.ImplicitVRLittleEndian,
+    uid.ExplicitVRBigEndian,
+    uid.DeflatedExplicitVRLittleEndian,
+]
 _DEPTHS = 42  # Where the first component's Ssiz is.
 
 
@@ -53,6 +60,15 @@ def image(*frames, codestreams=None, z=0, **changes):
     return dataset
 
 
+def uncompressed(*frames, syntax=uid.ExplicitVRLittleEndian, data=None, **changes):
+    dataset = image(*frames, codestreams=[b"no"], syntax=syntax, **changes)
+    order = "<" if syntax.is_little_endian else ">"
+    if data is None:
+        data = np.array(frames, frames[0].dtype.newbyteorder(order)).tobytes()
+    dataset.add_new("PixelData", "OW" if frames[0].itemsize > 1 else "OB", data)
+    return dataset
+
+
 def as_bytes(dataset):
     file = io.BytesIO()
     dataset.save_as(file, enforce_file_format=True)
@@ -64,6 +80,10 @@ def write(folder, *datasets):
     for path, dataset in zip(paths, datasets, strict=True):
         path.write_bytes(as_bytes(dataset))
     return paths
+
+
+def part_1(pixels):
+    return bytes(imagecodecs.jpeg2k_encode(pixels, level=0, codecformat="j2k", reversible=True))
 
 
 def volume(count, dtype="int16", shape=SHAPE):

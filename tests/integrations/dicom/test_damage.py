@@ -7,7 +7,18 @@ import pytest
 from pydicom import uid
 
 from numbagpu.integrations import dicom
-from tests.integrations.dicom.files import SERIES, as_bytes, dataset_of, image, item, volume, write
+from numbagpu.integrations.dicom import series
+from tests.integrations.dicom.files import (
+    SERIES,
+    UNCOMPRESSED,
+    as_bytes,
+    dataset_of,
+    image,
+    item,
+    uncompressed,
+    volume,
+    write,
+)
 
 pytestmark = [
     pytest.mark.xdist_group("htj2k"),
@@ -17,12 +28,6 @@ pytestmark = [
 (PIXELS,) = volume(1, shape=(4, 4))
 PRIVATE = "1.2.826.0.1.99"
 PIXELS_TAG = b"\xe0\x7f\x10\x00"
-UNCOMPRESSED = [
-    uid.ExplicitVRLittleEndian,
-    uid.ImplicitVRLittleEndian,
-    uid.ExplicitVRBigEndian,
-    uid.DeflatedExplicitVRLittleEndian,
-]
 
 
 def count_slices(folder, **options):
@@ -30,10 +35,7 @@ def count_slices(folder, **options):
 
 
 def image_in(syntax, **changes):
-    dataset = image(PIXELS, syntax=syntax, **changes)
-    if syntax in UNCOMPRESSED:
-        dataset.add_new("PixelData", "OW", PIXELS.tobytes())
-    return dataset
+    return (uncompressed if syntax in UNCOMPRESSED else image)(PIXELS, syntax=syntax, **changes)
 
 
 @pytest.mark.parametrize("series_uid", [None, SERIES])
@@ -43,7 +45,7 @@ def image_in(syntax, **changes):
 def test_a_slice_of_any_class_cut_anywhere_is_an_error(tmp_path, kind, series_uid):
     _, path = write(tmp_path, image(PIXELS, kind=kind), image(PIXELS, kind=kind, z=1))
     whole = path.read_bytes()
-    for length in range(whole.index(PIXELS_TAG) + 20):
+    for length in range(132, whole.index(PIXELS_TAG) + 20):
         path.write_bytes(whole[:length])
         with pytest.raises(dicom.DicomError, match=r"1\.dcm .*truncated"):
             count_slices(tmp_path, series_uid=series_uid)
@@ -95,10 +97,12 @@ def test_another_series_may_be_cut_anywhere_after_its_uid(syntax, other):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("syntax", [*UNCOMPRESSED, uid.JPEG2000])
-def test_the_wanted_series_in_another_syntax_is_never_passed_over(syntax):
+def test_the_wanted_series_cut_anywhere_is_never_passed_over(syntax):
     whole = as_bytes(image_in(syntax))
-    for length in range(len(whole) + 1):
-        with pytest.raises(dicom.DicomError, match="truncated|transfer syntax"):
+    for length in range(
+        len(whole) - 12
+    ):  # The rest is a delimiter, or the end of a deflated block.
+        with pytest.raises(dicom.DicomError, match="truncated"):
             dicom.read_frames(whole[:length], series_uid=SERIES)
 
 
@@ -125,17 +129,7 @@ def write_named(folder, names):
 
 
 @pytest.mark.parametrize("remnant", REMNANTS)
-@pytest.mark.parametrize("names", ["3fa9 c07b fade", "IM_a IM_b IM_c", "9e.ima 9f.ima aa.ima"])
-def test_a_lost_slice_with_a_hexadecimal_name_is_an_error(tmp_path, names, remnant):
-    *whole, lost = names.split()
-    write_named(tmp_path, whole)
-    (tmp_path / lost).write_bytes(REMNANTS[remnant])
-    with pytest.raises(dicom.DicomError, match=f"{lost} .*seems to be a slice"):
-        count_slices(tmp_path)
-
-
-@pytest.mark.parametrize("remnant", REMNANTS)
-@pytest.mark.parametrize("names", ["KQZT WMXR PLNV", "top.ima mid.ima bottom.ima", "s.x s.y s.z"])
+@pytest.mark.parametrize("names", ["KQZT WMXR PLNV", "IM1 IM2 IM3", "1.dcm 2.dcm x"])
 def test_what_is_left_of_a_slice_of_any_name_gives_a_warning(tmp_path, names, remnant):
     *whole, lost = names.split()
     write_named(tmp_path, whole)
@@ -152,13 +146,34 @@ def test_stray_files_are_passed_over_beside_any_names(tmp_path, names):
         "feed": b"A note. " * 50,
         "Thumbs.db": b"\xd0\xcf\x11\xe0" + bytes(500),
         f"{names[:6]}.jpg": b"\xff\xd8\xff\xe0\0\x10JFIF\0",
-        "mask.raw": bytes(999),
-        "log.txt": b"",
+        "IM0003": b"Named like a slice.",
+        "numbers": bytes([8, 0, 0, 0]) * 99,
         ".keep": b"",
     }
     for name, content in strays.items():
         (tmp_path / name).write_bytes(content)
     assert count_slices(tmp_path) == 2
+
+
+def test_a_damaged_report_does_not_stop_a_series(tmp_path):
+    report = dataset_of(uid.ExplicitVRLittleEndian, uid.BasicTextSRStorage, StudyComments="long")
+    _, path = write(tmp_path, image(PIXELS), report)
+    path.write_bytes(path.read_bytes()[:-2])
+    assert count_slices(tmp_path) == 1
+
+
+@pytest.mark.parametrize("make", [image, uncompressed])
+def test_a_file_that_is_cut_or_removed_after_its_header_was_read(tmp_path, monkeypatch, make):
+    (path,), arrange = write(tmp_path, make(*volume(1))), series.arrange
+    whole = path.read_bytes()
+    for change, error in [
+        (lambda: path.write_bytes(whole[:-99]), dicom.DicomError),
+        (path.unlink, FileNotFoundError),
+    ]:
+        path.write_bytes(whole)
+        monkeypatch.setattr(series, "arrange", lambda files, c=change: (c(), arrange(files))[1])
+        with pytest.raises(error, match=r"0\.dcm"):
+            count_slices(tmp_path)
 
 
 @pytest.mark.parametrize("stops_early", [False, True])

@@ -57,7 +57,11 @@ def test_any_fragments_under_any_table(data, count):
         cuts = data.draw(st.lists(st.integers(0, len(coded[-1]) // 2), max_size=3))
         fragments += split(coded[-1], *sorted(2 * cut for cut in cuts))
     listed = sorted(data.draw(st.sets(st.integers(0, len(fragments) - 1))))
-    assert codestreams_of(fragments, listed, count) == coded
+    stated = data.draw(st.sampled_from([count, None]))
+    assert codestreams_of(fragments, listed, stated) == coded
+    wanted = data.draw(st.lists(st.integers(0, count - 1), max_size=3))
+    chosen = dicom.read_frames(file_of(fragments, listed, stated), frames=wanted)
+    assert [frame.codestream for frame in chosen] == [coded[k] for k in wanted]
 
 
 @pytest.mark.parametrize("listed", [[], [0], [0, 1]])
@@ -68,7 +72,7 @@ def test_a_containers_codestream_is_not_a_second_frame(listed):
 
 @pytest.mark.parametrize(
     ("listed", "count", "stated"),
-    [([0], None, "is 1 or missing"), ([0], 1, "is 1"), ([0, 1], 2, "is 2"), ([0, 2], 2, "is 2")],
+    [([0], 1, "is 1"), ([0, 1], 2, "is 2"), ([0, 2], 2, "is 2")],
 )
 def test_a_table_that_agrees_with_a_wrong_count_hides_no_frame(listed, count, stated):
     with pytest.raises(dicom.DicomError, match=f"NumberOfFrames {stated}.*holds 4"):
@@ -82,4 +86,21 @@ def test_a_frame_whose_start_is_damaged_is_named_and_not_lost():
         with pytest.raises(htj2k.DecodeError, match="frame 2"):
             dicom.read_series(file_of(fragments, listed, 2), device="cpu")
     with pytest.raises(dicom.DicomError, match="NumberOfFrames is 1.*holds 2"):
-        codestreams_of(halves, [0, 2], None)
+        codestreams_of(halves, [0, 2], 1)
+
+
+@pytest.mark.parametrize("lost", [1, 5, 8])
+@pytest.mark.parametrize(("frames", "count"), [(1, None), (4, 4), (4, None)])
+def test_a_file_may_end_after_its_last_whole_fragment(frames, count, lost):
+    data = file_of(CODED[:frames], range(frames), count)[:-lost]
+    assert_pixels(dicom.read_series(data, device="cpu").pixels, VOLUME[:frames])
+
+
+@pytest.mark.parametrize("count", [2, None])
+def test_a_file_that_ends_between_fragments_has_lost_no_frame_in_silence(count):
+    fragments = [*split(CODED[0], 40), *split(CODED[1], 40)]
+    whole = file_of(fragments, [0, 2], count)
+    for kept in range(4):
+        lost = 8 + sum(8 + len(each) for each in fragments[kept:])
+        with pytest.raises(dicom.DicomError, match="truncated"):
+            dicom.read_frames(whole[:-lost])

@@ -9,11 +9,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
-from pydicom.pixels import get_decoder, iter_pixels, pixel_array
+from pydicom.pixels import convert_color_space, get_decoder, iter_pixels, pixel_array
 
 from numbagpu import htj2k
 from numbagpu.integrations import dicom
-from numbagpu.integrations.dicom import decoding, plugin
+from numbagpu.integrations.dicom import plugin
+from numbagpu.integrations.dicom.pixels import jpeg2000
 from numbagpu.jit import compiler
 from numbagpu.runtime.dispatch import launcher
 from tests.htj2k.end_to_end import (
@@ -26,12 +27,19 @@ from tests.htj2k.end_to_end import (
     picture,
 )
 from tests.htj2k.streams import box, container
-from tests.integrations.dicom.files import as_bytes, image, volume, with_precision
+from tests.integrations.dicom.files import (
+    as_bytes,
+    image,
+    part_1,
+    uncompressed,
+    volume,
+    with_precision,
+)
 from tests.jit.test_machine_code import stack_bytes
 
 pytestmark = pytest.mark.xdist_group("htj2k")
 
-SYNTAXES = [uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K]
+SYNTAXES = [uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K]
 RGB = np.random.default_rng(0).integers(0, 256, (50, 45, 3), np.uint8)  # Over one block's pixels.
 
 
@@ -60,7 +68,7 @@ def reread(value, bits, signed):
 
 @st.composite
 def disagreeing(draw, allocations):
-    """A dataset, its stored values, and whether BitsStored covers the precision."""
+    """A dataset and its values, which have the codestream's precision and the header's sign."""
     precision, coded_signed = draw(st.integers(1, 16)), draw(st.booleans())
     allocated, signed = draw(st.sampled_from(allocations))
     stored = draw(
@@ -76,8 +84,8 @@ def disagreeing(draw, allocations):
         BitsStored=stored,
         PixelRepresentation=int(signed),
     )
-    values = [[reread(v, min(stored, precision), signed) for v in row] for row in samples.tolist()]
-    return dataset, np.array(values, f"{'ui'[signed]}{allocated // 8}"), precision <= stored
+    values = [[reread(v, precision, signed) for v in row] for row in samples.tolist()]
+    return dataset, np.array(values, f"{'ui'[signed]}{(max(allocated, precision) + 7) // 8}")
 
 
 @on_both
@@ -88,11 +96,23 @@ def test_any_signedness_and_depth(device, data, pytestconfig):
         pytestconfig.getoption("--gpu") or settings().max_examples > 100
     ):  # Each dtype is a compilation.
         allocations += [(8, True), (32, False), (32, True)]
-    dataset, expected, fits = data.draw(disagreeing(allocations))
+    dataset, expected = data.draw(disagreeing(allocations))
     assert_pixels(stacked(dataset, device=device)[0], expected)
-    assert_pixels(ours(dataset, device), expected)
-    if fits and dataset.BitsStored > 8:
+    if 8 * expected.itemsize == dataset.BitsAllocated:
+        assert_pixels(ours(dataset, device), expected)
         assert_pixels(openjpeg(dataset), expected)
+
+
+@on_both
+def test_values_beyond_bits_stored_are_kept(device):
+    samples = np.linspace(0, 15_600, 64).astype(np.uint16).reshape(8, 8)
+    dataset = image(samples, BitsStored=12)
+    for actual in (stacked(dataset, device=device)[0], ours(dataset, device), openjpeg(dataset)):
+        assert_pixels(actual, samples)
+    narrow = image(samples, BitsAllocated=8, BitsStored=8)
+    assert_pixels(stacked(narrow, device=device)[0], samples)
+    with pytest.raises(RuntimeError, match="more than the 8 bits of BitsAllocated"):
+        ours(narrow, device)
 
 
 @on_both
@@ -100,7 +120,7 @@ def test_each_slice_has_its_own_bits_and_rescaling(device):
     samples = picture((50, 45), "int16")
     lines = [(16, 0.1, -1024.5), (12, -3.25, 7), (9, 1, 0)]
     datasets = [
-        image(samples, BitsStored=b, RescaleSlope=m, RescaleIntercept=c) for b, m, c in lines
+        uncompressed(samples, BitsStored=b, RescaleSlope=m, RescaleIntercept=c) for b, m, c in lines
     ]
     stored = np.array([np.vectorize(reread)(samples.astype(int), b, True) for b, *_ in lines])
     assert_pixels(stacked(*datasets, device=device), stored.astype(np.int16))
@@ -119,7 +139,7 @@ def test_slices_of_two_dtypes_lose_nothing():
 
 
 def test_no_kernel_where_a_cast_will_do(monkeypatch):
-    monkeypatch.setattr(decoding, "convert", None)
+    monkeypatch.setattr(jpeg2000, "convert", None)
     (pixels,) = volume(1)
     twelve = image(pixels, codestreams=[with_precision(pixels, 12, True)], BitsStored=12)
     assert_pixels(stacked(twelve)[0], pixels)
@@ -128,14 +148,13 @@ def test_no_kernel_where_a_cast_will_do(monkeypatch):
 
 
 @on_both
-@pytest.mark.parametrize("coded", ["uint16", "int16"])
-def test_lossy_overshoot_saturates(device, coded):
-    edges = (np.indices((40, 40)).sum(axis=0) // 7 % 2 * 4095).astype(coded)
+def test_lossy_undershoot_of_unsigned_pixels_saturates(device):
+    edges = (np.indices((40, 40)).sum(axis=0) // 7 % 2 * 4095).astype(np.int16)
     codestream = encode(edges, level=0.002)
     dataset = image(edges, codestreams=[codestream], BitsStored=12, PixelRepresentation=0)
     unclipped = fetch(htj2k.decode(codestream, device=device))
-    assert unclipped.max() > 4095
-    assert_pixels(stacked(dataset, device=device)[0], unclipped.clip(0, 4095).astype(np.uint16))
+    assert unclipped.min() < 0
+    assert_pixels(stacked(dataset, device=device)[0], unclipped.clip(0).astype(np.uint16))
 
 
 def test_one_bit_allocated():
@@ -164,6 +183,45 @@ def test_colour_is_as_with_openjpeg(device, photometric):
     assert series.photometric == "RGB"
     assert_within_one(fetch(series.pixels)[0], expected)
     assert (fetch(series.pixels)[0] != actual).mean() < 0.002
+
+
+@on_both
+@pytest.mark.parametrize("label", ["RGB", "YBR_RCT", "YBR_ICT", "YBR_FULL", "YBR_FULL_422"])
+def test_a_colour_transform_gives_rgb_whatever_the_label(device, label):
+    codestreams = [encode(RGB, rgb=True)] * 2
+    dataset = image(RGB, RGB, codestreams=codestreams, PhotometricInterpretation=label)
+    assert_pixels(stacked(dataset, device=device), np.stack([RGB, RGB]))
+    assert_pixels(ours(dataset, device), np.stack([RGB, RGB]))
+
+
+@on_both
+@pytest.mark.parametrize("label", ["YBR_ICT", "YBR_FULL", "YBR_FULL_422"])
+def test_ycbcr_without_a_colour_transform_is_converted(device, label):
+    codestreams = [encode(convert_color_space(RGB, "RGB", "YBR_FULL"), rgb=False)] * 2
+    dataset = image(RGB, RGB, codestreams=codestreams, PhotometricInterpretation=label)
+    assert_within_one(stacked(dataset, device=device), np.stack([RGB, RGB]))
+    assert_within_one(ours(dataset, device), np.stack([RGB, RGB]))
+
+
+def test_frames_of_one_file_with_and_without_a_colour_transform():
+    luma = convert_color_space(RGB, "RGB", "YBR_FULL")
+    codestreams = [encode(RGB, rgb=True), encode(luma, rgb=False)]
+    dataset = image(RGB, RGB, codestreams=codestreams, PhotometricInterpretation="YBR_ICT")
+    for actual in (stacked(dataset, device="cpu"), ours(dataset, "cpu")):
+        assert_within_one(actual, np.stack([RGB, RGB]))
+    dataset.PhotometricInterpretation = "YBR_FULL"
+    assert_within_one(stacked(dataset, device="cpu"), np.stack([RGB, RGB]))
+    if pydicom.__version__.startswith("3.0"):
+        with pytest.raises(RuntimeError, match="only some of the frames"):
+            ours(dataset, "cpu")
+
+
+def test_a_label_that_needs_a_missing_colour_transform_is_doubted():
+    codestreams = [encode(RGB, rgb=False)]
+    coded = image(RGB, codestreams=codestreams, PhotometricInterpretation="YBR_RCT")
+    for dataset in (coded, uncompressed(RGB, PhotometricInterpretation="YBR_ICT")):
+        with pytest.warns(UserWarning, match="no colour transform.*taken for RGB"):
+            assert_pixels(stacked(dataset, device="cpu")[0], RGB)
 
 
 def test_a_stated_planar_configuration_is_ignored():
@@ -236,7 +294,8 @@ def test_real_codestreams(name):
 @pytest.mark.parametrize("syntax", SYNTAXES)
 def test_the_ways_into_the_plug_in(syntax):
     frames = volume(3)
-    data = as_bytes(image(*frames, syntax=syntax))
+    codestreams = [(encode if "HT" in syntax.keyword else part_1)(each) for each in frames]
+    data = as_bytes(image(*frames, codestreams=codestreams, syntax=syntax))
     assert_pixels(ours(io.BytesIO(data), "gpu"), frames)
     assert_pixels(ours(io.BytesIO(data), "cpu", index=1), frames[1])
     assert_pixels(np.stack([*iter_pixels(io.BytesIO(data), decoding_plugin="numbagpu")]), frames)
@@ -265,7 +324,7 @@ def test_register(monkeypatch):
 
     monkeypatch.setattr(plugin, "submit", submit)
     dicom.register()
-    assert get_decoder(uid.HTJ2K).available_plugins == ("numbagpu", "pylibjpeg")
+    assert {"numbagpu", "pylibjpeg"} <= set(get_decoder(uid.JPEG2000).available_plugins)
     with pytest.raises(ValueError, match="device must be"):
         dicom.register("auto")
     for arguments in ({"exclusive": True}, {"device": "cpu"}, {}):

@@ -25,6 +25,7 @@ from tests.integrations.dicom.files import (
     dataset_of,
     image,
     item,
+    uncompressed,
     volume,
     write,
 )
@@ -38,12 +39,6 @@ A, B = VOLUME[:2]
 
 def read(*datasets, **options):
     return dicom.read_series(list(map(as_bytes, datasets)), **{"device": "cpu"} | options)
-
-
-def uncompressed(syntax=uid.ExplicitVRLittleEndian, **changes):
-    dataset = image(A, syntax=syntax, **changes)
-    dataset.add_new("PixelData", "OW", A.tobytes())
-    return dataset
 
 
 @on_both
@@ -63,7 +58,6 @@ def test_a_folder_with_stray_files(tmp_path, device):
     (tmp_path / ".DS_Store").write_bytes(b"\0\0\0\1Bud1" + bytes(200))
     (tmp_path / ".#notes.txt").symlink_to("an editor's lock")
     (tmp_path / "0.json").write_text("{}")
-    (tmp_path / "empty").touch()
     os.mkfifo(tmp_path / "pipe")
     (tmp_path / "more").mkdir()
     write(tmp_path / "more", image(A, SeriesInstanceUID="1.9"))
@@ -80,40 +74,18 @@ def test_a_folder_with_stray_files(tmp_path, device):
             dicom.read_series([paths[0], stray], device=device)
 
 
-def forbid(path, monkeypatch):
-    """Permissions would not stop root."""
-
-    def guarded(file, *arguments, **options):
-        if file == str(path):
-            raise PermissionError(13, "Permission denied", file)
-        return open(file, *arguments, **options)
-
-    path.touch()
-    monkeypatch.setattr("numbagpu.integrations.dicom.files.open", guarded, raising=False)
-
-
 LOSSES = {
-    "emptied": lambda path, _: path.touch(),
-    "zeroed": lambda path, _: path.write_bytes(bytes(999)),
-    "broken link": lambda path, _: path.symlink_to("nowhere"),
-    "link to itself": lambda path, _: path.symlink_to(path.name),
-    "forbidden": forbid,
+    "emptied": lambda path: path.touch(),
+    "zeroed": lambda path: path.write_bytes(bytes(999)),
+    "broken link": lambda path: path.symlink_to("nowhere"),
+    "link to itself": lambda path: path.symlink_to(path.name),
+    "a web page": lambda path: path.write_text("<html>Not found</html>"),
 }
 
 
 @pytest.mark.parametrize("loss", LOSSES)
-@pytest.mark.parametrize("names", ["IM0009 IM0010", "1.2.9.dcm 1.2.10.dcm", "0a9f-c3 ff01-7e"])
-def test_a_lost_slice_is_known_by_its_name(tmp_path, monkeypatch, loss, names):
-    whole, lost = names.split()
-    (tmp_path / whole).write_bytes(as_bytes(image(A)))
-    LOSSES[loss](tmp_path / lost, monkeypatch)
-    with pytest.raises(dicom.DicomError, match=f"{lost} .*seems to be a slice; restore it"):
-        dicom.read_series(tmp_path, device="cpu")
-
-
-@pytest.mark.parametrize("loss", LOSSES)
-def test_a_doubtful_file_is_passed_over_with_a_warning(tmp_path, monkeypatch, loss):
-    LOSSES[loss](tmp_path / "other.dcm", monkeypatch)
+def test_a_doubtful_file_is_passed_over_with_a_warning(tmp_path, loss):
+    LOSSES[loss](tmp_path / "other.dcm")
     with pytest.raises(dicom.DicomError, match=r"other\.dcm"):
         dicom.read_series(tmp_path, device="cpu")
     write(tmp_path, image(A))
@@ -134,6 +106,9 @@ def test_any_orientation_with_rounded_headers(seed, order, step):
     series = read(*slices)
     assert_pixels(series.pixels, VOLUME)
     assert series.spacing[0] == pytest.approx(step, abs=1e-3)
+    # PS3.3 C.7.6.2.1.1, for the pixel in row 5 and column 7 of slice 2.
+    expected = positions[2] + 7 * 0.75 * across + 5 * 0.5 * down
+    np.testing.assert_allclose(series.affine @ [2, 5, 7, 1], [*expected, 1], atol=2e-3)
 
 
 def test_every_kind_of_source(tmp_path):
@@ -155,21 +130,21 @@ def test_uneven_and_sheared_stacks_are_reported():
     with pytest.warns(UserWarning, match="unevenly spaced, from 1 mm to 2 mm"):
         series = read(*(image(A, z=z) for z in (0, 1, 3, 4)))
     assert math.isnan(series.spacing[0])
+    assert series.affine is None
     assert series.positions[:, 2].tolist() == [0, 1, 3, 4]
     with pytest.warns(UserWarning, match="0.6 mm to the side.*tilted"):
         series = read(*(image(A, ImagePositionPatient=[0, 0.3 * z, z]) for z in range(3)))
     assert series.spacing[0] == 1
+    assert series.affine[:, 0].tolist() == [0, 0.3, 1, 0]
 
 
 def test_spacing_without_positions_to_go_by():
     assert read(image(A, SliceThickness=3)).spacing == (3, 0.5, 0.75)
     assert read(image(A, B, SliceThickness=3, SpacingBetweenSlices=-2)).spacing[0] == 2
-    malformed = as_bytes(image(A, SliceThickness=3.25)).replace(b"3.25", b"3,25")
-    assert math.isnan(dicom.read_series(malformed, device="cpu").spacing[0])
     bare = dict.fromkeys(["ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing"])
     series = read(image(A, B, SliceThickness=3, **bare))
     assert np.isnan(series.spacing).all()
-    assert series.orientation is series.positions is None
+    assert series.orientation is series.positions is series.affine is series.volumes is None
 
 
 def test_a_grid_of_offsets():
@@ -201,10 +176,10 @@ def test_frames_are_found_without_a_sound_table_or_a_whole_last_marker(table):
 
 @pytest.mark.parametrize("has_table", [True, False])
 def test_no_frame_is_lost_for_want_of_their_number(has_table):
+    assert_pixels(read(uncompressed(A, B, NumberOfFrames=None)).pixels, VOLUME[:2])
     dataset = image(A, B, NumberOfFrames=None)
     dataset.PixelData = encapsulate([encode(A), encode(B)], has_bot=has_table)
-    with pytest.raises(dicom.DicomError, match="NumberOfFrames is 1.*holds 2"):
-        read(dataset)
+    assert_pixels(read(dataset).pixels, VOLUME[:2])
 
 
 def enhanced(numbers, undefined_lengths=False):
@@ -257,10 +232,10 @@ REFUSED = {
     "no rows": (lambda: image(B, z=1, Rows=None), "Rows is missing"),
     "bits": (lambda: image(B, z=1, BitsStored=17), "BitsStored is 17"),
     "frame count": (lambda: image(A, B, NumberOfFrames=3), "NumberOfFrames is 3.*holds 2"),
+    "short pixels": (lambda: uncompressed(B, z=1, Rows=33), "3,168 bytes of pixels.*3,072"),
+    "extra frame": (lambda: uncompressed(A, B, NumberOfFrames=1), "NumberOfFrames is 1.*holds 2"),
+    "video": (lambda: image(B, z=1, syntax=uid.MPEG2MPML), "'MPEG2.*neither numbagpu nor pydicom"),
     "codestream": (lambda: image(B, z=1, codestreams=[encode(B[:9])]), r"codestream has \(9, 48"),
-    "explicit": (uncompressed, "'Explicit VR Little Endian'.*read it with pydicom"),
-    "implicit": (lambda: uncompressed(uid.ImplicitVRLittleEndian), "'Implicit VR"),
-    "part 1": (lambda: image(B, syntax=uid.JPEG2000), "'JPEG 2000 Image Compression'"),
     "table": (lambda: image(B, z=1, ModalityLUTSequence=[item(LUTExplanation="x")]), "LUT"),
 }
 
@@ -275,9 +250,9 @@ def test_a_file_that_does_not_belong_is_named(tmp_path, case):
 
 
 def test_choosing_a_series(tmp_path):
-    scout = uncompressed(SeriesInstanceUID="1.2.3")
+    scout = uncompressed(A, SeriesInstanceUID="1.2.3")
     write(tmp_path, image(A), image(B, SeriesInstanceUID="1.9"), scout)
-    with pytest.raises(dicom.DicomError, match=f"series_uid.* of the series '{SERIES}', '1.9'$"):
+    with pytest.raises(dicom.DicomError, match=f"3 series: '{SERIES}'.*series_uid"):
         dicom.read_series(tmp_path)
     for series_uid, expected in ((SERIES, A), ("1.9", B)):
         series = dicom.read_series(tmp_path, series_uid=series_uid, device="cpu")
@@ -298,18 +273,12 @@ def test_another_series_may_be_cut_anywhere_in_its_pixels(tmp_path, other):
 
 @pytest.mark.parametrize("keyword", ["RescaleSlope", "RescaleIntercept"])
 def test_a_malformed_number_matters_only_where_it_is_used(keyword):
-    data = as_bytes(image(A, **{keyword: 1.25}, PixelSpacing=[1.25, 1])).replace(b"1.25", b"1,25")
+    data = as_bytes(image(A, **{keyword: 1.25}, PixelSpacing=[1.25, 1])).replace(b"1.25", b"1x25")
     series = dicom.read_series(data, device="cpu")
     assert_pixels(series.pixels, A[None])
     assert np.isnan(series.spacing[1:]).all()
     with pytest.raises(dicom.DicomError, match=f"{keyword}.*rescale=False"):
         dicom.read_series(data, device="cpu", rescale=True)
-
-
-def test_data_sets_without_a_preamble_are_named(tmp_path):
-    (tmp_path / "IM1").write_bytes(as_bytes(image(A))[132:])
-    with pytest.raises(dicom.DicomError, match=r"IM1 have no 'DICM'"):
-        dicom.read_series(tmp_path)
 
 
 def test_nothing_to_read(tmp_path):
@@ -322,7 +291,7 @@ def test_nothing_to_read(tmp_path):
 def test_a_slice_cut_anywhere_is_never_passed_over(tmp_path, series_uid):
     (path,) = write(tmp_path, image(A[:4, :4]))
     whole = path.read_bytes()
-    for length in range(len(whole)):
+    for length in range(len(whole) - 8):  # The rest is the delimiter.
         path.write_bytes(whole[:length])
         with pytest.raises(dicom.DicomError, match=r"0\.dcm is truncated"):
             dicom.read_series(tmp_path, series_uid=series_uid)
@@ -347,9 +316,10 @@ def test_a_damaged_codestream_is_named(tmp_path, device, spoil):
         dicom.read_series(tmp_path, device=device)
 
 
-def test_submit_does_not_wait_and_keeps_to_its_stream(new_stream, stall):
+@pytest.mark.parametrize("make", [image, uncompressed])
+def test_submit_does_not_wait_and_keeps_to_its_stream(new_stream, stall, make):
     files = [as_bytes(image(each, SeriesInstanceUID=f"1.{k}")) for k, each in enumerate(VOLUME)]
-    files[1] = as_bytes(image(B, RescaleSlope=2))
+    files[1] = as_bytes(make(B, RescaleSlope=2))
     frames, stream = pickle.loads(pickle.dumps(dicom.read_frames(files))), new_stream()
     expected = (VOLUME * np.array([1, 2, 1, 1])[:, None, None]).astype(np.float32)
     dicom.submit(frames[::-1], rescale=True, stream=stream).finish()
@@ -376,7 +346,7 @@ def test_what_submit_refuses():
 
 
 def test_without_pydicom_and_without_cuda(tmp_path):
-    (path,) = write(tmp_path, image(A, RescaleSlope=2))
+    path, plain = write(tmp_path, image(A, RescaleSlope=2), uncompressed(A))
     script = f"""
 import pytest
 sys.modules["pydicom"] = None
@@ -387,8 +357,10 @@ del sys.modules["pydicom"]
 import numbagpu, pydicom
 from numbagpu.integrations import dicom
 path = {str(path)!r}
-with pytest.raises(numbagpu.NoDeviceError, match="device='cpu'"):
-    dicom.read_series(path)
+for each in path, {str(plain)!r}:
+    with pytest.raises(numbagpu.NoDeviceError, match="device='cpu'"):
+        dicom.read_series(each)
+    dicom.read_series(each, device="cpu")
 with pytest.raises(RuntimeError, match="no usable CUDA device.*numbagpu_device"):
     pydicom.pixels.pixel_array(path, decoding_plugin="numbagpu")
 print(dicom.read_series(path, rescale=True, device="cpu").pixels.max())

@@ -94,8 +94,8 @@ class Fragments:
         if count is None and walk["ending"] == items.UNDELIMITED and len(offsets) > found:
             raise ValueError(f"its offset table lists {len(offsets)} frames, but it has {found}")
         if count is not None and found != count:
-            if found < count == len(fragments):  # The decoder names those that are damaged.
-                starts[:] = True
+            if found < count == len(fragments) and walk["ending"] == items.DELIMITED:
+                starts[:] = True  # The decoder names those that are damaged.
             elif found == 1 and fragments["role"][0] != STARTS and is_listed[1:].sum() == count - 1:
                 starts |= is_listed  # In a syntax whose first bytes we do not know.
             else:

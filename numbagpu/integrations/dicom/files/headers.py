@@ -73,9 +73,13 @@ def read_headers(sources: Iterable[Source]) -> Iterator[Header]:
         with contextlib.ExitStack() as left_open:
             for descriptor in table["descriptor"][table["descriptor"] >= 0].tolist():
                 left_open.callback(os.close, descriptor)
-            found = zip(batch, map(Facts._make, table.tolist()), map(Elements, rows), strict=True)
+            found = zip(batch, map(Facts._make, table.tolist()), _elements(rows), strict=True)
             headers = [_header(*each) for each in found]
         yield from headers
+
+
+def _elements(rows: np.ndarray[Any, Any]) -> list[Elements]:
+    return list(map(Elements, rows.view(f"V{ROW_BYTES}").ravel().tolist()))
 
 
 def _parse(table: np.ndarray[Any, Any]) -> None:
@@ -138,7 +142,7 @@ def frame_elements(header: Header, numbers: Sequence[int]) -> list[Elements]:
         raise ValueError(
             _DAMAGE.get(facts.status, "it has changed since it was opened").format(facts.at)
         )
-    return list(map(Elements, rows))
+    return _elements(rows)
 
 
 def _error(source: Source, facts: Any, elements: Elements) -> Exception | None:

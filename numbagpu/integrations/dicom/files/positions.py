@@ -8,11 +8,20 @@ from typing import Any
 import numpy as np
 
 from numbagpu.integrations.dicom.files.headers import Header
-from numbagpu.integrations.dicom.parser.elements import required_numbers
+from numbagpu.integrations.dicom.parser.elements import Elements, required_numbers
 
 # The frames of these nuclear-medicine images are views or moments, not slices.
 _PROJECTIONS = {"STATIC", "DYNAMIC", "GATED", "WHOLE BODY", "TOMO", "GATED TOMO"}
 _MOST_BYTES_A_FRAME = 64
+
+
+def _is_nuclear(elements: Elements) -> bool:
+    return elements.has("DetectorInformationSequence") or elements.text("Modality") == "NM"
+
+
+def is_projection(elements: Elements) -> bool:
+    kind = map(str.strip, elements.text("ImageType").split("\\")[2:3])
+    return _is_nuclear(elements) and not _PROJECTIONS.isdisjoint(kind)
 
 
 def depths(header: Header, count: int) -> np.ndarray[Any, Any] | None:
@@ -22,10 +31,8 @@ def depths(header: Header, count: int) -> np.ndarray[Any, Any] | None:
         raw = _vector(header, "GridFrameOffsetVector", count)
         offsets = required_numbers("GridFrameOffsetVector", raw, count)
         return None if offsets is None else np.subtract(offsets, offsets[0])
-    is_nuclear = elements.has("DetectorInformationSequence") or elements.text("Modality") == "NM"
-    is_volume = _PROJECTIONS.isdisjoint(map(str.strip, elements.text("ImageType").split("\\")[2:3]))
     spacing = elements.lenient_numbers("SpacingBetweenSlices")
-    if not (is_nuclear and is_volume and spacing and spacing[0]):
+    if not (_is_nuclear(elements) and spacing and spacing[0]) or is_projection(elements):
         return None
     # PS3.3 C.8.4.15: only here does the sign of the spacing say which way the slices run.
     slices = frame_vector(header, "SliceVector", count)

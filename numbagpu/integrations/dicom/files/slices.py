@@ -79,14 +79,15 @@ def _shared(row: bytes, pixel_tag: int) -> _Shared:
     orientation = elements.numbers("ImageOrientationPatient", 6)
     spacings = map(elements.lenient_numbers, ("PixelSpacing", "ImagerPixelSpacing"))
     spacing, at_detector = (each if len(each) == 2 and min(each) > 0 else None for each in spacings)
-    return _Shared(
+    has_many_views = count > 1 and positions.is_projection(elements)
+    return _Shared(  # Radiographs often have zeros for an orientation or a spacing that they lack.
         _format(elements, pixel_tag),
         elements.text("TransferSyntaxUID"),
         int(count) or None,
         elements.has("ModalityLUTSequence"),
         elements.text("SeriesInstanceUID"),
-        orientation if any(orientation or ()) else None,  # Radiographs have zeros for none.
-        spacing if elements.text("PixelSpacing") else at_detector,
+        orientation if any(orientation or ()) and not has_many_views else None,
+        spacing if elements.text("PixelSpacing").strip("0.,\\ ") else at_detector,
         next(iter(elements.lenient_numbers("SpacingBetweenSlices")), None),
         next(iter(elements.lenient_numbers("SliceThickness")), None),
     )

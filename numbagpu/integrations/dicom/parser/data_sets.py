@@ -112,7 +112,8 @@ def _find_start(reader: Any, file: Any) -> int:
         for is_big_endian in (False, True):
             tag = tag_at(reader, file.at, is_big_endian)
             is_first = tag >> 16 in (_META_GROUP, _FIRST_GROUP) and tag & 0xFFFF < 0x100
-            is_implicit = not is_big_endian and 0 < number(reader, file.at + 4, 4, False) < 0x100
+            size = number(reader, file.at + 4, 4, False)  # A group's length has four bytes.
+            is_implicit = not is_big_endian and (0 < size < 0x100 if tag & 0xFFFF else size == 4)
             if is_first and (is_implicit or _header_size(reader, file.at)):
                 file.has_meta, file.is_big_endian = tag >> 16 == _META_GROUP, is_big_endian
                 return _GOING_ON
