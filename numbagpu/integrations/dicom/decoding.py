@@ -175,7 +175,8 @@ def _routes(
     kinds = collections.defaultdict(list)
     for index, frame in enumerate(frames):
         kinds[frame.format, frame.transfer_syntax].append(index)
-    routes, first, itemsize = collections.defaultdict(list), frames[0], 4 if rescale else 1
+    routes: dict[str | None, list[int]] = collections.defaultdict(list)
+    first, itemsize = frames[0], 4 if rescale else 1
     samples = math.prod(first.format.shape) >> min(2 * reduce, 64)
     for (stated, syntax), indices in kinds.items():
         name = frames[indices[0]].name

@@ -123,6 +123,7 @@ def _files(top: str, recursive: bool, doubts: list[str]) -> Iterator[Source]:
 
 
 def _description(elements: Elements) -> str:
-    encodings = convert_encodings(elements.text("SpecificCharacterSet").split("\\"))
+    names = elements.text("SpecificCharacterSet").replace("\0", "")
+    encodings = convert_encodings(names.split("\\"))
     raw = elements.raw("SeriesDescription").strip(b" \0")
     return str(decode_bytes(raw, encodings, TEXT_VR_DELIMS))

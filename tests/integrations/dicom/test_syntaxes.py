@@ -1,6 +1,7 @@
 """The transfer syntaxes that are uploaded as they are, or that pydicom decodes."""
 
 import dataclasses
+import functools
 import io
 import pickle
 import struct
@@ -24,6 +25,7 @@ from tests.integrations.dicom.files import (
     UNCOMPRESSED,
     as_bytes,
     image,
+    item,
     part_1,
     uncompressed,
     volume,
@@ -229,3 +231,21 @@ def test_what_cannot_be_reduced():
         read(image(VOLUME[0]), reduce=9)
     with pytest.raises(ValueError, match="reduce cannot be negative"):
         read(uncompressed(VOLUME[0]), reduce=-1)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@given(st.sampled_from([*UNCOMPRESSED, uid.RLELossless, uid.HTJ2K]), st.data())
+def test_damage_anywhere_is_harmless_or_one_of_our_errors(syntax, data):
+    frames = VOLUME[:2, :2, :4].copy()
+    groups = [item(PlanePositionSequence=[item(ImagePositionPatient=[0, 0, z])]) for z in (0, 1)]
+    make = {uid.RLELossless: in_rle, uid.HTJ2K: image}.get(syntax)
+    make = make or functools.partial(uncompressed, syntax=syntax)
+    file = bytearray(as_bytes(make(*frames, PerFrameFunctionalGroupsSequence=groups)))
+    for at in data.draw(st.lists(st.integers(128, len(file) - 1), min_size=1, max_size=3)):
+        file[at] = data.draw(st.integers(0, 255))
+    try:
+        series = dicom.read_series(file, device="cpu")
+    except (dicom.DicomError, htj2k.DecodeError) as error:
+        assert "source 0" in str(error)
+    else:
+        assert len(series.names) == len(series.pixels)

@@ -29,7 +29,7 @@ from numbagpu.integrations.dicom.parser.elements import ROW_BYTES, Elements
 from numbagpu.integrations.dicom.parser.reader import CALLBACK, MEMORY, run_readers
 from numbagpu.integrations.dicom.syntaxes import UNCOMPRESSED, uid_name
 
-Facts = collections.namedtuple("Facts", FILE.names)  # type: ignore[misc]
+Facts = collections.namedtuple("Facts", FILE.names or ())  # type: ignore[misc]
 
 _BATCH_FILES = 1024  # Between batches, an interrupt is noticed.
 _FILES_A_THREAD = 8
@@ -127,7 +127,8 @@ def _parse_one(content: Source | Deflated, row: Any, **fields: int) -> Any:
         for name, value in {"row": address_of(row), **fields}.items():
             table[name] = value
         _parse(table)
-    if (facts := Facts._make(table.item())).descriptor >= 0:
+    facts: Any = Facts._make(table.item())
+    if facts.descriptor >= 0:
         os.close(facts.descriptor)
     return facts
 
@@ -150,7 +151,7 @@ def _error(source: Source, facts: Any, elements: Elements) -> Exception | None:
     if status == data_sets.IMAGE:
         return None
     if source.position and not facts.has_meta and not elements.has("SOPClassUID"):
-        place = "where no DICOM file starts" if source.data else "which is its end"
+        place = "where no DICOM file starts" if len(source.data) else "which is its end"
         return DicomError(
             f"{name} was read from byte {source.position}, {place}; call its seek(0) first"
         )

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +10,7 @@ import numpy as np
 from pydicom import Dataset
 
 from numbagpu.htj2k.addresses import hold
-from numbagpu.htj2k.sources import read_source
+from numbagpu.htj2k.sources import is_one_source, may_change, read_source
 from numbagpu.integrations.dicom.parser.reader import MEMORY, PATH
 
 
@@ -58,19 +55,9 @@ def as_path(given: Any) -> str | None:
     return os.path.expanduser(path) if path[:1] == "~" and not os.path.lexists(path) else path
 
 
-def is_one_source(given: Any) -> bool:
-    if isinstance(given, str | os.PathLike | Dataset) or hasattr(given, "read"):
-        return True
-    if isinstance(given, np.ndarray):  # It may as well hold paths, or a file in each row.
-        return given.ndim == 1 and given.dtype.kind in "iu"
-    with contextlib.suppress(TypeError), memoryview(given):
-        return True
-    return False
-
-
 def listed(given: Any, *, maps: bool = False) -> Iterator[Source]:
     """With ``maps``, an open file is mapped if it can be, as little of it will be read."""
-    if is_one_source(given):
+    if isinstance(given, Dataset) or is_one_source(given):
         given = [given]
     # An iterator may fill the same buffer again before this one has been decoded.
     copies = not isinstance(given, list | tuple | np.ndarray)
@@ -88,10 +75,11 @@ def _memory_source(given: Any, number: int, copies: bool, maps: bool) -> Source:
             "pass its filename, or use its pixel_array with the plug-in"
         )
     name, position = as_path(getattr(given, "name", None)) or f"source {number}", _position(given)
-    data = _mapped(given, position) if maps else None
-    if data is None:
-        data = bytes(read_source(given)) if copies else read_source(given)
-    return Source(name, MEMORY, data, position=position)
+    data = read_source(given, partly=maps)
+    if copies and may_change(data):
+        data = bytes(data)
+    # Python may crash if it collects a cycle, such as a traceback, with a memoryview that is held.
+    return Source(name, MEMORY, np.frombuffer(data, np.uint8), position=position)
 
 
 def _position(given: Any) -> int:
@@ -99,13 +87,3 @@ def _position(given: Any) -> int:
         return int(given.tell()) if hasattr(given, "tell") else 0
     except OSError:  # A pipe has none.
         return 0
-
-
-def _mapped(file: Any, position: int) -> memoryview | None:
-    """Only a plain file: the descriptor of one from ``gzip.open`` has other bytes."""
-    if type(getattr(file, "raw", file)) is not io.FileIO:
-        return None
-    try:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))[position:]
-    except (OSError, ValueError):  # A pipe, or an empty file.
-        return None

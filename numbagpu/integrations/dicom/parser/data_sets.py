@@ -168,7 +168,7 @@ def _walk(reader: Any, file: Any) -> int:
         else:
             status = _element(reader, file, tag, depth == 0, level, inner)
             if status != _GOING_ON:
-                return status
+                return int(status)
         depth += inner.stop != 0
 
 

@@ -95,7 +95,7 @@ def has(reader: Any, at: int, count: int) -> bool:
     """Brings a few bytes into the window, and says whether the source has them."""
     if reader.start <= at and at + count <= reader.start + reader.length:
         return True
-    return reader.read != 0 and _fill_window(reader, int64(at), int64(count))
+    return bool(reader.read != 0 and _fill_window(reader, int64(at), int64(count)))
 
 
 @subroutine

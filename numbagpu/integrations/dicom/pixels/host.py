@@ -95,9 +95,9 @@ def decode(frame: Frame, data: bytes, decoder: Any) -> np.ndarray[Any, Any]:
     try:
         source = data if is_native else encapsulate([data])
         pixels, _ = decoder.as_array(source, index=0, raw=leaves_ybr(frame), **options)
-    except MemoryError:
+    except (KeyboardInterrupt, MemoryError, SystemExit):
         raise
-    except Exception as error:  # A plug-in may raise anything.
+    except BaseException as error:  # The panic of a plug-in in Rust is not an Exception.
         cause = " ".join(str(error).split())
         lacks_best = decoder.UID in syntaxes.JPEG and "pylibjpeg" not in decoder.available_plugins
         remedy = f"another plug-in may, so {_installing(decoder)}" if lacks_best else ""

@@ -55,7 +55,7 @@ class _Conversion(NamedTuple):
 def decode(batch: Batch, reduce: int) -> Decoded:
     codestreams = _codestreams(batch.frames, batch.extents)
     known: dict[Any, _Conversion] = {}
-    integers, doubts = [], []
+    integers, doubts = [], list[str]()
     for frame, coded in zip(batch.frames, summaries(codestreams, batch.frames), strict=True):
         if (conversion := known.get(key := (frame.format, coded))) is None:
             conversion = known[key] = _conversion(frame, coded, doubts)
