@@ -19,11 +19,13 @@ def small(monkeypatch):
         monkeypatch.setattr(group, name, value)
 
 
-def test_the_plain_row_has_the_target():
-    plain, pooled = group.rows()
-    assert [(target.against, target.bound) for target in plain.targets] == [("pydicom", 5)]
-    assert not pooled.targets
-    assert min(*plain.values.values(), *pooled.values.values()) > 0
+def test_each_syntax_and_the_huge_file_have_their_targets(monkeypatch):
+    monkeypatch.setattr(group, "FRAMES", 20)
+    rows = list(group.rows())
+    targets = [[(target.against, target.bound) for target in row.targets] for row in rows]
+    speeds = [[("pydicom", bound)] for bound in (5, 25, 10)]
+    assert targets == [speeds[0], [], *speeds[1:], [(group.SMALLER, 1.5)]]
+    assert min(value for row in rows for value in row.values.values()) > 0
 
 
 def test_a_volume_in_the_wrong_order_is_found(monkeypatch):

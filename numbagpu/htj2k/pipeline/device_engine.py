@@ -31,14 +31,11 @@ SLAB_BYTES = 32 << 20
 
 class DeviceEngine:
     def __init__(self, ordinal: int | None, out: Any, stream: Any) -> None:
-        try:
-            initialize()
-        except NoDeviceError as error:
-            raise NoDeviceError(f"{error}. To decode on the host, pass device='cpu'") from error
+        require_device()
         self._out = out
         self._target = target = None if out is None else _adopt_out(out)
         self.described = None if target is None else (target._address, target._layout.view)
-        self._stream = _stream_for(ordinal, target, stream)
+        self._stream = stream_for(ordinal, target, stream)
         self._stream.refuse_capture("HTJ2K decoding")
         prepare(self._stream.device)
 
@@ -98,7 +95,14 @@ def _adopt_out(out: Any) -> Any:
     return target
 
 
-def _stream_for(ordinal: int | None, target: Any, stream: Any) -> Stream:
+def require_device() -> None:
+    try:
+        initialize()
+    except NoDeviceError as error:
+        raise NoDeviceError(f"{error}. To decode on the host, pass device='cpu'") from error
+
+
+def stream_for(ordinal: int | None, target: Any, stream: Any) -> Stream:
     first = None if target is None else target._stream
     if ordinal is None:
         return choose_stream(stream, first)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import numbagpu as ng
 from numbagpu.bindings import driver
 from numbagpu.core.layout import dense_strides
-from numbagpu.fft.convolution import linear, overlap_save, spectra, tilings
+from numbagpu.fft.convolution import direct, linear, overlap_save, spectra, tilings
 from numbagpu.fft.cufft.batches import Execution
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
@@ -46,6 +46,8 @@ def tiles(dtype="float32", column=32):
         mock.patch.object(tilings, "ROW_SLOWNESS", {rows: 1}),
         mock.patch.object(tilings, "COLUMN_SLOWNESS", {column: 1}),
         mock.patch.object(tilings, "_beats_cufft", return_value=True),
+        mock.patch.object(direct, "cost", return_value=math.inf),
+        mock.patch.object(overlap_save, "cheapest_tile", return_value=None),
         mock.patch.object(overlap_save, "add_in_one_kernel", return_value=False),
         mock.patch.object(spectra, "add_convolution", side_effect=AssertionError),
     ):
@@ -177,17 +179,18 @@ def test_beyond_32_bit_offsets(shape, taps):
 @pytest.mark.parametrize(
     ("a", "b", "launches"),
     [
-        ((4096, 4096), (31, 31), 5),
+        ((4096, 4096), (31, 31), 2),
         ((4096, 4096), (257, 257), 5),
-        ((256, 512, 512), (1, 15, 15), 5),
+        ((256, 512, 512), (1, 15, 15), 2),
         ((256, 256, 256), (15, 15, 15), 8),
         ((1 << 24,), (65537,), 5),
-        ((1000, 5, 5), (1, 3, 3), None),
+        ((1000, 5, 5), (1, 3, 3), 1),
+        ((1000, 12, 12), (1, 11, 11), None),
         ((9000, 64), (5000, 3), None),
     ],
 )
 def test_no_pass_is_wasted(a, b, launches):
-    """Two of the launches, or three for a volume, are for the taps. None means cuFFT."""
+    """Nearly half of the launches are for the taps. None means cuFFT."""
     with mock.patch.object(driver, "device_memory", return_value=80 << 30):
         steps = planned(a, b).steps
     uses_cufft = any(isinstance(step, Execution) for step in steps)

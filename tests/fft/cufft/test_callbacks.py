@@ -257,21 +257,14 @@ class TestWhereCufftCannot:
             assert_close(ng.to_host(result), np.fft.fft2(host[::-1, ::-1]))
 
     @pytest.mark.parametrize(
-        ("version", "n", "dtype", "side", "is_fused"),
-        [
-            (11200, 64, "float32", "store", False),
-            (12300, 131 * 64, "float32", "load", False),
-            (12300, 131 * 64, "float32", "store", True),
-            (12300, 131 * 32, "float32", "load", True),
-            (12300, 131 * 32, "float64", "load", False),
-            (12300, 131 * 63, "float32", "load", True),
-            (12400, 131 * 64, "float32", "load", True),
-        ],
+        ("version", "n", "is_fused"), [(11200, 64, False), (11300, 64, True), (12400, 131, False)]
     )
-    def test_versions(self, emulator, monkeypatch, version, n, dtype, side, is_fused):
+    def test_old_versions_and_large_primes(self, emulator, monkeypatch, version, n, is_fused):
         monkeypatch.setattr(emulator.cufft, "version", version)
-        function = {"load": backwards, "store": power}[side]
-        assert ng.fft.Plan(n, dtype, kind="rfft", **{side: function}).is_fused == is_fused
+        host = random_array((n,), "float32")
+        with ng.fft.Plan(n, "float32", kind="rfft", load=backwards) as plan:
+            assert plan.is_fused == is_fused
+            assert_close(ng.to_host(plan.execute(ng.to_device(host))), np.fft.rfft(host[::-1]))
 
 
 class TestErrors:

@@ -8,7 +8,7 @@ from numbagpu.fft.cufft import linking
 from numbagpu.runtime.dispatch import plan_cache
 from tests.helpers import Layout, assert_identical, assert_transform, mirror, random_array
 
-SHAPE = (140, 1000)  # Just over 1 MiB in complex64.
+SHAPE = (148, 999)  # Just over 1 MiB in complex64. Multiples of 37 are left to cuFFT.
 
 
 def linked_plans():
@@ -32,9 +32,9 @@ def x():
     ("kind", "shape", "dtype", "options"),
     [
         ("ifft", SHAPE, "complex64", {"axes": (1,)}),
-        ("rfft", (300, 500), "float64", {"axes": (0, 1), "norm": "ortho"}),
-        ("irfft", (300, 501), "complex64", {"axes": (1,)}),
-        ("irfft", (600, 251), "complex64", {"axes": (0, 1)}),
+        ("rfft", (296, 518), "float64", {"axes": (0, 1), "norm": "ortho"}),
+        ("irfft", (300, 519), "complex64", {"axes": (1,)}),
+        ("irfft", (592, 260), "complex64", {"axes": (0, 1)}),
     ],
     ids=str,
 )
@@ -52,7 +52,7 @@ def test_a_held_plan_links_at_once(kind, shape, dtype, options):
 
 
 def test_small_and_unscaled_plans_link_nothing():
-    with ng.fft.Plan((4, 1000), "complex64", kind="ifft"), ng.fft.Plan(SHAPE, "complex64"):
+    with ng.fft.Plan((4, 999), "complex64", kind="ifft"), ng.fft.Plan(SHAPE, "complex64"):
         assert not linked_plans()
 
 

@@ -14,7 +14,6 @@ import numpy as np
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
 from numbagpu.arrays.transfer.upload import to_device
-from numbagpu.core.errors import NoDeviceError
 from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.limits import limits
@@ -26,7 +25,6 @@ from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, is_subsampled
 from numbagpu.integrations.dicom.pixels import host
 from numbagpu.integrations.dicom.pixels.batches import Batch, Decoded, untransformed
 from numbagpu.integrations.dicom.pixels.conversion import UNCHANGED, convert, integer_rule
-from numbagpu.runtime.devices import initialize
 from numbagpu.runtime.dispatch.stream_choice import synchronize
 
 _MOST_RUN_BYTES = 8 * BATCH_BYTES  # Of large frames, so that each thread has one.
@@ -121,13 +119,10 @@ def _uploaded(loader: _Loader, shape: Ints, dtype: DType, step: int, stream: Any
 
 def _stream_for(device: str, stream: Any) -> Any:
     """The one that ``htj2k`` would choose."""
-    ordinal = ordinal_of(device)
-    try:
-        initialize()
-    except NoDeviceError as error:
-        raise NoDeviceError(f"{error}. To read on the host, pass device='cpu'") from error
-    from numbagpu.htj2k.pipeline.device_engine import _stream_for  # It imports numba.cuda.
+    from numbagpu.htj2k.pipeline import device_engine  # It imports numba.cuda.
 
-    chosen = _stream_for(ordinal, None, stream)
+    ordinal = ordinal_of(device)
+    device_engine.require_device()
+    chosen = device_engine.stream_for(ordinal, None, stream)
     chosen.refuse_capture("reading DICOM frames")
     return chosen
