@@ -1,4 +1,4 @@
-"""Seeded random transforms and convolutions, as plain data, so that any process can compile them."""
+"""Seeded random transforms and convolutions, as plain data that any process can compile."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _FUNCTIONS = ("fft", "ifft", "rfft", "irfft")
 
 
 class Case(NamedTuple):
-    """``shapes`` and ``dtype`` are the operands'. ``options`` follow them in every library's call."""
+    """``shapes`` and ``dtype`` are the operands'. ``options`` follow them in any call."""
 
     function: str
     shapes: tuple[tuple[int, ...], ...]
@@ -46,7 +46,7 @@ def _shape(rng: random.Random, rank: int, dtype: str) -> tuple[list[int], int]:
 def _with_batch(
     rng: random.Random, lengths: Sequence[int], count: int
 ) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The batch comes first, or last, or on both sides. Gives the shape and the transformed axes."""
+    """The batch comes first, last or on both sides. Gives the shape and the transformed axes."""
     after = rng.choice([1, 1, 1, count, round(count ** rng.random())])
     shape = (max(count // after, 1), *lengths, *[after] * (after > 1))
     return shape, tuple(range(1, len(lengths) + 1))

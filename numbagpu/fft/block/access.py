@@ -47,9 +47,9 @@ class Bounds(NamedTuple):
     """Both are int32."""
 
     first: Item
-    count: Item
+    count: Item  # type: ignore[assignment]
 
-    def has(self, index: Index) -> Item:
+    def has(self, index: Index) -> Value:
         place = Index(index.own - self.first, index.offset).value
         return place.to("uint32") < self.count.to("uint32")
 
@@ -80,7 +80,7 @@ class Row:
         self._size, self.is_real = symbolic.item_bytes(dtype), dtype not in PARTS
         self._work = PARTS[work] if self.is_real else work
 
-    def _address_of(self, index: Index) -> Item:
+    def _address_of(self, index: Index) -> Value:
         own = index.own if isinstance(index.own, int) else index.own.to("int64")
         if self._stride is None:
             return symbolic.opaque(self._address + own * self._size) + index.offset * self._size

@@ -22,7 +22,7 @@ from numbagpu.fft.block.operations import (
 )
 from numbagpu.fft.block.stockham.exchanges import Index
 from numbagpu.fft.block.stockham.member import Member
-from numbagpu.jit.symbolic import Complex, Item, select
+from numbagpu.jit.symbolic import Complex, Item, Value, select
 
 
 def _term(member: Member, number: Index, is_sine: bool) -> Index:
@@ -30,8 +30,8 @@ def _term(member: Member, number: Index, is_sine: bool) -> Index:
 
 
 def _sample(member: Member, index: Index, part: int) -> tuple[Index, Item | bool]:
-    """Where an item's part lies in Makhoul's order, which has the even samples and then the odd ones
-    backwards; and whether it is even."""
+    """Where an item's part lies in Makhoul's order, which has the even samples and then the odd
+    ones backwards; and whether it is even."""
     group = member.group
     width, evens = 1 + group.is_paired, (group.samples + 1) // 2
     twice = index.scaled(2 * width).plus(2 * part)
@@ -40,14 +40,14 @@ def _sample(member: Member, index: Index, part: int) -> tuple[Index, Item | bool
 
 
 def _type_2(is_sine: bool, work: Work) -> list[Output]:
-    """By Makhoul's real FFT. Bin ``m``, turned by a quarter sample, holds terms ``m`` and ``N - m``."""
+    """By Makhoul's real FFT. Bin ``m``, turned by a quarter sample, has terms m and N - m."""
     member, source, _, factors = work
     group, is_first = member.group, member.thread == 0
 
-    def part_of(index: Index, part: int) -> Item:
+    def part_of(index: Index, part: int) -> Value:
         place, is_even = _sample(member, index, part)
         value = source.read(place)
-        return either(is_even, value, -value) if is_sine else value  # type: ignore[no-any-return]
+        return either(is_even, value, -value) if is_sine else value
 
     items = [
         Complex(real, part_of(index, 1)) if group.is_paired else real.to(group.dtype)

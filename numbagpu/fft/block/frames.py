@@ -75,8 +75,8 @@ def add_frames(
     """Adds nothing, and returns False, if the length does not suit a thread block.
 
     There is one signal, or two of one shape for the cross spectrum conj(X) Y. Real ones give the
-    one-sided bins. The window is real. The target, which is not empty, is (..., count, bins), or for
-    the mean (..., bins), and has the precision of the arithmetic.
+    one-sided bins. The window is real. The target, which is not empty, is (..., count, bins), or
+    for the mean (..., bins), and has the precision of the arithmetic.
     """
     work, is_real = complex_dtype(target.dtype), all(x.dtype.kind != "c" for x in signals)
     sample, is_mean = real_dtype(work) if is_real else work, frames.result == "mean power"

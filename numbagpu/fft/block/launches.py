@@ -1,4 +1,4 @@
-"""What the block FFTs' kernels share: which groups they can hold, and their launches' first words."""
+"""What the block FFTs' kernels share: their groups, registers, and launches' first words."""
 
 from __future__ import annotations
 

@@ -91,7 +91,7 @@ def add_stage(
 
 
 def add_tiles(builder: Builder, problem: Problem) -> bool:
-    """For a whole call along two axes, of which one is contiguous, and is the real one if any is."""
+    """For a whole call along two axes, of which the last, or real one, is contiguous."""
     (x,), out, device = builder.inputs, builder.out, builder.device
     if len({stage.axis for stage in problem.stages}) != 2 or len(problem.stages) != 2:
         return False

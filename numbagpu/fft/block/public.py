@@ -30,8 +30,8 @@ def block_fft(n: int, dtype: Any = np.complex64, kind: str = "fft") -> Any:
     Parameters
     ----------
     n : int
-        The number of points: from 32 to 16,384, and even for the real kinds. One with a prime factor
-        over 31 takes about four times as long, and at most half as many items fit.
+        The number of points: from 32 to 16,384, and even for the real kinds. One with a prime
+        factor over 31 takes about four times as long, and only half as many items fit.
     dtype : {complex64, complex128}, default complex64
         That of the items.
     kind : {"fft", "ifft", "rfft", "irfft"}, default "fft"

@@ -15,6 +15,7 @@ from numbagpu.core.layout import DType, View
 from numbagpu.fft.block import launches
 from numbagpu.fft.block.access import (
     UNSEGMENTED,
+    Bounds,
     LongAxis,
     Row,
     Segments,
@@ -37,6 +38,7 @@ from numbagpu.runtime.dispatch.launcher import Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 SHORTEST = 32
+_GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter")
 _USUAL_THREADS, _MOST_SHARING = 128, 320
 
 
@@ -104,9 +106,6 @@ def add_rows(
     add_copy(builder, written, target)
 
 
-_GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter")
-
-
 class Variant(NamedTuple):
     """``is_whole`` says that the rows of neither source nor target need bounds."""
 
@@ -162,7 +161,8 @@ def over_rows(variant: Variant) -> Callable[..., None]:
         start = Start(operands, work, words)
         frame, (member, own) = start.frame, member_of_block(group)
         count, number = frame.word(), start.block * groups_in_block(group) + own.to(frame.index)
-        row, ends = clamped(number, count), [(0, None), (0, None)]
+        row = clamped(number, count)
+        ends: list[tuple[Item | int, Bounds | None]] = [(0, None), (0, None)]
         if not whole:
             row, segment = Divisor(frame).divide(row)
             ends = [LongAxis(frame).segment(segment) for _ in ends]

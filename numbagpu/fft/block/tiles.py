@@ -51,7 +51,7 @@ _FEWEST_THREADS, _MOST_THREADS = 64, 544
 
 
 class Tiling(NamedTuple):
-    """The groups for a column and for a row, a spectrum's columns, and a block's tiles and threads."""
+    """The groups of a column and a row, a spectrum's columns, and a block's tiles and threads."""
 
     groups: tuple[ThreadGroup, ThreadGroup]
     width: int
@@ -179,7 +179,8 @@ class _Block:
         self._start = Start(variant.operands, self._work, words)
         frame = self._start.frame
         self._count, self._response_stride = frame.word(), frame.word("int64")
-        self._axes = [(Divisor(frame), LongAxis(frame), LongAxis(frame)) for _ in range(2)]
+        # For each axis: its number of segments, and its forms in the source and in the target.
+        self._axes = [(Divisor(frame), (LongAxis(frame), LongAxis(frame))) for _ in range(2)]
 
     def prefetch(self) -> None:
         """Each of the first threads asks for a row of a later tile."""
@@ -193,12 +194,12 @@ class _Block:
                 tiling.width if self._variant.operation == "irfft" else tiling.groups[ROWS].samples
             )
             with only_if((thread < tiling.height) & (later < self._count)):
-                row = self._start.locate(later)[0] + thread.to("int64") * self._axes[0][1].stride
+                row = self._start.locate(later)[0] + thread.to("int64") * self._axes[0][1][0].stride
                 symbolic.prefetch(row, items * symbolic.item_bytes(self._dtypes[0]))
 
     def _line(self, number: Item, along: int, position: Item, operand: int) -> Row:
         """A row or column of a tile, in the source, or with -1 in the target."""
-        axes, dtype = [each[1 - operand] for each in self._axes], self._dtypes[operand]
+        axes, dtype = [each[1][operand] for each in self._axes], self._dtypes[operand]
         offset, bounds = position.to("int64") * axes[1 - along].stride, None
         if not self._variant.is_whole:
             number, x = self._axes[1][0].divide(number)

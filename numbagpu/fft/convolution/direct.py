@@ -20,7 +20,7 @@ from numbagpu.fft.block.stockham.member import guarded
 from numbagpu.fft.convolution.rules import Convolution
 from numbagpu.jit import symbolic
 from numbagpu.jit.intrinsics.indexing import WARP
-from numbagpu.jit.symbolic import Complex, Item, Value, fma, only_if
+from numbagpu.jit.symbolic import Complex, Value, fma, only_if
 from numbagpu.ops import steps
 from numbagpu.ops.engine import loops
 from numbagpu.ops.engine.positions import Frame, Nest, Words
@@ -138,7 +138,7 @@ def direct(stencil: Stencil, nest_length: int, is_short: bool) -> Callable[..., 
                 start * stride for start, stride in zip(starts, strides[0], strict=True)
             )
 
-            def address_of(k: int, offsets: Ints) -> Item:
+            def address_of(k: int, offsets: Ints) -> Value:
                 row = addresses[k] + sum(
                     n * s for n, s in zip(offsets[:-1], strides[k], strict=False)
                 )

@@ -71,7 +71,7 @@ def test_prime_factors(n):
     assert all(p % d for p in factors for d in range(2, math.isqrt(p) + 1))
 
 
-# In order: three radices; idle threads in a stage; odd; a large radix; and Bluestein's, odd and even.
+# Three radices; idle threads in a stage; odd; a large radix; and Bluestein's, odd and even.
 LENGTHS = [1000, 240, 105, 2 * 31, 131, 2 * 137]
 MORE = [1536, 1920, 1009, 4099, 3 * 5 * 7 * 11, 2187, 6000, 7**4, 8190, 2 * 2039]
 

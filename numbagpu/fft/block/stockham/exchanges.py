@@ -49,7 +49,8 @@ class Index(NamedTuple):
         return Index((own // divisor).to("int32"), whole), Index((own % divisor).to("int32"))
 
     def added_to(self, pointer: Pointer) -> Pointer:
-        return pointer + self.own + self.offset
+        moved: Pointer = pointer + self.own
+        return moved + self.offset
 
 
 class Stage(NamedTuple):
@@ -60,7 +61,7 @@ class Stage(NamedTuple):
 
     done: int
     radix: int
-    count: int
+    count: int  # type: ignore[assignment]
 
 
 def stages_of(group: ThreadGroup) -> list[Stage]:
@@ -71,7 +72,7 @@ def stages_of(group: ThreadGroup) -> list[Stage]:
 
 
 class Lanes(NamedTuple):
-    """How groups share a block. Each has ``pitch`` items of shared memory, or 0 if no room for gaps.
+    """How groups share a block. Each has ``pitch`` items of shared memory, or 0 to forbid gaps.
 
     With a ``width``, neighbouring threads belong to so many different groups.
     """

@@ -52,8 +52,8 @@ class SharedRow:
     def __init__(self, start: Pointer, stride: int = 1, active: Condition = None) -> None:
         self._start, self._stride, self.active = start, stride, active
 
-    def read(self, index: Index) -> Complex:
-        return index.scaled(self._stride).added_to(self._start).load()[0]  # type: ignore[no-any-return]
+    def read(self, index: Index) -> Value:
+        return index.scaled(self._stride).added_to(self._start).load()[0]
 
     def write(self, index: Index, value: Complex) -> None:
         index.scaled(self._stride).added_to(self._start).store(value)
@@ -97,7 +97,7 @@ class Member:
         last = Index(0, self.group.n), following or items[0], self.thread == 0
         return self.publish([*zip(self.indices, items, self.exists, strict=True), last])
 
-    def total(self, value: Complex) -> Complex:
+    def total(self, value: Complex) -> Value:
         """The sum over the group, in two steps of about the root of its size."""
         threads = self.group.threads
         sums = max(d for d in range(1, math.isqrt(threads) + 1) if threads % d == 0)
@@ -144,7 +144,7 @@ class Member:
         return [item * factor for item, factor in zip(items, after, strict=False)]
 
     def _by_stages(self, items: Items, shift: float) -> Items:
-        """A thread's butterflies of a stage are its rounds, and round ``d`` has items ``d::rounds``."""
+        """A thread does a stage's butterflies in rounds. Round ``d`` has items ``d::rounds``."""
         first, *others = stages_of(self.group)
         rounds = first.count // self.group.threads
         results = [self._join(first, d, items[d::rounds], shift) for d in range(rounds)]

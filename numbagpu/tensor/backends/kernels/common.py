@@ -78,7 +78,7 @@ class LoopNest(NamedTuple):
     def launch(self, kernel: Kernel, blocks: int, *constants: object) -> Launch:
         """The kernel takes lhs, rhs, out, two words each of alpha and beta, and the flags first."""
         views = (self.operands[0], self.operands[-1], self.out)
-        return Launch(kernel, blocks, views, (self.flags, *constants), True, (), scaling.NBYTES)
+        return Launch(kernel, blocks, views, (self.flags, *constants), True, scaling.NBYTES)
 
 
 def step_of(axis: Axis) -> float:
