@@ -18,7 +18,7 @@ from numbagpu.core.errors import (
 from numbagpu.jit import numpy25 as _numpy25
 
 if TYPE_CHECKING:
-    from numbagpu import cache, circle, clusters, fft, htj2k, memory, reference
+    from numbagpu import cache, circle, clusters, fft, htj2k, memory, reference, signal
     from numbagpu.arrays.array import Array
     from numbagpu.arrays.creation import asarray, empty
     from numbagpu.arrays.transfer.download import to_host
@@ -198,6 +198,7 @@ __all__ = [
     "scale",
     "searchsorted",
     "sign",
+    "signal",
     "signbit",
     "sin",
     "sinh",
@@ -242,7 +243,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Names load on first use, because importing numba.cuda takes a second and may load the driver.
-_SUBMODULES = ("cache", "circle", "clusters", "fft", "htj2k", "memory", "reference")
+_SUBMODULES = ("cache", "circle", "clusters", "fft", "htj2k", "memory", "reference", "signal")
 _HOMES = {
     "arrays.array": ("Array",),
     "ops.bit_reversal": ("bit_reverse",),

@@ -15,6 +15,7 @@ GROUPS = {
         "transfers",
         "fft",
         "filters",
+        "signal",
         "einsum",
         "circle",
         "htj2k",

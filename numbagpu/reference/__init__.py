@@ -17,7 +17,7 @@ from numbagpu.core.errors import (
     OutOfMemoryError,
     VendorError,
 )
-from numbagpu.reference import cache, circle, fft, memory
+from numbagpu.reference import cache, circle, fft, memory, signal
 from numbagpu.reference.arrays import Array
 from numbagpu.reference.creation import asarray, empty, pinned_empty, to_device, to_host, zeros
 from numbagpu.reference.elementwise import bit_reverse, copy, fill, scale
@@ -67,6 +67,7 @@ __all__ = [
     "memory",
     "pinned_empty",
     "scale",
+    "signal",
     "stream",
     "synchronize",
     "tensordot",

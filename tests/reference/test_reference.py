@@ -48,7 +48,7 @@ FUNCTIONS = [name for name in ref.__all__ if inspect.isfunction(getattr(ref, nam
 FUNCTIONS += [f"fft.{name}" for name in (*ref.fft.__all__, "Plan.execute", "Plan.close")]
 FUNCTIONS += [
     f"{home}.{name}"
-    for home in ("cache", "memory")
+    for home in ("cache", "memory", "signal")
     for name in getattr(ref, home).__all__
     if name.islower()
 ]

@@ -1,7 +1,8 @@
-"""Runs calls of host FFT functions on the device, by uploading and downloading."""
+"""Runs calls of host FFT and signal functions on the device, by uploading and downloading."""
 
 import ctypes
 import functools
+import inspect
 import warnings
 
 import numpy as np
@@ -97,6 +98,32 @@ def from_numpy(name):
 def frequencies(name):
     def adapted(n, d=1.0, *, xp=None, device=None):
         return ng.to_host(getattr(ng.fft, name)(n, d))
+
+    return adapted
+
+
+def from_scipy_signal(theirs):
+    """A replacement for a function of scipy.signal. Windows and times stay on the host."""
+    ours, signature = getattr(ng.signal, theirs.__name__), inspect.signature(theirs)
+
+    @functools.wraps(theirs)
+    def adapted(*args, **kwargs):
+        given = signature.bind(*args, **kwargs).arguments
+        signals = given.keys() & {"x", "y", "Zxx"}
+        uploads = {id(given[key]): _upload([_as_array(given[key])])[0][0] for key in signals}
+        changes = {key: uploads[id(given[key])] for key in signals}  # csd asks whether y is x.
+        if callable(detrend := given.get("detrend")):
+            changes["detrend"] = lambda frames: ng.to_device(detrend(ng.to_host(frames)))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            try:
+                result = ours(**given | changes)
+            except (IndexError, TypeError, ValueError) as error:
+                _reword(error, lambda: theirs(*args, **kwargs))
+                raise
+        if any(warning.category is UserWarning for warning in caught):
+            theirs(*args, **kwargs)  # For the same warning in SciPy's words.
+        return tuple(map(ng.to_host, result)) if isinstance(result, tuple) else ng.to_host(result)
 
     return adapted
 

@@ -63,6 +63,22 @@ def scipy_on_device():
 
 
 @contextlib.contextmanager
+def signal_on_device(tests):
+    """Wherever the module ``tests`` finds those functions. SciPy's own calls still reach its own."""
+    signal = importlib.import_module("scipy.signal")
+    ours = {name: adapter.from_scipy_signal(getattr(signal, name)) for name in ng.signal.__all__}
+    with _replaced([tests], ours | {"signal": _like(signal, **ours)}):
+        yield
+
+
+def on_device(tests):
+    if tests.__name__.startswith("numpy"):
+        return numpy_on_device(tests)
+    is_signal = tests.__name__.startswith("scipy.signal")
+    return signal_on_device(tests) if is_signal else scipy_on_device()
+
+
+@contextlib.contextmanager
 def _scipy_in_public():
     """What a test module imports from SciPy's private modules is then public, or ours."""
     engine = getattr(scipy.fft, ENGINE, None)
@@ -85,3 +101,10 @@ def borrow(name, engine_is_reference=False):
             pytest.skip(f"{name} is not installed: {error}", allow_module_level=True)
     names = {key: value for key, value in vars(module).items() if not key.startswith("__")}
     return names | {"UPSTREAM": module}
+
+
+def borrow_signal(name, *classes):
+    """Only these classes of tests, since the others in that module are about other functions."""
+    pytest.importorskip("scipy", minversion="1.17")  # Earlier ones have other warnings and dtypes.
+    names = borrow(f"scipy.signal.tests.{name}", engine_is_reference=True)
+    return {key: names[key] for key in ("UPSTREAM", *classes)}

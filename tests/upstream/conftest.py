@@ -1,4 +1,4 @@
-"""NumPy's and SciPy's own FFT tests, on the device.
+"""NumPy's and SciPy's own FFT and signal tests, on the device.
 
 All of them run with ``--gpu`` or ``HYPOTHESIS_PROFILE=long``, and otherwise a few cases of each.
 The adapter skips the cases in long double, and ``HOST_ONLY`` lists the rest that are left out.
@@ -68,10 +68,8 @@ def _shuffled(items):
 
 @pytest.fixture(autouse=True)
 def _on_device(request):
-    tests = request.module.UPSTREAM
-    is_numpy = tests.__name__.startswith("numpy")
     np.random.seed(0)  # Many of the tests draw from the global generator.
-    with borrowing.numpy_on_device(tests) if is_numpy else borrowing.scipy_on_device():
+    with borrowing.on_device(request.module.UPSTREAM):
         yield
 
 
