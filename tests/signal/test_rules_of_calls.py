@@ -74,9 +74,9 @@ def test_a_fused_function_can_call_it(call):
 def test_a_second_call_builds_no_table(call):
     x, window = ng.to_device(SIGNAL), ng.to_device(WINDOW)
     call(ng.signal, x, window)
-    misses = ng.cache.info().misses
+    misses = ng.cache.stats().misses
     call(ng.signal, x, window)
-    assert ng.cache.info().misses == misses
+    assert ng.cache.stats().misses == misses
 
 
 @each_call

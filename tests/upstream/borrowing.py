@@ -64,7 +64,7 @@ def scipy_on_device():
 
 @contextlib.contextmanager
 def signal_on_device(tests):
-    """Wherever the module ``tests`` finds those functions. SciPy's own calls still reach its own."""
+    """Wherever the module ``tests`` finds those functions. SciPy itself keeps its own."""
     signal = importlib.import_module("scipy.signal")
     ours = {name: adapter.from_scipy_signal(getattr(signal, name)) for name in ng.signal.__all__}
     with _replaced([tests], ours | {"signal": _like(signal, **ours)}):

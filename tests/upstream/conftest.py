@@ -22,6 +22,13 @@ HOST_ONLY = {
     "test_set_workers_invalid": "about the number of host threads",
     "Test_init_nd_shape_and_axes": "tests a private function of SciPy's, and no transform",
     "test_device": "asks for frequencies on NumPy's device, the host",
+    **dict.fromkeys(
+        (
+            *("test_mutable_window", "test_output_float32", "test_output_match_dtype"),
+            *("test_poly_vs_filtfilt", "test_correlate1d", "test_gh_15620"),
+        ),
+        "tests resample_poly, which numbagpu lacks",
+    ),
 }
 # Each loops over 511 lengths, and so over 1,500 plans. They are split to spread among workers.
 EVERY_LENGTH = ("TestFFT1D.test_identity", "TestFFT.test_identity_extensive")
@@ -31,6 +38,8 @@ _NOT_IN_CI = (  # They compile kernels for sizes that no other test there needs.
     *("test_djbfft", "test_gh_21661", "test_random_real", "test_random_complex"),
     *("test_dct3_definition_ortho", "test_equal_to_original", "test_identity_extensive"),
     *("test_fht_exact", "test_fht_identity", "test_fht_special_cases"),
+    *("test_hilbert_theoretical", "test_resample_methods", "test_roundtrip_float32"),
+    *("test_roundtrip_complex", "test_roundtrip_padded_FFT"),
 )
 
 
