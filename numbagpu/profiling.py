@@ -20,7 +20,7 @@ __all__ = ["enable_nvtx"]
 DOMAIN = "numbagpu"
 
 # Every function in these modules' ``__all__`` gets a range, except those that do no work.
-_MODULES = ("numbagpu", "numbagpu.circle", "numbagpu.fft", "numbagpu.htj2k")
+_MODULES = ("numbagpu", "numbagpu.circle", "numbagpu.fft", "numbagpu.htj2k", "numbagpu.signal")
 _IDLE = {
     *("device_info", "enable_nvtx", "graphed", "is_available", "launch_dims", "stream"),
     *("can_cast", "finfo", "iinfo", "isdtype", "result_type"),

@@ -30,6 +30,7 @@ def analyse(
     analysis, warnings = rules.analysis_of(request, described, rules.named_detrend(detrend), *forms)
     for text in warnings:
         warn(UserWarning(text))
+    result: Any
     if callable(detrend):
         with contextlib.nullcontext() if stream is None else ng.stream(stream):
             rows = [_detrended(each, detrend, analysis) for each in signals]
@@ -40,13 +41,13 @@ def analyse(
     if is_averaged:
         return frequencies, result
     first = analysis.window.length / 2 if analysis.boundary is None else 0
-    times = grids.sample_times(x, analysis.count, first, analysis.hop, analysis.fs, stream)
+    times = grids.sample_times(x, analysis.frames, first, analysis.hop, analysis.fs, stream)
     return frequencies, times, result
 
 
 def _detrended(x: Any, detrend: Callable[[Any], Any], analysis: Analysis) -> Any:
     """Its detrended frames, end to end. The function is given the shapes that SciPy gives it."""
-    frames = run(planner.plan_frames, analysis, (x,), None, None)
+    frames: Any = run(planner.plan_frames, analysis, (x,), None, None)
     *batch, count, length = frames.shape
     if analysis.result in AVERAGES:
         return ng.concat([_applied(detrend, frames[..., k, :]) for k in range(count)], axis=-1)

@@ -50,7 +50,7 @@ def plan_frames(builder: Builder, analysis: Analysis) -> None:
     """The frames of one signal, in the shape (..., count, nperseg), for a caller's ``detrend``."""
     (x,) = builder.inputs
     x, start = _add_boundary(builder, _in_rows(x, analysis), analysis)
-    source = framed(builder, x, analysis.count, analysis.hop, start, analysis.window.length)
+    source = framed(builder, x, analysis.frames, analysis.hop, start, analysis.window.length)
     dtype = analysis.dtype if x.dtype.kind == "c" else real_dtype(analysis.dtype)
     add_copy(builder, source, builder.result(source.shape, dtype))
 
@@ -104,7 +104,7 @@ def _add_analysis(builder: Builder, signals: list[View], start: int, analysis: A
     factor = analysis.fs ** (-1 if is_power else -0.5) if analysis.is_density else 1.0
     doubles = is_power and analysis.is_onesided
     frames = Frames(
-        analysis.count,
+        analysis.frames,
         analysis.hop,
         start,
         analysis.nfft,
@@ -115,7 +115,7 @@ def _add_analysis(builder: Builder, signals: list[View], start: int, analysis: A
     )
     written = target
     if result == "median":
-        written = builder.temporary((*target.shape[:-1], analysis.count, target.shape[-1]), dtype)
+        written = builder.temporary((*target.shape[:-1], analysis.frames, target.shape[-1]), dtype)
     elif result in ("angle", "phase"):
         written = builder.temporary(target.shape, analysis.dtype)
     window = add_normalised(builder, analysis.window, analysis.is_density, real)
@@ -136,7 +136,7 @@ def _declare_result(
     last, as they are in memory."""
     axis = normalize_axis_index(analysis.axis, len(batch) + 1)
     bins = analysis.nfft // 2 + 1 if analysis.is_onesided else analysis.nfft
-    counts = () if analysis.result in AVERAGES else (analysis.count,)
+    counts = () if analysis.result in AVERAGES else (analysis.frames,)
     shape = (*batch[:axis], bins, *batch[axis:], *counts)
     order = with_fastest(range(len(shape)), (axis,))
     return builder.result(shape, dtype, order).permute(order)

@@ -44,7 +44,7 @@ class Analysis(NamedTuple):
     result: str
     fs: float
     window: Window
-    count: int
+    frames: int
     hop: int
     nfft: int
     detrend: str | None

@@ -71,7 +71,8 @@ def test_csd(x, framing, average, length):
     x, axis = x
     shape = list(x.host.shape)
     shape[axis] = length
-    compare("csd", x, signal(shape, seed=1), axis=axis, average=average, **framing)
+    y = signal(shape, np.result_type(x.host.real, np.float32), seed=1)
+    compare("csd", x, y, axis=axis, average=average, **framing)
 
 
 @pytest.mark.parametrize("boundary", ["zeros", "even", "odd", "constant", None])

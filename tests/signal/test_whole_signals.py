@@ -39,7 +39,7 @@ def test_resample(x, num, domain, data):
     window = data.draw(st.sampled_from([None, "hann", weights, OnDevice(weights)]))
     if x.host.dtype.kind == "i":  # SciPy cannot halve a bin of integers.
         domain = "time"
-    precision = np.result_type(x.host, np.float32)  # SciPy transforms before it promotes.
+    precision = np.float32  # SciPy takes some steps in the precision of the narrower operand.
     compare("resample", x, num, None, axis, window, domain, precision=precision)
 
 
