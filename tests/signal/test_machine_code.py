@@ -1,4 +1,4 @@
-"""The kernels of single-precision calls compile for real cards, in registers and without doubles."""
+"""The kernels of single-precision calls stay in registers, and use no double precision."""
 
 import re
 
