@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.core.layout import DType, View, broadcast_shape, real_dtype
+from numbagpu.fft.block.frames import Frames, add_frames
 from numbagpu.fft.operands import broadcast_batch, with_fastest, with_last
 from numbagpu.ops.engine.expressions import (
     BOOL,
@@ -26,7 +27,7 @@ from numbagpu.ops.steps import add_copy, add_map, dense_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.signal.extension import extended, zero_padded
 from numbagpu.signal.rules import AVERAGES, Analysis
-from numbagpu.signal.stored_frames import Frames, add_stored_frames, framed
+from numbagpu.signal.stored_frames import add_stored_frames, framed
 from numbagpu.signal.terms import packed, real_of, times, total
 from numbagpu.signal.windows import add_normalised
 
@@ -119,7 +120,8 @@ def _add_analysis(builder: Builder, signals: list[View], start: int, analysis: A
     elif result in ("angle", "phase"):
         written = builder.temporary(target.shape, analysis.dtype)
     window = add_normalised(builder, analysis.window, analysis.is_density, real)
-    add_stored_frames(builder, signals, window, written, frames)
+    if not add_frames(builder, signals, window, written, frames):
+        add_stored_frames(builder, signals, window, written, frames)
     if result == "median":
         for part in (View.real, View.imag)[: len(signals)]:
             _add_median(builder, part(written), part(target))

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from numbagpu.arrays.viewing import form_of
 from numbagpu.core.layout import DType, View, as_dtype, resized
 from numbagpu.core.promotion import promoted
-from numbagpu.fft.cufft.planner import add_transform
 from numbagpu.fft.host_tables import add_table
 from numbagpu.fft.operands import declare_result, reversed_along, with_last
+from numbagpu.fft.planner import add_transform
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.fft.scipy_rules import floating
 from numbagpu.ops.engine.expressions import cast, constant, item

@@ -1,15 +1,15 @@
 """The spectra of frames from ordinary steps, for lengths that do not suit a thread block.
 
-The frames are detrended and windowed into scratch, some at a time, and cuFFT transforms them.
+The frames are detrended and windowed into scratch, some at a time, and transformed there.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from numbagpu.core.layout import DType, Ints, View, real_dtype
-from numbagpu.fft.cufft.planner import add_transform
+from numbagpu.fft.block.frames import Frames
+from numbagpu.fft.planner import add_transform
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.ops.engine.expressions import (
     BOOL,
@@ -35,17 +35,6 @@ from numbagpu.signal.terms import packed, real_of, repeated, times, total
 
 # The frames that are stored at once. A pass over so many takes far longer than its launch.
 _MOST_BYTES = 64 << 20
-
-
-class Frames(NamedTuple):
-    count: int  # type: ignore[assignment]
-    hop: int
-    start: int
-    nfft: int
-    detrend: str | None
-    result: str
-    factor: float
-    doubles: bool
 
 
 def add_stored_frames(
