@@ -109,6 +109,14 @@ def test_a_length_that_fits_a_thread_block(name, options):
     compare(name, signal((2, 700)), nperseg=64, **options)
 
 
+@fewer
+@given(signals(), framings(), st.sampled_from(["stft", "spectrogram", "welch", "csd"]))
+def test_any_framing_in_a_thread_block(x, framing, name):
+    x, axis = x
+    other = [signal(x.host.shape, np.result_type(x.host.real, np.float32), 1)] * (name == "csd")
+    compare(name, x, *other, axis=axis, **framing | {"nfft": 32})
+
+
 def test_csd_broadcasts_and_is_real_for_one_object():
     x, y = signal((2, 1, 300)), signal((3, 300), seed=1)
     compare("csd", x, y, nperseg=64)
