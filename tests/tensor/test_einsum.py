@@ -126,7 +126,7 @@ def test_long_sums_and_matrix_shapes(subscripts, extents, dtype):
 
 @pytest.mark.parametrize("dtype", ["complex64", on_gpu("float64"), on_gpu("float16")])
 @given(st.sampled_from([8, 17, 32]), st.sets(st.integers(0, 1)), st.data())
-def test_small_matrix_products_over_any_views(dtype, terms, conj, data):
+def test_small_matrix_products_over_any_views(our_kernels_take_all_work, dtype, terms, conj, data):
     """They are wide enough for the kernel that works in tiles."""
     operands = [
         mirror(data.draw(layouts(shape, dtype, broadcast=True, misaligned=False)), noise(seed))
@@ -153,6 +153,11 @@ def test_host_numbers_are_operands():
         result = ng.einsum("i,->i", ng.to_device(x), number)
         assert_identical(ng.to_host(result), np.einsum("i,->i", x, number))
     assert ng.einsum("", 2.5).item() == 2.5
+
+
+def test_alpha_and_beta_may_be_numpys_scalars():
+    operands, out = operands_for("ij,j", {"i": 3, "j": 4}, "float64"), mirror(Layout((3,), "f8"))
+    check("ij,j", operands, out, alpha=np.float32(2), beta=np.float64(0.5))
 
 
 def test_permutations_and_diagonals_are_views_unless_an_order_is_given():
