@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from numbagpu.arrays.namespace import ng
-from numbagpu.arrays.viewing import form_of
+from numbagpu.core.layout import View, real_dtype
+from numbagpu.fft.operands import with_fastest, with_last
+from numbagpu.fft.planner import add_transform
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.fft.scipy_rules import floating
-from numbagpu.fft.transforms import ifft, irfft
+from numbagpu.ops.steps import add_fill, dense_copy
 from numbagpu.runtime.dispatch.call import run
-from numbagpu.runtime.dispatch.frameworks import refuse_gradient
+from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.signal import grids, rules, windows
-from numbagpu.signal.overlap_add import Synthesis, plan_overlap_add
+from numbagpu.signal.overlap_add import add_overlap_add, is_invertible
 
 __all__ = ["istft"]
+
+
+class _Synthesis(NamedTuple):
+    fs: float
+    window: windows.Window
+    nperseg: int | None
+    noverlap: int | None
+    nfft: int | None
+    is_onesided: bool
+    has_boundary: bool
+    time_axis: int
+    freq_axis: int
+    is_density: bool
 
 
 def istft(
@@ -86,29 +101,66 @@ def istft(
     >>> np.allclose(ng.to_host(restored), x)
     True
     """
-    shape, _, dtype = form_of(Zxx)[:3]
-    refuse_gradient(Zxx, "istft has no backward pass, and")
-    if len(shape) < 2:
-        raise ValueError(f"Zxx needs an axis of bins and one of frames, but its shape is {shape}")
-    time_axis, freq_axis = (
-        normalize_axis_index(int(k), len(shape)) for k in (time_axis, freq_axis)
-    )
-    if time_axis == freq_axis:
-        raise ValueError(f"time_axis and freq_axis must differ, but both are axis {time_axis}")
-    usual = 2 * (shape[freq_axis] - 1) if input_onesided else shape[freq_axis]
-    nperseg = usual if nperseg is None else int(nperseg)
-    nfft = usual + bool(input_onesided and nperseg == usual + 1) if nfft is None else int(nfft)
-    hop = rules.checked_hop(nperseg, nperseg // 2 if noverlap is None else int(noverlap), nfft)
     described, operands = windows.described(window, stream)
-    described, fs = rules.sized(described, nperseg), rules.checked_rate(fs)
-    is_density = rules.chosen("scaling", scaling, ("spectrum", "psd")) == "psd"
-    kept = range(nperseg + (shape[time_axis] - 1) * hop)
-    if boundary:
-        kept = kept[nperseg // 2 : -(nperseg // 2)]
+    request = _Synthesis(
+        rules.checked_rate(fs),
+        described,
+        rules.optional_int(nperseg),
+        rules.optional_int(noverlap),
+        rules.optional_int(nfft),
+        bool(input_onesided),
+        bool(boundary),
+        int(time_axis),
+        int(freq_axis),
+        rules.chosen("scaling", scaling, ("spectrum", "psd")) == "psd",
+    )
+    x: Any = run(plan_synthesis, request, (Zxx, *operands), None, stream)
+    return grids.sample_times(Zxx, x.shape[0], 0, 1, request.fs, stream), x
 
-    if dtype.kind != "c":
-        Zxx = ng.astype(Zxx, complex_dtype(floating(dtype)), stream=stream)
-    frames: Any = (irfft if input_onesided else ifft)(Zxx, nfft, freq_axis, stream=stream)
-    synthesis = Synthesis(fs, described, hop, kept, is_density, time_axis, freq_axis)
-    x: Any = run(plan_overlap_add, synthesis, (frames, *operands), None, stream)
-    return grids.sample_times(Zxx, x.shape[0], 0, 1, fs, stream), x
+
+def plan_synthesis(builder: Builder, request: _Synthesis) -> None:
+    """The inputs are the spectra, and then the window if it is on the device."""
+    z, axis = _by_frames_and_bins(builder.inputs[0], request)
+    *batch, count, bins = z.shape
+    nperseg, hop, nfft = _lengths(bins, request)
+    window, kept = rules.sized(request.window, nperseg), range(nperseg + (count - 1) * hop)
+    if request.has_boundary:
+        kept = kept[nperseg // 2 : -(nperseg // 2)]
+    work = complex_dtype(floating(z.dtype))
+    name, dtype = ("irfft", real_dtype(work)) if request.is_onesided else ("ifft", work)
+    target = with_last(builder.result((*batch[:axis], len(kept), *batch[axis:]), dtype), axis)
+    if not window.is_on_device and not is_invertible(window, count, hop, kept):
+        remedy = "another window" if request.has_boundary else "boundary=True"
+        builder.warning = UserWarning(
+            f"the NOLA condition fails, so some samples are lost; use more overlap or {remedy}"
+        )
+    if not z.size or not target.size:
+        add_fill(builder, target)
+        return
+    source = z if z.dtype == work else dense_copy(builder, z, work)
+    frames, axes = builder.temporary((*batch, count, nfft), dtype), (len(batch) + 1,)
+    add_transform(
+        builder, name, source, (nfft,), axes, may_overwrite=source is not z, target=frames
+    )
+    factor = (math.sqrt(request.fs) if request.is_density else 1) / nfft
+    add_overlap_add(builder, frames, window, hop, target, kept.start, request.is_density, factor)
+
+
+def _by_frames_and_bins(z: View, request: _Synthesis) -> tuple[View, int]:
+    """With those two axes last, and the axis of the result that will have the samples."""
+    if (rank := len(z.shape)) < 2:
+        raise ValueError(f"Zxx needs an axis of bins and one of frames, but its shape is {z.shape}")
+    time, freq = (normalize_axis_index(k, rank) for k in (request.time_axis, request.freq_axis))
+    if time == freq:
+        raise ValueError(f"time_axis and freq_axis must differ, but both are axis {time}")
+    return z.permute(with_fastest(range(rank), (time, freq))), time - (freq < time)
+
+
+def _lengths(bins: int, request: _Synthesis) -> tuple[int, int, int]:
+    """``nperseg``, the hop and ``nfft``."""
+    usual, nfft = 2 * (bins - 1) if request.is_onesided else bins, request.nfft
+    nperseg = usual if request.nperseg is None else request.nperseg
+    if nfft is None:
+        nfft = usual + (request.is_onesided and nperseg == usual + 1)
+    noverlap = nperseg // 2 if request.noverlap is None else request.noverlap
+    return nperseg, rules.checked_hop(nperseg, noverlap, nfft), nfft

@@ -6,13 +6,9 @@ Each sample gathers its own terms, so there are no atomic additions and the bits
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
-
 import numpy as np
 
 from numbagpu.core.layout import DType, Ints, View, real_dtype
-from numbagpu.fft.operands import with_fastest, with_last
 from numbagpu.ops.engine.expressions import (
     BOOL,
     INT64,
@@ -32,7 +28,6 @@ from numbagpu.ops.engine.loops import counter
 from numbagpu.ops.engine.maps import map_launch
 from numbagpu.ops.engine.monoids import Term
 from numbagpu.ops.engine.reductions import add_reduction
-from numbagpu.ops.steps import add_fill
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.signal.terms import packed, repeated, times, total
 from numbagpu.signal.windows import Window, add_gain, add_window
@@ -46,54 +41,38 @@ _SAMPLE, _FRAME, _PLACE, _FRAMES, _WINDOW, _GAIN, _TARGET = range(7)
 _COUNT, _LENGTH, _HOP, _FRAME_STRIDE, _PLACE_STRIDE, _WINDOW_STRIDE, _KEPT, _FACTOR = range(8)
 
 
-class Synthesis(NamedTuple):
-    """``kept`` are the samples of the sum that make the result. The axes count from zero."""
+def add_overlap_add(
+    builder: Builder,
+    frames: View,
+    window: Window,
+    hop: int,
+    target: View,
+    start: int,
+    is_density: bool,
+    factor: float,
+) -> None:
+    """The sum of frames of shape (..., count, samples), times the window's gain and the factor.
 
-    fs: float
-    window: Window
-    hop: int
-    kept: range
-    is_density: bool
-    time_axis: int
-    freq_axis: int
-
-
-def plan_overlap_add(builder: Builder, synthesis: Synthesis) -> None:
-    """The inputs are the frames, in a new array, and then the window if it is on the device."""
-    _, window, hop, kept, is_density, time_axis, freq_axis = synthesis
-    frames, axis = builder.inputs[0], time_axis - (freq_axis < time_axis)
-    frames = frames.permute(with_fastest(range(len(frames.shape)), (time_axis, freq_axis)))
+    The target takes its samples from ``start`` on. Both views are new, and neither is empty.
+    """
     *batch, count, _ = frames.shape
-    result = builder.result((*batch[:axis], len(kept), *batch[axis:]), frames.dtype)
-    if not window.is_on_device and not _is_invertible(window, count, hop, kept):
-        remedy = "more overlap or another window" if kept.start else "boundary=True or more overlap"
-        builder.warning = UserWarning(
-            f"the NOLA condition fails: some samples have no weight, and are lost; use {remedy}"
-        )
-    if not frames.size or not result.size:
-        add_fill(builder, result)
-        return
-
-    real, target, terms = (
-        real_dtype(frames.dtype),
-        with_last(result, axis),
-        -(-window.length // hop),
-    )
+    real, terms = real_dtype(frames.dtype), -(-window.length // hop)
+    kept = range(start, start + target.shape[-1])
     weights, gain = add_window(builder, window, real), add_gain(builder, window, is_density, real)
     shape, still = (*batch, -(-kept.stop // hop), hop, terms), (0,) * len(batch)
     *outer, step = target.strides
     views = [
-        counter(shape, (*still, hop, 1, 0), -kept.start),
+        counter(shape, (*still, hop, 1, 0), -start),
         counter(shape, (*still, 1, 0, -1)),
         counter(shape, (*still, 0, 1, hop)),
         repeated(frames.permute(range(len(batch))), shape),
         repeated(weights.permute(()), shape),
         repeated(gain, shape),
-        View(shape, (*outer, hop * step, step, 0), target.dtype, -kept.start * step, target.slot),
+        View(shape, (*outer, hop * step, step, 0), target.dtype, -start * step, target.slot),
     ]
     strides: Ints = (*frames.strides[-2:], *weights.strides)
     scalars = packed(INT64, count, window.length, hop, *strides, len(kept))
-    scalars += packed(real, math.sqrt(synthesis.fs) if is_density else 1)
+    scalars += packed(real, factor)
     if terms <= _MOST_UNROLLED:
         pairs = [_term(m, frames.dtype, weights.dtype) for m in range(terms)]
         effect = _division(*(total(*column) for column in zip(*pairs, strict=True)))
@@ -138,7 +117,7 @@ def _division(weighted: Node, squares: Node) -> Node:
     return write(address(_TARGET), times(weighted, factor), _is_within(address(_SAMPLE), _KEPT))
 
 
-def _is_invertible(window: Window, count: int, hop: int, kept: range) -> bool:
+def is_invertible(window: Window, count: int, hop: int, kept: range) -> bool:
     """Whether the squared windows add up to more than zero at every sample."""
     terms = -(-window.length // hop)
     fewer = min(count, 2 * terms + 1)  # The frames between these would only repeat their sums.
