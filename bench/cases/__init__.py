@@ -15,6 +15,7 @@ GROUPS = {
         "transfers",
         "fft",
         "filters",
+        "lengths",
         "signal",
         "einsum",
         "products",
@@ -24,6 +25,7 @@ GROUPS = {
         "part1",
         "dicom",
         "graphs",
+        "sweep",
         "startup",
         "churn",
     )
