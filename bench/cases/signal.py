@@ -13,6 +13,7 @@ import scipy.signal
 import torch
 
 import numbagpu as ng
+from bench.cases.support.sampled_rows import on_host, outer_rows
 from bench.harness import attempts, checks, peers
 from bench.harness.device_time import Call, timed_row
 from bench.harness.rows import CUPY, OURS, TORCH, Row, speed_at_least
@@ -61,14 +62,14 @@ def _row(
         arrays = [each[library] for each in views]
         calls[library] = functools.partial(_last, getattr(module, name), *arrays, **options)
     calls[TORCH] = in_torch
-    expected = _last(getattr(scipy.signal, name), *map(_outer_rows, signals), **options)
+    expected = _last(getattr(scipy.signal, name), *map(_sample, signals), **options)
     # PyTorch's users scale all the bins of a power alike, so its first and last are not compared.
     inner = slice(1, -1) if name in ("spectrogram", "welch", "csd") else slice(None)
 
     def check(library: str, call: Call) -> None:
         peers.poison_result(call())
         actual, part = (
-            _outer_rows(peers.as_tensor(call())),
+            _sample(peers.as_tensor(call())),
             inner if library == TORCH else slice(None),
         )
         checks.require_close(
@@ -83,8 +84,8 @@ def _row(
     return dataclasses.replace(row, targets=targets, note=note)
 
 
-def _outer_rows(tensor: torch.Tensor) -> Any:
-    return tensor[[0, -1]].cpu().numpy().astype(complex if tensor.is_complex() else float)
+def _sample(tensor: torch.Tensor) -> Any:
+    return on_host(outer_rows(tensor))
 
 
 def _framing(n: int, hop: int, **more: Any) -> dict[str, Any]:
