@@ -16,6 +16,7 @@ GROUPS = {
         "fft",
         "filters",
         "lengths",
+        "signal",
         "einsum",
         "products",
         "circle",

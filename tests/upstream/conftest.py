@@ -1,4 +1,4 @@
-"""NumPy's and SciPy's own FFT tests, on the device.
+"""NumPy's and SciPy's own FFT and signal tests, on the device.
 
 All of them run with ``--gpu`` or ``HYPOTHESIS_PROFILE=long``, and otherwise a few cases of each.
 The adapter skips the cases in long double, and ``HOST_ONLY`` lists the rest that are left out.
@@ -22,6 +22,13 @@ HOST_ONLY = {
     "test_set_workers_invalid": "about the number of host threads",
     "Test_init_nd_shape_and_axes": "tests a private function of SciPy's, and no transform",
     "test_device": "asks for frequencies on NumPy's device, the host",
+    **dict.fromkeys(
+        (
+            *("test_mutable_window", "test_output_float32", "test_output_match_dtype"),
+            *("test_poly_vs_filtfilt", "test_correlate1d", "test_gh_15620"),
+        ),
+        "tests resample_poly, which numbagpu lacks",
+    ),
 }
 # Each loops over 511 lengths, and so over 1,500 plans. They are split to spread among workers.
 EVERY_LENGTH = ("TestFFT1D.test_identity", "TestFFT.test_identity_extensive")
@@ -31,6 +38,8 @@ _NOT_IN_CI = (  # They compile kernels for sizes that no other test there needs.
     *("test_djbfft", "test_gh_21661", "test_random_real", "test_random_complex"),
     *("test_dct3_definition_ortho", "test_equal_to_original", "test_identity_extensive"),
     *("test_fht_exact", "test_fht_identity", "test_fht_special_cases"),
+    *("test_hilbert_theoretical", "test_resample_methods", "test_roundtrip_float32"),
+    *("test_roundtrip_complex", "test_roundtrip_padded_FFT"),
 )
 
 
@@ -68,10 +77,8 @@ def _shuffled(items):
 
 @pytest.fixture(autouse=True)
 def _on_device(request):
-    tests = request.module.UPSTREAM
-    is_numpy = tests.__name__.startswith("numpy")
     np.random.seed(0)  # Many of the tests draw from the global generator.
-    with borrowing.numpy_on_device(tests) if is_numpy else borrowing.scipy_on_device():
+    with borrowing.on_device(request.module.UPSTREAM):
         yield
 
 
