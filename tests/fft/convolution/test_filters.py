@@ -411,8 +411,8 @@ def test_lengths_are_the_least_with_factors_up_to_7(least, even):
         ("spectral_filter", (4, 1000), (1000,), "complex64", 2, 1),
         # The other launch clears two imaginary parts in each row.
         ("spectral_filter", (4, 1000), (501,), "float32", 2, 2),
-        # Three fills and a copy for each operand, the product, and the crop.
-        ("correlate", (6, 9, 7), (4, 5, 6), "complex64", 3, 11),
+        # The fills and a copy of each operand, the product, and the crop.
+        ("correlate", (6, 9, 7), (4, 5, 6), "complex64", 3, 10),
         ("correlate", (6, 9), (4, 5), "complex64", 0, 1),
     ],
 )

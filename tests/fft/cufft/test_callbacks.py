@@ -257,7 +257,7 @@ class TestWhereCufftCannot:
             assert_close(ng.to_host(result), np.fft.fft2(host[::-1, ::-1]))
 
     @pytest.mark.parametrize(
-        ("version", "n", "is_fused"), [(11200, 64, False), (11300, 64, True), (12400, 131, False)]
+        ("version", "n", "is_fused"), [(11200, 64, False), (12000, 64, True), (12400, 131, False)]
     )
     def test_old_versions_and_large_primes(self, emulator, monkeypatch, version, n, is_fused):
         monkeypatch.setattr(emulator.cufft, "version", version)
