@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from numbagpu.bindings import headers
 from numbagpu.bindings.headers import Library
-from numbagpu.bindings.rollback import Rollback
 
 LARGEST = (1 << 31) - 1  # Of an extent, a leading dimension or a batch count.
 # cuBLAS has no 3xTF32, and float32 proper is at least as accurate.
@@ -65,12 +64,8 @@ class Handle:
     def __init__(self) -> None:
         self._cublas = cublas = library()
         made = cublas.ffi.new("cublasHandle_t *")
-        with Rollback() as undo:
-            cublas.call("cublasCreate_v2", made)
-            undo.on_failure(cublas.call, "cublasDestroy_v2", made[0])
-            # Otherwise the partial sums of a half-precision product may be rounded to half.
-            mode = cublas.lib.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
-            cublas.call("cublasSetMathMode", made[0], mode)
+        cublas.call("cublasCreate_v2", made)
+        self._mode = 0
         self._handle = made[0]
         self._set_stream = cublas.by_address("cublasSetStream_v2")
         self._set_workspace = cublas.by_address("cublasSetWorkspace_v2")
@@ -102,7 +97,14 @@ class Handle:
         compute = getattr(lib, f"CUBLAS_COMPUTE_{arithmetic}")
         tail = (*([gemm.count] if batched else []), compute, lib.CUBLAS_GEMM_DEFAULT)
 
+        # Without it the partial sums of halves may be rounded to half. It slows other dtypes.
+        is_half = gemm.dtype in ("float16", "bfloat16")
+        mode = lib.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION * is_half
+
         def multiply(alpha: int, a: int, b: int, beta: int, c: int) -> None:
+            if mode != self._mode:
+                cublas.call("cublasSetMathMode", self._handle, mode)
+                self._mode = mode
             if status := function(*head, alpha, a, *of_a, b, *of_b, beta, c, *of_c, *tail):
                 raise cublas.error(name, status)
 

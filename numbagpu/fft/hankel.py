@@ -6,6 +6,7 @@ both the samples and the result by a power law.
 
 from __future__ import annotations
 
+import importlib
 import math
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import NDArray
 
 from numbagpu.arrays import Out
-from numbagpu.core.errors import MissingLibraryError
 from numbagpu.fft import scipy_rules
 from numbagpu.fft.convolution.filtering import add_filter
 from numbagpu.fft.host_tables import add_table
@@ -213,23 +213,17 @@ def plan_hankel(builder: Builder, kind: _Transform) -> None:
     response = response.broadcast_to((*x.shape[:-1], n // 2 + 1))
     backwards = reversed_along(x, (axis,))
     if not kind.bias:
-        add_filter(builder, backwards, response, target, axis)
+        add_filter(builder, backwards, response, target, axis, dtype)
         return
     weights = add_table(builder, _power_law, (kind.exponent * kind.dln, n), n, dtype)
     weights, data = weights.broadcast_to(x.shape), builder.temporary(x.shape, dtype)
     add_product(builder, backwards, reversed_along(weights, (axis,)), dtype, data)
-    add_filter(builder, data, response, data, axis)
+    add_filter(builder, data, response, data, axis, dtype)
     add_product(builder, data, weights, dtype, target)
 
 
 def _special() -> Any:
-    try:
-        import scipy.special
-    except ImportError as error:
-        raise MissingLibraryError(
-            "the Hankel transforms need SciPy's gamma functions; install it with: pip install scipy"
-        ) from error
-    return scipy.special
+    return importlib.import_module("scipy.special")  # It takes a while.
 
 
 def _log_coefficients(kind: _Transform, frequencies: Any) -> Any:

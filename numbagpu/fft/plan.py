@@ -7,8 +7,8 @@ from typing import Any
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dense_strides
-from numbagpu.fft import rules, version_1
-from numbagpu.fft.cufft import callbacks, linking
+from numbagpu.fft import callbacks, rules, version_1
+from numbagpu.fft.cufft import linking
 from numbagpu.fft.transforms import plan_transform
 from numbagpu.jit.intrinsics.arguments import CompileError
 from numbagpu.runtime.devices import current_device

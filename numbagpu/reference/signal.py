@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any
 
 import numpy as np
 
-from numbagpu.core.scipy_signal import scipy_signal, without_suffix
+from numbagpu.core.window_names import without_suffix
 from numbagpu.reference.arrays import queued
 from numbagpu.reference.checks import HostArray, Out, deliver, on_host, operand
 
@@ -305,7 +306,7 @@ def resample(
 
 
 def _scipy() -> Any:
-    return scipy_signal("numbagpu.reference.signal")
+    return importlib.import_module("scipy.signal")  # It takes a second.
 
 
 def _several(name: str, *arguments: Any) -> tuple[Any, ...]:

@@ -1,8 +1,4 @@
-"""The analytic signal.
-
-Its real part is the signal itself, so only its imaginary part is transformed: by a real filter,
-which has half the work of a complex one.
-"""
+"""The analytic signal, as a complex filter that reads real samples."""
 
 from __future__ import annotations
 
@@ -17,15 +13,12 @@ from numbagpu.arrays import Out
 from numbagpu.core.layout import resized
 from numbagpu.fft.convolution.filtering import add_filter
 from numbagpu.fft.host_tables import add_table
-from numbagpu.fft.operands import declare_result, with_last
+from numbagpu.fft.operands import cropped, declare_result, with_last
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.fft.scipy_rules import floating
-from numbagpu.ops.engine.expressions import cast, constant, item
-from numbagpu.ops.steps import add_fill, add_map
+from numbagpu.ops.steps import add_fill
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.signal.extension import zero_padded
-from numbagpu.signal.terms import times, total
 
 __all__ = ["hilbert"]
 
@@ -86,14 +79,12 @@ def plan_hilbert(builder: Builder, request: tuple[int | None, int]) -> None:
     if not x.size:
         add_fill(builder, result)
         return
-    x, target = zero_padded(builder, with_last(x, axis), 0, n), with_last(result, axis)
-    # The inverse ignores the imaginary parts of bin 0 and the Nyquist bin, so -i clears those.
-    response = add_table(builder, _single, -1j, 1, dtype).broadcast_to((*x.shape[:-1], n // 2 + 1))
-    shifted = builder.temporary(x.shape, real, x.order())
-    add_filter(builder, x, response, shifted, len(x.shape) - 1)
-    value = total(cast(item(0, x.dtype), dtype), times(constant(1j, dtype), item(1, real)))
-    add_map(builder, value, [x, shifted], target)
+    x, target = with_last(x, axis), with_last(result, axis)
+    response = add_table(builder, _one_side, n, n, real).broadcast_to(target.shape)
+    add_filter(builder, cropped(x, target.shape), response, target, len(x.shape) - 1, dtype)
 
 
-def _single(value: complex) -> NDArray[Any]:
-    return np.array([value])
+def _one_side(n: int) -> NDArray[Any]:
+    """It doubles the positive frequencies, and keeps those that are their own mirror images."""
+    bins = np.arange(n)
+    return np.where(bins, 1 + np.sign(n - 2 * bins), 1)

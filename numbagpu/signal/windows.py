@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.arrays.viewing import form_of
 from numbagpu.core.layout import DType, View, as_dtype
-from numbagpu.core.scipy_signal import scipy_signal, without_suffix
+from numbagpu.core.window_names import without_suffix
 from numbagpu.fft.host_tables import add_table
 from numbagpu.ops.engine.expressions import apply, cast, combined, item, store
 from numbagpu.ops.engine.monoids import Term
@@ -49,7 +49,8 @@ class Window(NamedTuple):
             return np.broadcast_to(1.0, self.length)
         symmetric = without_suffix(self.name, "_symmetric")
         name, is_periodic = without_suffix(symmetric, "_periodic"), symmetric == self.name
-        get_window = scipy_signal("a window that is given by its name").get_window
+        from scipy.signal import get_window  # It takes a second to import.
+
         return np.asarray(get_window(name, self.length, is_periodic), _DOUBLE)
 
     def check_real(self) -> None:

@@ -1,7 +1,6 @@
 """fht, ifht and fhtoffset, against SciPy in double precision."""
 
 import math
-import sys
 
 import numpy as np
 import pytest
@@ -122,9 +121,3 @@ def test_a_graph_keeps_coefficients_made_during_its_capture():
 def test_errors(library, shape, dtype, numbers, error, message):
     with pytest.raises(error, match=message):
         library.fft.fht(library.empty(shape, dtype), *numbers)
-
-
-def test_without_scipy(monkeypatch):
-    monkeypatch.setitem(sys.modules, "scipy.special", None)
-    with pytest.raises(ng.MissingLibraryError, match="pip install scipy"):
-        ng.fft.ifht(ng.empty(7, "float32"), 0.75, 0)

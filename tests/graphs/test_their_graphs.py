@@ -156,7 +156,7 @@ def test_what_cannot_be_captured_raises_and_spoils_nothing(library, name):
     assert ng.scale(x, 2).item(0) == 6
 
 
-def test_other_streams_graphs_and_plans_that_wait_are_refused(library, new_stream):
+def test_other_streams_and_graphs_are_refused(library, new_stream):
     x, other, graph = ng.to_device(random(173)), new_stream(blocking=False), ng.Graph()
     with ng.Graph() as ours:
         ng.scale(x, 2, out=x)
@@ -164,7 +164,6 @@ def test_other_streams_graphs_and_plans_that_wait_are_refused(library, new_strea
         for call, message in (
             (lambda: ng.copy(x, stream=other), "not being captured"),
             (lambda: ng.copy(x, stream=0), "not being captured"),
-            (lambda: ng.fft.fft(x), "once before the capture"),
             (ours.launch, "another graph's launch"),
             (graph.__enter__, "already begun"),
         ):

@@ -1,7 +1,6 @@
 """Streams, graphs, other libraries' arrays and the reference, for every function at once."""
 
 import inspect
-import sys
 
 import numpy as np
 import pytest
@@ -105,11 +104,3 @@ def test_the_reference(call):
     results = call(ng.reference.signal, SIGNAL, WINDOW, stream=object())
     for ours, theirs in zip(results, call(scipy_signal, SIGNAL, WINDOW), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
-
-
-def test_only_a_named_window_needs_scipy(monkeypatch):
-    x = ng.to_device(SIGNAL)
-    monkeypatch.setitem(sys.modules, "scipy.signal", None)
-    assert ng.signal.welch(x, window=np.ones(8))[1].shape == (5, 5)
-    with pytest.raises(ng.MissingLibraryError, match="pip install scipy"):
-        ng.signal.welch(x, window="parzen", nperseg=8)

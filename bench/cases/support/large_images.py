@@ -11,7 +11,7 @@ from typing import Any
 import imagecodecs
 from numpy.typing import NDArray
 
-LEVELS = 3
+RESOLUTIONS = 4  # Versions of imagecodecs differ on whether the lowest counts.
 _SOT, _SOD, _EOC, _COD = b"\xff\x90", b"\xff\x93", b"\xff\xd9", b"\xff\x52"
 _TLM, _PLT = 0x55, 0x58
 _SEGMENT_BYTES = 65_000
@@ -24,7 +24,7 @@ class Pattern:
     def __init__(self, pixels: NDArray[Any]) -> None:
         self.side = len(pixels)
         stream = bytes(
-            imagecodecs.htj2k_encode(pixels, resolutions=LEVELS, tilepart=_RESOLUTION_PARTS)
+            imagecodecs.htj2k_encode(pixels, resolutions=RESOLUTIONS, tilepart=_RESOLUTION_PARTS)
         )
         position = stream.index(_SOT + b"\0\x0a")
         self._header, self._packets = stream[:position], []

@@ -29,7 +29,6 @@ from numbagpu.fft.block.stockham.exchanges import Lanes
 from numbagpu.fft.block.stockham.groups import ThreadGroup
 from numbagpu.fft.block.stockham.member import Member, SharedRow
 from numbagpu.jit import symbolic
-from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.jit.symbolic import Item, only_if
 from numbagpu.ops.engine.positions import Divisor, Words
 from numbagpu.ops.steps import add_copy, add_scaled_copy
@@ -39,7 +38,7 @@ from numbagpu.runtime.dispatch.programs import Builder
 
 SHORTEST = 32
 _GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter")
-_USUAL_THREADS, _MOST_SHARING = 128, 320
+_USUAL_THREADS = 128
 
 
 def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
@@ -49,13 +48,8 @@ def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
 
 
 def groups_in_block(group: ThreadGroup) -> int:
-    """Enough to fill a few warps, with few lanes left over."""
-
-    def cost(count: int) -> float:
-        threads = count * group.threads
-        return -threads % WARP / threads + abs(threads - _USUAL_THREADS) / (16 * _USUAL_THREADS)
-
-    return min(range(1, max(_MOST_SHARING // group.threads, 1) + 1), key=cost)
+    """Larger blocks waste fewer lanes, but wait longer at their barriers, which costs more."""
+    return max(_USUAL_THREADS // group.threads, 1)
 
 
 def member_of_block(group: ThreadGroup) -> tuple[Member, Item]:

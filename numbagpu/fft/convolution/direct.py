@@ -28,11 +28,10 @@ from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 _THREADS = 128
-_MOST_RESULTS = 8  # For one thread.
+_MOST_RESULTS = 16  # For one thread.
 _MOST_TAP_WORDS = 100  # They must all stay in registers.
-_LOAD_INSTRUCTIONS = 3  # With its test and its zero.
-# What an H100 issues while it copies a byte.
-_INSTRUCTIONS_A_BYTE = 19
+# The times of one product and of one load for each result, over that of a copy, on an H100.
+_PRODUCT, _LOAD = 0.013, 0.13
 
 
 class Stencil(NamedTuple):
@@ -68,16 +67,15 @@ def _stencil(convolution: Convolution) -> Stencil:
 
 
 def cost(convolution: Convolution) -> float:
-    """Its time over that of a copy of the result, by the instructions that it takes."""
+    """Its time over that of a copy of the result."""
     stencil, size = _stencil(convolution), convolution.dtype.itemsize
     count, is_complex = math.prod(stencil.taps), convolution.dtype.kind == "c"
     is_short = all(max(x.signal, x.results) < loops.SHORT for x in convolution.extents())
     if count * size > 4 * _MOST_TAP_WORDS or not is_short:
         return math.inf
-    # A product takes four if complex, and twice as long in double precision.
-    products = count * size // 4 << is_complex
-    loads = (_LOAD_INSTRUCTIONS * stencil.loads() + count) / stencil.results
-    return max(1.0, (products + loads) / (_INSTRUCTIONS_A_BYTE * size))
+    return max(
+        1.0, _PRODUCT * (count << is_complex) + _LOAD * (stencil.loads() + count) / stencil.results
+    )
 
 
 def add_convolution(builder: Builder, convolution: Convolution) -> None:

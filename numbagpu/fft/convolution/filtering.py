@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import View
+from numbagpu.core.layout import DType, View
 from numbagpu.fft.block import planner as block
 from numbagpu.fft.convolution import spectra
 from numbagpu.fft.convolution.rules import filter_dtype, filter_shapes
@@ -29,8 +29,8 @@ def spectral_filter(
 ) -> Out:
     """Filters along one axis by a frequency response: ``ifft(fft(x, n) * response)``.
 
-    For real `x` it is ``irfft(rfft(x, n) * response, n)``. Either way the filter is circular. A
-    power of two from 32 up takes one kernel, as long as a row fits in a thread block.
+    For real `x` it is ``irfft(rfft(x, n) * response, n)``. Either way the filter is circular. Most
+    lengths from 32 up take one kernel, as long as a row fits in a thread block.
 
     Parameters
     ----------
@@ -95,16 +95,20 @@ def plan_filter(builder: Builder, request: tuple[int, int | None]) -> None:
     if not source.size:  # Any items of the result come from padding alone.
         add_fill(builder, target)
         return
-    add_filter(builder, cropped(source, shape), response.broadcast_to(spectrum), target, axis)
+    add_filter(
+        builder, cropped(source, shape), response.broadcast_to(spectrum), target, axis, dtype
+    )
 
 
-def add_filter(builder: Builder, source: View, response: View, target: View, axis: int) -> None:
+def add_filter(
+    builder: Builder, source: View, response: View, target: View, axis: int, dtype: DType
+) -> None:
     """Adds the steps for valid operands that are not empty.
 
     All three have one shape, except along ``axis``: there the target has ``n`` items, the source
     at most that many, and the response one for each bin. They may have any dtypes, strides and
-    alignment, and the target may overlap the other two.
+    alignment, and the target may overlap the other two. ``dtype`` is that of the result as
+    computed, which is real for a real filter.
     """
-    dtype = filter_dtype(source.dtype, response.dtype)
     if not block.add_filter(builder, source, response, target, axis, dtype):
         spectra.add_filter(builder, source, response, target, axis, dtype)

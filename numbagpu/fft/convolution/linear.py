@@ -10,15 +10,16 @@ import numpy as np
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
+from numbagpu.fft.block.rows import has_rows
 from numbagpu.fft.convolution import direct, overlap_save, rules, spectra, tilings
-from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along
+from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along, with_last
 from numbagpu.ops.steps import add_product
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 
 __all__ = ["convolve", "correlate"]
 
-# What overlap-save takes at least, in one kernel along one axis and in three passes along more.
+# What overlap-save takes at least, in one kernel along rows and otherwise in three passes.
 _ROW_FILTER_COST, _PASSES_COST = 1.3, 3.5
 
 
@@ -142,7 +143,9 @@ def plan_convolution(builder: Builder, request: tuple[str, Ints | None, bool]) -
 def _add_convolution(builder: Builder, convolution: rules.Convolution) -> None:
     """By the cheapest route. Costs are in copies of the result."""
     in_tiles = overlap_save.cheapest_tile(convolution, builder.device)
-    by_ffts = _ROW_FILTER_COST if len(convolution.axes) == 1 else _PASSES_COST
+    signal, axes = convolution.signal, convolution.axes
+    is_along_rows = len(axes) == 1 and has_rows(with_last(signal, axes[0]))
+    by_ffts = _ROW_FILTER_COST if is_along_rows else _PASSES_COST
     if direct.cost(convolution) <= min(by_ffts, in_tiles.cost if in_tiles else math.inf):
         direct.add_convolution(builder, convolution)
     elif in_tiles and in_tiles.cost < by_ffts:

@@ -27,7 +27,7 @@ from numbagpu.runtime.dispatch.programs import Builder, Overlap
 _SEGMENT_OVER_TAPS = 8
 _USUAL_SEGMENTS = (1024, 4096)
 _TILE_SIDES = (32, 64, 128, 256)
-_TILE_SLOWNESS = 1.3  # And more as tiles grow, since fewer then share a multiprocessor.
+_TILE_SLOWNESS = 2  # On an H100; and more as tiles grow, since fewer then share a multiprocessor.
 
 
 def add_in_one_kernel(builder: Builder, convolution: Convolution) -> bool:

@@ -13,8 +13,8 @@ from numbagpu.tensor.backends import cublas, cutensor, int8, kernels, matrices
 from numbagpu.tensor.backends.pairs import OUT, Pair, volume
 
 # Products are counted in multiplications. The limits come from timing every route on an H200.
-SMALL_PRODUCT = 1 << 19  # Our kernel ends sooner than the host can queue a library's.
-_LONGEST_SMALL_SUM = 32
+SMALL_PRODUCT = 1 << 21  # Our kernel ends sooner than the host can queue a library's.
+_LONGEST_SMALL_SUM = 128
 _LARGE_PRODUCT = 1 << 24  # Below it, cuTENSOR's one call costs the host less than cuBLAS's three.
 _NARROWEST_MATRIX = 64
 _NARROWEST_PERMUTED_MATRIX = 256
@@ -94,10 +94,11 @@ def untuned(pair: Pair) -> Route:
 
 def _suits_cublas(gemm: Gemm) -> bool:
     """For a product with a narrow side. cuBLAS has kernels for a large matrix by a few vectors, for
-    long sums, and for halves of any shape.
+    long sums, for batches of small matrices, and for halves of any shape.
     """
     middle = sorted((gemm.m, gemm.n, gemm.k))[1]
-    return middle >= _NARROWEST_MATRIX or gemm.k >= _LONG_SUM or gemm.dtype in HALVES
+    is_suited = middle >= _NARROWEST_MATRIX or gemm.k >= _LONG_SUM
+    return is_suited or gemm.count > 1 or gemm.dtype in HALVES
 
 
 def _is_worth_permuting(pair: Pair, copied: Ints) -> bool:

@@ -21,7 +21,7 @@ _MOST_MIDDLE_STAGES = 5
 # Bluestein's algorithm pads to one of these times a power of two.
 _ODD_PARTS = (1, 3, 5, 7, 9, 15)
 # Costs are instructions for each item. This is that of an exchange and its twiddles' loads.
-_EXCHANGE = 8.0
+_EXCHANGE = 6.0
 _SECTOR_BYTES = 32
 
 
@@ -143,14 +143,20 @@ def _held(n: int, threads: int, radix: int) -> int:
 
 
 def _stage_cost(n: int, threads: int, radix: int) -> float:
+    """Threads that a stage leaves idle cost a quarter, since most are in warps that skip it."""
     arithmetic = sum(3 if p == 2 else p + 5 for p in prime_factors(radix))
-    return (arithmetic + _EXCHANGE) * _held(n, threads, radix) * threads / n
+    return (arithmetic + _EXCHANGE) * (3 + _held(n, threads, radix) * threads / n) / 4
 
 
 def cost(group: ThreadGroup) -> float:
-    """Few threads split the sectors of a row, and few items leave too few loads in flight."""
+    """The weights are fitted to the times of seventy groups on an H100.
+
+    Few threads split the sectors of a row, and few items leave too few loads in flight. A large
+    radix after the first has many twiddles to wait for, and many items leave few blocks resident.
+    """
     n, threads, run = group.length, group.threads, group.threads * group.itemsize
     total = sum(_stage_cost(n, threads, radix) for radix in group.radices)
-    total -= math.log2(group.radices[0])  # Its twiddles are constants, and many are trivial.
-    splitting = _SECTOR_BYTES / run if run % _SECTOR_BYTES else 0
-    return total + 30 * splitting + 60 * threads / n + group.most_held / 8
+    splitting = (_SECTOR_BYTES / run) ** 2 if run % _SECTOR_BYTES else 0
+    first, *later = group.radices
+    total += 0.75 * max(later, default=0) - math.log2(first) / 2
+    return total + 9 * splitting + 20 * threads / n + max(group.most_held - 20, 0) / 2

@@ -17,7 +17,7 @@ from numbagpu.tensor.backends.pairs import Labelled, volume
 
 # Up to here the operands stay in the cache, and a launch's latency is all that counts. Tiles would
 # leave the work to a few blocks.
-FEW_PRODUCTS = 1 << 19
+FEW_PRODUCTS = 1 << 21
 _LONGEST_UNROLLED_SUM = 8
 _MOST_UNROLLED_LOOPS = 8  # Each term adds strides in every loop to the launch's arguments.
 _FEWEST_USES_TO_COPY = 4
