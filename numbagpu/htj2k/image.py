@@ -11,8 +11,7 @@ from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles, has_large_tiles
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
 from numbagpu.htj2k.options import list_regions
-from numbagpu.htj2k.pipeline.loading import is_path
-from numbagpu.htj2k.sources import OpenSource, may_change
+from numbagpu.htj2k.sources import OpenSource, is_path, may_change
 
 __all__ = ["Image", "open"]
 

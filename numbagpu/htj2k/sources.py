@@ -8,7 +8,7 @@ import io
 import mmap
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -19,12 +19,21 @@ if TYPE_CHECKING:
     from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles
 
 
+def is_path(source: Any) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(source, str | os.PathLike)
+
+
+def name_of(source: Any) -> str | None:
+    """Its path, or the name of its file."""
+    name = source if is_path(source) else getattr(source, "name", None)
+    return os.fsdecode(name) if is_path(name) else None
+
+
 class OpenSource:
     """Bytes that were taken from a source earlier, and what is known of their layout."""
 
     def __init__(self, source: Any, *, partly: bool) -> None:
-        name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-        self.name = os.fsdecode(name) if isinstance(name, str | os.PathLike) else None
+        self.name = name_of(source)
         self._data: bytes | memoryview | None = read_source(source, partly=partly)
         self._index: Index | None = None
         self._parsed: ParsedTiles | None = None
@@ -48,7 +57,7 @@ def read_source(source: Any, *, partly: bool = False) -> bytes | memoryview:
     """
     if type(source) is bytes:
         return source
-    if isinstance(source, (str, os.PathLike)):
+    if is_path(source):
         with open(os.path.expanduser(source), "rb", buffering=0) as file:
             return (partly and file_maps.map_rest(file)) or file.readall()
     if isinstance(source, OpenSource):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
-import os
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -16,9 +15,10 @@ from numbagpu.htj2k.limits import Limits, limits
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import Tally
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
-from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
+from numbagpu.htj2k.pipeline.loading import Load, load_one, loads_of
 from numbagpu.htj2k.pipeline.parts import Part
 from numbagpu.htj2k.pipeline.placement import Placement, Stacked
+from numbagpu.htj2k.sources import name_of
 
 __all__ = ["BatchStatistics", "Decoding"]
 
@@ -181,8 +181,7 @@ def _named(error: Exception, source: Any, number: int | None = None) -> Exceptio
         if number is not None:
             error.add_note(f"while reading image {number}")
         return error
-    path = source if is_path(source) else getattr(source, "name", None)
-    name = os.fsdecode(path) if is_path(path) else ""  # type: ignore[arg-type]
+    name = name_of(source)
     if number is not None:
         name = f"image {number} ({name})" if name else f"image {number}"
     return type(error)(f"{name}: {error}") if name else error

@@ -16,7 +16,7 @@ from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, 
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.sources import OpenSource, read_source
+from numbagpu.htj2k.sources import OpenSource, is_path, read_source
 from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
@@ -100,10 +100,6 @@ def _largest(shapes: Matrix, arena_words: Vector, pictures: Annotated[Any, PICTU
     for k in range(len(pictures)):
         largest = max(largest, float(max(arena_words[k], pictures[k].pixels)))
     return largest
-
-
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def _is_partial(regions: Any, options: Options) -> bool:

@@ -16,8 +16,8 @@ import dask.array as da
 from numbagpu import htj2k
 from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
-from numbagpu.htj2k.pipeline.loading import is_path, load_one
-from numbagpu.htj2k.sources import is_one_source, read_source
+from numbagpu.htj2k.pipeline.loading import load_one
+from numbagpu.htj2k.sources import is_one_source, is_path, read_source
 from numbagpu.htj2k.transform.outputs import DTYPES
 from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
