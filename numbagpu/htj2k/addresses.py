@@ -9,7 +9,7 @@ import numpy as np
 
 _ffi = _cffi_backend.FFI()
 _BYTES, _POINTERS, _WORD = map(_ffi.typeof, ("char[]", "char *[]", "uintptr_t"))
-_INT64 = np.dtype(np.int64)
+_BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
 
 
 def address_of(array: np.ndarray[Any, Any]) -> int:
@@ -19,6 +19,11 @@ def address_of(array: np.ndarray[Any, Any]) -> int:
 
 def hold(buffers: list[Any]) -> tuple[list[Any], np.ndarray[Any, Any], np.ndarray[Any, Any]]:
     """What keeps the buffers from being freed or resized, their addresses and their lengths."""
-    held = [_ffi.from_buffer(_BYTES, buffer) for buffer in buffers]
+    # Python may crash if it collects a cycle, such as a traceback's, that has a memoryview and its
+    # export. An array takes no part in collection, and keeps its own view out of it.
+    held = [
+        _ffi.from_buffer(_BYTES, np.frombuffer(each, _BYTE) if type(each) is memoryview else each)
+        for each in buffers
+    ]
     addresses = np.frombuffer(_ffi.buffer(_ffi.new(_POINTERS, held)), _INT64)
     return held, addresses, np.array(list(map(len, held)), _INT64)

@@ -39,9 +39,11 @@ class Image(OpenSource):
 
     def __init__(self, source: Any) -> None:
         super().__init__(source, partly=True)
-        data = self._checked_data()
-        headers = headers_of(data)
+        headers = headers_of(self._checked_data())
+        if headers.errors:  # The traceback would keep a file open, or a buffer from being resized.
+            self.close()
         self.info: Info = summarise(headers)
+        data = self._checked_data()
         if is_worth_indexing(image := headers.images[0]):
             self._index = index_of(data, image)
         if has_large_tiles(image) and not may_change(data):

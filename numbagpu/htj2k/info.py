@@ -119,14 +119,14 @@ def info(source: Any) -> Info:
 
 
 def headers_of(data: bytes | memoryview) -> Headers:
+    """It leaves any error to ``summarise``, since a traceback from here would hold the source."""
     _held, addresses, lengths = hold([data])
-    headers = read_headers(addresses, lengths)
-    if headers.errors:
-        raise headers.errors.pop(0)
-    return headers
+    return read_headers(addresses, lengths)
 
 
 def summarise(headers: Headers) -> Info:
+    if headers.errors:
+        raise headers.errors.pop(0)
     image, picture = headers.images[0], describe(headers)
     sizes = describe(headers, raw=True).shapes.tolist()
     formats = headers.components[["depth", "signed", "dy", "dx"]].tolist()

@@ -1,14 +1,17 @@
 """Sources that are easily mistaken: generators that reuse their objects, arrays, and ``~``."""
 
 import array
+import gc
 import io
+import mmap
 
 import numpy as np
 import pytest
 
 from numbagpu import htj2k
+from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.sources import list_sources
-from tests.htj2k.end_to_end import assert_pixels, encode, on_both, picture
+from tests.htj2k.end_to_end import assert_pixels, encode, on_both, picture, with_bad_block
 
 PIXELS = np.stack([picture((20, 30), seed=seed) for seed in range(4)])
 
@@ -121,3 +124,41 @@ def test_a_path_may_start_at_home(padded, tmp_path, monkeypatch):
             *htj2k.decode_stack([path], device="cpu"),
         ):
             assert_pixels(pixels, PIXELS[0])
+
+
+def test_a_held_view_may_be_collected_in_a_cycle():
+    """Python 3.11 clears a view that has an export, and crashes when it then frees it."""
+    buffer = bytearray(10)
+    view = memoryview(buffer)
+    cycle = [view, hold([view])]
+    cycle.append(cycle)
+    del view, cycle
+    gc.collect()
+    buffer.clear()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        htj2k.info,
+        htj2k.open,
+        lambda source: htj2k.decode(source, device="cpu"),
+        lambda source: htj2k.decode(source, region=(0, 0, 999, 999), device="cpu"),
+        lambda source: htj2k.decode(source, out=np.empty(3), device="cpu"),
+        lambda source: htj2k.decode_components(source, device="cpu"),
+        lambda source: htj2k.decode_batch([source], reduce=9, device="cpu"),
+        lambda source: htj2k.decode_stack([source], device="cpu"),
+        lambda source: htj2k.decode_stack([source], out=np.empty(3), device="cpu"),
+    ],
+)
+def test_an_error_does_not_hold_its_source(call):
+    """Or the end of a map's with block would raise BufferError in its place."""
+    damaged, errors = with_bad_block(encode(PIXELS[0])), []
+    for data in damaged[:30], damaged[:-20], damaged:
+        with mmap.mmap(-1, len(data)) as source:
+            source[:] = data
+            try:
+                call(source)
+            except ValueError as error:
+                errors.append(error)
+    assert errors

@@ -78,7 +78,6 @@ def _memory_source(given: Any, number: int, copies: bool, maps: bool) -> Source:
     data = read_source(given, partly=maps)
     if copies and may_change(data):
         data = bytes(data)
-    # Python may crash if it collects a cycle, such as a traceback, with a memoryview that is held.
     return Source(name, MEMORY, np.frombuffer(data, np.uint8), position=position)
 
 
