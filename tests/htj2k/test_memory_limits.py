@@ -7,9 +7,9 @@ import pytest
 
 from numbagpu import htj2k
 from numbagpu.htj2k.limits import check_decoded_bytes
-from numbagpu.htj2k.pipeline import host_engine
-from tests.htj2k.end_to_end import assert_pixels, encode, limited, on_both, picture
-from tests.htj2k.streams import Coding, container
+from numbagpu.htj2k.pipeline import device_part, host_engine
+from tests.htj2k.end_to_end import assert_pixels, encode, limited, on_both, picture, threads
+from tests.htj2k.streams import Block, Coding, Stream, container
 from tests.htj2k.test_parsing import GREY
 from tests.htj2k.test_parsing_headers import MAP, PALETTE, claiming
 from tests.test_imports import run
@@ -122,3 +122,25 @@ def test_the_tables_of_many_images_are_counted_together():
     sources = [blank(300, coding=Coding(precincts=((0, 0),)))] * 10
     with limited(call_bytes=10 << 20), pytest.raises(htj2k.DecodeError, match="call_bytes"):
         htj2k.decode_batch(sources, device="cpu")
+
+
+def classic_strips(passes, **options):
+    """Part 1 blocks of one row, with passes and no bytes. Their scratch is far above the arena."""
+    block, coding = Block(0, [b""] * passes, [passes], 0), Coding(0, (6, 2), ((15, 0),), style=0)
+    options |= {"coding": coding, "steps": bytes([0x20, 31 << 3]), "content": lambda *_: block}
+    return bytes(Stream((64, 64), **options))
+
+
+@on_both
+def test_the_scratch_of_classic_blocks_is_counted(device):
+    with limited(image_bytes=150_000, expansion=1):
+        htj2k.decode(classic_strips(1), device=device)
+        with pytest.raises(htj2k.DecodeError, match="image_bytes"):
+            htj2k.decode(classic_strips(91), device=device)
+
+
+def test_parsers_that_share_an_image_share_its_limit(monkeypatch):
+    monkeypatch.setattr(device_part, "SMALL_BYTES", 0)
+    with threads(4), limited(image_bytes=150_000, expansion=1):
+        with pytest.raises(htj2k.DecodeError, match="image_bytes"):
+            htj2k.decode(classic_strips(91, tile=(64, 1)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from numba import int32, int64
 
+from numbagpu.htj2k.blockcoder.part1.groups import scratch_words
 from numbagpu.htj2k.codestream.contributions import LAYER_SHIFT, Coded, coded_at, link_at
 from numbagpu.htj2k.codestream.packets import open_precinct
 from numbagpu.htj2k.codestream.state import (
@@ -16,6 +17,7 @@ from numbagpu.htj2k.codestream.state import (
     Unsupported,
     band_at,
     buffer,
+    check_words,
     copy_bytes,
     precinct_at,
     precinct_band_at,
@@ -147,3 +149,6 @@ def list_pieces(state: State, row: Block, block: Coded, planes: int, bodies: int
     if block.passes > 3 * min(planes, MOST_PART1_PLANES) - 2:
         raise Damaged("a block has more bit-planes than its sub-band")
     row.part1_passes, row.plane = block.passes, planes - 1
+    # It has a bit for each decision, so it also bounds the time of the host, which reuses it.
+    state.part1_words += scratch_words(row)
+    check_words(state)

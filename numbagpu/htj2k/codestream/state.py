@@ -31,7 +31,7 @@ class OverLimit(Exception):
 
 
 class NoRoom(Exception):
-    """A buffer's ``used`` has passed its ``capacity``, or the arena its ``max_arena_words``."""
+    """A buffer's ``used`` has passed its ``capacity``, or decoding its ``max_words``."""
 
 
 def integers(names: str) -> np.dtype[Any]:
@@ -46,8 +46,10 @@ LARGEST_COUNT = 1 << 46
 STATE = integers(
     " ".join(f"max_{name}" for name in LIMITS.split()) + """
     precincts_seen packets_seen blocks_seen steps bytes_seen
-    share shares buffers image mapped_images arena_words arena_mark max_arena_words
+    share shares buffers image mapped_images
     """
+    # The words of the arena and of the Part 1 blocks' scratch, and the most that both may come to.
+    "arena_words arena_mark part1_words part1_mark max_words "
     # The bytes being read, and where they start in the source.
     "data length start "
     # For messages. All but the last two are -1 where they do not apply.
@@ -177,11 +179,17 @@ def begin_image(state: Any, address: int, length: int) -> None:
     state.start = state.at = state.index = 0
     state.tile = state.component = state.resolution = state.layer = -1
     state.precincts_seen = state.packets_seen = state.blocks_seen = state.steps = 0
-    state.arena_mark = state.arena_words
+    state.arena_mark, state.part1_mark = state.arena_words, state.part1_words
     buffer(state, SCRATCH).used = 0
     for which in range(BUFFER_COUNT):
         each = buffer(state, which)
         each.mark = each.used
+
+
+@portable
+def check_words(state: Any) -> None:
+    if state.arena_words + state.part1_words > state.max_words:
+        raise NoRoom
 
 
 @portable

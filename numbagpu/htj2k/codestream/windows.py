@@ -10,13 +10,13 @@ from numbagpu.htj2k.codestream.state import (
     STORES,
     SYNTHESES,
     Damaged,
-    NoRoom,
     OverLimit,
     State,
     Unsupported,
     area,
     band_at,
     byte,
+    check_words,
     component_at,
     count_steps,
     divide_up,
@@ -131,8 +131,7 @@ def _new_plane(state: Any, width: int, height: int) -> tuple[int, int]:
     spare = 7 if width > 32 else 3
     first, pitch = (state.arena_words + spare) & ~spare, (width + spare) & ~spare
     state.arena_words = first + pitch * height
-    if state.arena_words > state.max_arena_words:
-        raise NoRoom
+    check_words(state)
     return first, pitch
 
 

@@ -114,12 +114,13 @@ class Workspace:
     def reset(self) -> int:
         """Returns the address of the state."""
         state = self._state
-        state[_FIELDS["arena_words"]] = state[_FIELDS["mapped_images"]] = 0
+        state[_FIELDS["arena_words"]] = state[_FIELDS["part1_words"]] = 0
+        state[_FIELDS["mapped_images"]] = 0
         state[_FIELDS["bytes_seen"]], state[_FIELDS["unindexed_image"]] = 0, -1
         self._used.fill(0)
         state[_FIELDS["share"]], state[_FIELDS["shares"]] = self.share
         current, shares = limits(), self.share[1]
-        state[_FIELDS["max_arena_words"]] = min(current.image_bytes // 4, LARGEST_COUNT)
+        state[_FIELDS["max_words"]] = min(current.image_bytes // 4 // shares, LARGEST_COUNT)
         if (current, shares) != self._limits:
             for name in LIMITS.split():
                 limit = min(getattr(current, name), LARGEST_COUNT)
@@ -128,14 +129,16 @@ class Workspace:
         return int(self._address)
 
     def _undo_image(self) -> None:
-        self["arena_words"] = self["arena_mark"]
+        self["arena_words"], self["part1_words"] = self["arena_mark"], self["part1_mark"]
         for record in self._records:
             record[_USED] = record[_MARK]
 
     def _enlarge(self) -> DecodeError | None:
         """Unless the image, or the images so far, would take too much memory for their length."""
-        taken = 4 * self["arena_words"] + sum(record[_USED] for record in self._records)
-        before = 4 * self["arena_mark"] + sum(record[_MARK] for record in self._records)
+        words, shares = self["arena_words"] + self["part1_words"], self.share[1]
+        earlier_words = self["arena_mark"] + self["part1_mark"]
+        taken = shares * (4 * words + sum(record[_USED] for record in self._records))
+        before = 4 * earlier_words + sum(record[_MARK] for record in self._records)
         coded, all_coded = self["length"], self["bytes_seen"] + self["length"]
         error = over_decoded_bytes(taken - before, coded, whole_call=False)
         spare = before + most_bytes(coded, whole_call=False) - taken
@@ -146,9 +149,9 @@ class Workspace:
             return error
         if self._budget is not None and (spare := min(spare, self._budget - taken)) < 0:
             return DecodeError("its tables are over the budget")
-        if self["arena_words"] > LARGEST_COUNT:
+        if words > LARGEST_COUNT:
             raise MemoryError(f"decoding would take {taken:,} bytes")
-        self["max_arena_words"] = min(self["arena_words"] + spare // 4, LARGEST_COUNT)
+        self["max_words"] = min(words + spare // 4 // shares, LARGEST_COUNT)
         for which, record in enumerate(self._records):
             if record[_USED] > record[_CAPACITY]:
                 self._resize(which, record[_USED] + min(2 * record[_USED], spare))
