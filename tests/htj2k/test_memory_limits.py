@@ -144,3 +144,12 @@ def test_parsers_that_share_an_image_share_its_limit(monkeypatch):
     with threads(4), limited(image_bytes=150_000, expansion=1):
         with pytest.raises(htj2k.DecodeError, match="image_bytes"):
             htj2k.decode(classic_strips(91, tile=(64, 1)))
+
+
+def test_a_part_whose_scratch_is_far_over_the_budget_is_cut_again():
+    sources = [classic_strips(passes) for passes in (85, 88, 91)]
+    with limited(device_bytes=150_000):
+        assert htj2k.submit([classic_strips(1)] * 3).statistics.parts == 1
+        decoding = htj2k.submit(sources, stack=True)
+    assert decoding.statistics.parts == 3
+    assert_pixels(decoding.finish(), htj2k.decode_stack(sources, device="cpu"))

@@ -136,13 +136,19 @@ class Decoding:
                     raise _copy(error)
             return
         places = self._placement.place(load, engine)
-        for first, stop in engine.cut(load, budgets):
+        ranges = collections.deque(engine.cut(load, budgets))
+        while ranges:
+            first, stop = ranges.popleft()
             part = engine.part(load, first, stop)
             self._make_room(part, budgets, patient)
             if self._is_lost():
                 return
             engine.decode(part, places)
             self._pending.append(part)
+            if part.is_too_large:
+                middle = (first + stop) // 2
+                ranges.extendleft([(middle, stop), (first, middle)])
+                continue
             self._note(load, part.tables.errors)
             parts, launches, blocks, nbytes = self._totals
             blocks += 0 if part.statuses is None else part.statuses.size

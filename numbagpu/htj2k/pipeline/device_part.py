@@ -14,6 +14,7 @@ import numpy as np
 from numbagpu.bindings import driver
 from numbagpu.htj2k.blockcoder.work import BlockWork
 from numbagpu.htj2k.codestream.planning import Planning
+from numbagpu.htj2k.limits import limits
 from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import ARENA_MARGIN, Part, aligned, parse
@@ -41,6 +42,8 @@ from numbagpu.runtime.threads import Task
 SMALL_BYTES = 1 << 20  # Up to here, neither another thread nor another stream pays.
 TILES_A_PARSER = 32  # At least, since each parser costs some Python.
 _MOST_PARSERS = 8
+# Parts are cut by the headers, which do not show the blocks' scratch. Real ones add about half.
+_MOST_OVERRUN = 2
 
 
 class DevicePart(Part):
@@ -145,9 +148,12 @@ class DevicePart(Part):
         )
         arena_bytes = aligned(4 * tables.arena_words + ARENA_MARGIN)
         # The two stages run one after the other, so they share their scratch.
-        nbytes = size_class(arena_bytes + max(blocks.scratch_bytes, pixels.scratch_bytes))
+        nbytes = arena_bytes + max(blocks.scratch_bytes, pixels.scratch_bytes)
+        if self.stop - self.first > 1 and nbytes > _MOST_OVERRUN * limits().device_bytes:
+            self.is_too_large = True
+            return
         with stream.lock:
-            memory = workspaces_of(stream.device).get(nbytes, stream)
+            memory = workspaces_of(stream.device).get(size_class(nbytes), stream)
             work = memory.address, memory.address + arena_bytes
             try:
                 rows, statuses = upload.address + self._blocks_at, upload.address + start

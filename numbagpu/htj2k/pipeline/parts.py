@@ -33,6 +33,7 @@ class Part:
 
     tables: Tables
     statuses: np.ndarray[Any, Any] | None = None
+    is_too_large = False  # Parsing showed it to be far over the budget, so nothing was decoded.
 
     def __init__(self, load: Load, first: int, stop: int) -> None:
         self.load, self.first, self.stop = load, first, stop
