@@ -35,6 +35,10 @@ class FileMap(mmap.mmap):
             return False
         return os.path.samestat(now, self._status) and now.st_mtime_ns != self._status.st_mtime_ns
 
+    def change_error(self) -> OSError:
+        name = "the file" if isinstance(self._path, int) else os.fsdecode(self._path)
+        return OSError(f"{name} has been truncated or changed since it was opened; open it again")
+
 
 def is_real(file: Any) -> bool:
     """Whether it reads its descriptor's own bytes, unlike a member of an archive, for example."""
@@ -64,6 +68,15 @@ def map_rest(file: Any) -> memoryview | None:
 def map_of(data: Any) -> FileMap | None:
     owner = getattr(data, "obj", None)
     return owner if isinstance(owner, FileMap) else None
+
+
+def maps_among(buffers: list[Any]) -> dict[FileMap, list[int]]:
+    """Each map, with the indices of its views."""
+    found: dict[FileMap, list[int]] = {}
+    for index, data in enumerate(buffers):
+        if type(data) is memoryview and (whole := map_of(data)):
+            found.setdefault(whole, []).append(index)
+    return found
 
 
 @contextlib.contextmanager

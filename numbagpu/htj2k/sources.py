@@ -42,10 +42,7 @@ class OpenSource:
         if (data := self._data) is None:
             raise ValueError("the image is closed; read it inside its with block, or open it again")
         if (whole := file_maps.map_of(data)) and whole.has_changed():
-            raise OSError(
-                f"{self.name or 'the file'} has been truncated or changed since it was opened; "
-                "open it again"
-            )
+            raise whole.change_error()
         return data
 
 

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from numbagpu import htj2k
 from numbagpu.htj2k import file_maps
 from numbagpu.htj2k.codestream import index, parsed_tiles
-from numbagpu.htj2k.pipeline import loading
+from numbagpu.htj2k.pipeline import loading, parts
 from tests.htj2k.end_to_end import assert_pixels, fetch, limited, on_both, picture, place
 from tests.htj2k.streams import container
 from tests.htj2k.test_indexing import indexing
@@ -220,6 +220,20 @@ def test_a_file_that_changes_while_open_is_an_error(path, change):
         for read in image.read, lambda **options: image.read_regions([REGION], **options):
             with pytest.raises(OSError, match=r"slide\.j2c has been truncated or changed"):
                 read(device="cpu")
+
+
+@on_both
+def test_a_file_that_is_written_to_during_a_read_is_an_error(path, device, monkeypatch):
+    planning, small = parts.Part.planning, bytes(imagecodecs.htj2k_encode(TILE))
+    monkeypatch.setattr(parts.Part, "planning", lambda *each: os.utime(path) or planning(*each))
+    os.utime(path, (0, 0))
+    with pytest.raises(OSError, match=r"slide\.j2c has been truncated or changed"):
+        htj2k.decode(path, region=REGION, device=device)
+    os.utime(path, (0, 0))
+    options = {"regions": [REGION, None, REGION], "errors": "return", "device": device}
+    first, other, last = htj2k.decode_batch([path, small, path], **options)
+    assert isinstance(first, OSError) and isinstance(last, OSError)
+    assert_pixels(other, TILE)
 
 
 def test_a_file_that_is_replaced_stays_as_it_was_opened(path, tmp_path):

@@ -149,7 +149,7 @@ class Decoding:
                 middle = (first + stop) // 2
                 ranges.extendleft([(middle, stop), (first, middle)])
                 continue
-            self._note(load, part.tables.errors)
+            self._note(load, part.tables.errors | load.changes(first, stop))
             parts, launches, blocks, nbytes = self._totals
             blocks += 0 if part.statuses is None else part.statuses.size
             self._totals = parts + 1, launches + part.launches, blocks, nbytes + part.nbytes
@@ -226,6 +226,7 @@ def decode_one(
             if not (errors := load.errors):
                 part = engine.part(load, 0, 1)
                 engine.decode(part, placement.place(load, engine))
+                errors = load.changes(0, 1)
         finally:
             load.release()
     if not errors:

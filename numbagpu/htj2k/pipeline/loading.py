@@ -42,6 +42,7 @@ class Load:
         self._regions = None if regions is None else regions[start : start + self.count]
         self.is_partial = _is_partial(regions, options)
         self.held, addresses, lengths = hold(buffers)
+        self._maps = file_maps.maps_among(buffers)
         self.headers = read_headers(addresses, lengths)
         self.describe(options.dtype)
         outputs = self.outputs
@@ -86,9 +87,19 @@ class Load:
             self.headers, reduce=reduce, regions=self._regions, dtype=dtype, layout=layout, raw=raw
         )
 
+    def changes(self, first: int, stop: int) -> dict[int, Exception]:
+        """For when some images have been read. A mapped file may have been written to meanwhile."""
+        return {
+            index: whole.change_error()
+            for whole, indices in self._maps.items()
+            if indices[0] < stop and first <= indices[-1] and whole.has_changed()
+            for index in indices
+            if first <= index < stop
+        }
+
     def release(self) -> None:
         """Lets go of the sources, once all is staged or decoded."""
-        self.held = []
+        self.held, self._maps = [], {}
 
 
 @host_function
