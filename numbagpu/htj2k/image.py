@@ -11,7 +11,7 @@ from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles, has_large_tiles
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
 from numbagpu.htj2k.options import list_regions
-from numbagpu.htj2k.sources import OpenSource, is_path, may_change
+from numbagpu.htj2k.sources import OpenSource, expanded, is_path, may_change
 
 __all__ = ["Image", "open"]
 
@@ -50,7 +50,7 @@ class Image(OpenSource):
             self._parsed = ParsedTiles()
         self._path = None
         if is_path(source):
-            self._path = os.path.realpath(os.path.expanduser(os.fsdecode(source)))
+            self._path = os.path.realpath(expanded(source))
 
     def read(self, region: Any = None, *, out: Any = None, **options: Any) -> Any:
         """Decodes one region, as `decode` does. It is complete and checked on return.

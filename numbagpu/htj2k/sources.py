@@ -23,6 +23,12 @@ def is_path(source: Any) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
 
 
+def expanded(path: str | os.PathLike[str]) -> str:
+    """A leading ``~`` is the home folder, unless there is a file at the path as it stands."""
+    text = os.fsdecode(path)
+    return os.path.expanduser(text) if text[:1] == "~" and not os.path.lexists(text) else text
+
+
 def name_of(source: Any) -> str | None:
     """Its path, or the name of its file."""
     name = source if is_path(source) else getattr(source, "name", None)
@@ -55,7 +61,7 @@ def read_source(source: Any, *, partly: bool = False) -> bytes | memoryview:
     if type(source) is bytes:
         return source
     if is_path(source):
-        with open(os.path.expanduser(source), "rb", buffering=0) as file:
+        with open(expanded(source), "rb", buffering=0) as file:
             return (partly and file_maps.map_rest(file)) or file.readall()
     if isinstance(source, OpenSource):
         return source._checked_data()

@@ -126,6 +126,15 @@ def test_a_path_may_start_at_home(padded, tmp_path, monkeypatch):
             assert_pixels(pixels, PIXELS[0])
 
 
+def test_a_folder_named_with_a_tilde_comes_before_home(padded, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~").mkdir()
+    (tmp_path / "~" / "a.j2c").write_bytes(padded[0])
+    (tmp_path / "a.j2c").write_bytes(padded[1])
+    assert_pixels(htj2k.decode("~/a.j2c", device="cpu"), PIXELS[0])
+
+
 def test_a_held_view_may_be_collected_in_a_cycle():
     """Python 3.11 clears a view that has an export, and crashes when it then frees it."""
     buffer = bytearray(10)

@@ -16,7 +16,7 @@ from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, 
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.sources import OpenSource, is_path, read_source
+from numbagpu.htj2k.sources import OpenSource, expanded, is_path, read_source
 from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
@@ -191,6 +191,6 @@ def _read_some(
 
 def _file_size(path: Any) -> int:
     try:
-        return os.stat(os.path.expanduser(path)).st_size
+        return os.stat(expanded(path)).st_size
     except (OSError, ValueError):  # Reading it will say why.
         return 0

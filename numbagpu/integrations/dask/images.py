@@ -17,7 +17,7 @@ from numbagpu import htj2k
 from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.options import Options, make_options, ordinal_of, region_table
 from numbagpu.htj2k.pipeline.loading import load_one
-from numbagpu.htj2k.sources import is_one_source, is_path, read_source
+from numbagpu.htj2k.sources import expanded, is_one_source, is_path, read_source
 from numbagpu.htj2k.transform.outputs import DTYPES
 from numbagpu.integrations.dask.chunks import stack_chunks
 from numbagpu.integrations.dask.transfers import meta_for
@@ -130,7 +130,7 @@ def _portable(sources: Any) -> list[Any]:
         if isinstance(source, htj2k.Image) and source._path:
             listed.append(source._path)
         elif is_path(source):
-            listed.append(os.path.join(os.getcwd(), os.path.expanduser(os.fsdecode(source))))
+            listed.append(os.path.join(os.getcwd(), expanded(source)))
         elif hasattr(source, "read") and not isinstance(source, mmap.mmap):
             raise TypeError(
                 f"a worker can be sent a path or a bytes-like object, not {type(source).__name__}"

@@ -10,7 +10,7 @@ import numpy as np
 from pydicom import Dataset
 
 from numbagpu.htj2k.addresses import hold
-from numbagpu.htj2k.sources import is_one_source, is_path, may_change, read_source
+from numbagpu.htj2k.sources import expanded, is_one_source, is_path, may_change, read_source
 from numbagpu.integrations.dicom.parser.reader import MEMORY, PATH
 
 
@@ -49,10 +49,7 @@ def source_table(sources: Sequence[Source], dtype: np.dtype[Any]) -> tuple[Any, 
 
 
 def as_path(given: Any) -> str | None:
-    if not is_path(given):
-        return None
-    path = os.fsdecode(given)
-    return os.path.expanduser(path) if path[:1] == "~" and not os.path.lexists(path) else path
+    return expanded(given) if is_path(given) else None
 
 
 def listed(given: Any, *, maps: bool = False) -> Iterator[Source]:
