@@ -12,7 +12,7 @@ from typing import Any
 from numbagpu.integrations.dicom.errors import check_size
 from numbagpu.integrations.dicom.files.extents import as_bytes, coded_bytes, room_for
 from numbagpu.integrations.dicom.files.folders import Selection, as_folder
-from numbagpu.integrations.dicom.files.slices import slices_of
+from numbagpu.integrations.dicom.files.slices import slices_of_each
 from numbagpu.integrations.dicom.frames import Frame
 
 __all__ = ["read_frames"]
@@ -48,7 +48,7 @@ def read_frames(
     ValueError
         If `frames` is given with several files.
     numbagpu.htj2k.DecodeError
-        If deflated files are over a limit.
+        If the files are over a limit.
     OSError
         If a path cannot be read.
 
@@ -64,7 +64,7 @@ def read_frames(
     headers: Any = selection.images(sources, maps=wanted is not None)
     if wanted is not None and len(headers := list(itertools.islice(headers, 2))) > 1:
         raise ValueError("frames= needs one file, but there are more; call it once for each")
-    slices = [each for header in headers for each in slices_of(header, wanted)]
+    slices = [each for file in slices_of_each(headers, wanted) for each in file]
     if not slices and not selection.others and wanted != [] and as_folder(sources):
         raise selection.nothing_in(sources)
     for doubt in selection.doubts:

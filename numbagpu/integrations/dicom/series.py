@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagpu.integrations.dicom.decoding import decode
 from numbagpu.integrations.dicom.files.folders import Selection
-from numbagpu.integrations.dicom.files.slices import slices_of
+from numbagpu.integrations.dicom.files.slices import slices_of_each
 from numbagpu.integrations.dicom.geometry import affine_of, arrange
 from numbagpu.runtime.dispatch.stream_choice import synchronize
 
@@ -120,7 +120,7 @@ def read_series(
     ((1, 128, 128), -849.0)
     """
     selection = Selection(series_uid)
-    if not (files := list(map(slices_of, selection.images(paths_or_folder)))):
+    if not (files := slices_of_each(selection.images(paths_or_folder))):
         raise selection.nothing_in(paths_or_folder)
     stack = arrange(files)
     for doubt in (*selection.doubts, *stack.doubts):

@@ -181,3 +181,14 @@ def test_the_limits_are_those_of_htj2k(limit):
             with pytest.raises(htj2k.DecodeError, match=rf"source 0.*set_limits\({limit}="):
                 read(data)
     assert_pixels(dicom.read_series(data, device="cpu").pixels, zeros[None])
+
+
+@pytest.mark.parametrize("read", [dicom.read_frames, dicom.read_series])
+def test_the_frames_of_many_files_are_counted_together(read):
+    """Each takes far more memory and time than its one pixel."""
+    frames = np.zeros((100, 1, 1), "u1")
+    data = as_bytes(uncompressed(*frames, syntax=uid.DeflatedExplicitVRLittleEndian))
+    with limited(call_bytes=1 << 20, expansion=1):
+        assert len(dicom.read_frames(data)) == 100
+        with pytest.raises(htj2k.DecodeError, match=r"source 1: the call would.*call_bytes"):
+            read([data] * 3)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.integrations.dicom import syntaxes
@@ -45,6 +45,23 @@ class _Shared(NamedTuple):
     pixel_spacing: tuple[float, ...] | None
     spacing_between_slices: float | None
     thickness: float | None
+
+
+def slices_of_each(
+    headers: Iterable[Header], wanted: Sequence[int] | None = None
+) -> list[list[Slice]]:
+    """For all the files of a call, whose frames are counted together."""
+    files, count, size = [], 0, 0
+    for header in headers:
+        files.append(slices := slices_of(header, wanted))
+        if len(slices) > 1 and wanted is None:
+            count, size = count + len(slices), size + _size(header)
+            check_size(header.source.name, count * _BOOKKEEPING_BYTES, size, whole_call=True)
+    return files
+
+
+def _size(header: Header) -> int:
+    return header.content.size if isinstance(header.content, Deflated) else header.content.size()
 
 
 def slices_of(header: Header, wanted: Sequence[int] | None = None) -> list[Slice]:
@@ -133,11 +150,10 @@ def _is_in_items(header: Header, syntax: str) -> bool:
 
 
 def _numbers(header: Header, count: int, wanted: Sequence[int] | None) -> Sequence[int]:
-    name, content = header.source.name, header.content
+    name = header.source.name
     if wanted is None:
         if count > 1:
-            size = content.size if isinstance(content, Deflated) else content.size()
-            check_size(name, count * _BOOKKEEPING_BYTES, size)
+            check_size(name, count * _BOOKKEEPING_BYTES, _size(header))
         return range(count)
     if outside := [number for number in wanted if not 0 <= number < count]:
         raise DicomError(
