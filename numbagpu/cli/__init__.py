@@ -131,7 +131,7 @@ def _add_warmup_options(options: argparse.ArgumentParser) -> None:
         "--device",
         choices=("auto", "gpu", "cpu"),
         default="auto",
-        help="default: auto, the CPU's HTJ2K decoder, and the GPU if there is one",
+        help="default: auto, the CPU's image decoders, and the GPU if there is one",
     )
     options.add_argument("--double", action="store_true", help="add float64 and complex128")
     options.add_argument(

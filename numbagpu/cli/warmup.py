@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -37,13 +38,15 @@ def run(
     if unknown := [name for name in families if name not in workloads.FAMILIES]:
         known = ", ".join(sorted(workloads.FAMILIES))
         raise CommandError(f"no family is named {', '.join(unknown)}; choose from {known}")
-    devices, title = _choose_devices(device, needs_gpu=bool({*families} - {"htj2k"}))
+    devices, title = _choose_devices(
+        device, needs_gpu=bool({*families} - {*workloads.CPU_FAMILIES})
+    )
     lengths = lengths and sorted(set(lengths))
     if lengths and "circle" in families and not any(map(workloads.is_column_length, lengths)):
         raise CommandError(
             "the circle FFT needs --lengths that are powers of two; add one, or leave out circle"
         )
-    families = families or (list(workloads.FAMILIES) if "gpu" in devices else ["htj2k"])
+    families = _choose_families(families, devices)
     tasks = workloads.tasks(families, workloads.Choices(double, lengths, devices))
     _check_cache()
     jobs = min(jobs or min(helpers.process_count(), MOST_JOBS_BY_DEFAULT), len(tasks))
@@ -68,16 +71,28 @@ def _choose_devices(wanted: str, needs_gpu: bool) -> tuple[list[str], str]:
     """The decoder's ``device`` options, and how to tell the user."""
     if wanted == "cpu":
         if needs_gpu:
-            raise CommandError("only htj2k runs on the CPU; leave out the other families")
+            raise CommandError("only htj2k and dicom run on the CPU; leave out the other families")
         return ["cpu"], "the CPU"
     try:
         name = numbagpu.device_info().name
     except numbagpu.NoDeviceError as error:
         if wanted == "auto" and not needs_gpu:
-            return ["cpu"], f"the CPU, which runs only htj2k ({info.reason(error)})"
-        advice = "`numbagpu warmup --device cpu` compiles the HTJ2K decoder for the CPU"
+            return ["cpu"], f"the CPU, which runs only htj2k and dicom ({info.reason(error)})"
+        advice = "`numbagpu warmup --device cpu` compiles the image decoders for the CPU"
         raise CommandError(f"{info.reason(error)}; {advice}") from error
     return (["gpu", "cpu"] if wanted == "auto" else ["gpu"]), name
+
+
+def _choose_families(named: Sequence[str], devices: Sequence[str]) -> Sequence[str]:
+    families = named or (list(workloads.FAMILIES) if "gpu" in devices else workloads.CPU_FAMILIES)
+    if "dicom" in families:
+        try:
+            importlib.import_module("numbagpu.integrations.dicom")
+        except ImportError as error:
+            if named:
+                raise CommandError(str(error)) from error
+            return [name for name in families if name != "dicom"]
+    return families
 
 
 def _note_skipped_columns(lengths: Sequence[int]) -> None:

@@ -28,7 +28,7 @@ _BYTES_OF_A_LARGE_BATCH = 4 << 20  # It is staged and parsed by other code than 
 
 
 class Choices(NamedTuple):
-    """``lengths`` replaces each family's usual ones. ``devices`` are the HTJ2K decoder's."""
+    """``lengths`` replaces each family's usual ones. ``devices`` are those of ``CPU_FAMILIES``."""
 
     double: bool
     lengths: Sequence[int] | None
@@ -206,9 +206,33 @@ def _decode(device: str) -> None:
     ng.htj2k.decode(padded[0], region=(0, 0, 1, 1), reduce=1, device=device)
 
 
+def _dicom(choices: Choices) -> Work:
+    """JPEG 2000 frames also need the decoder, which is a family of its own."""
+    from numbagpu.integrations.dicom.parser import data_sets, items
+    from numbagpu.jit.host import job_of
+
+    for function in data_sets.parse_files, items.copy_frames, items.list_fragments:
+        yield function.__name__, functools.partial(jobs.fetch, job_of(function))
+    for device in choices.devices:
+        yield f"for the {device.upper()}", functools.partial(_convert_samples, device)
+
+
+def _convert_samples(device: str) -> None:
+    """Each frame has a bit to drop, so it is converted with or without rescaling."""
+    from numbagpu.integrations import dicom
+    from numbagpu.integrations.dicom.syntaxes import LITTLE_ENDIAN
+
+    for bits, signed in (8, False), (16, False), (16, True):
+        stated = dicom.PixelFormat(4, 4, 1, bits, bits - 1, signed, "MONOCHROME2")
+        frame = dicom.Frame("blank", bytes(2 * bits), stated, transfer_syntax=LITTLE_ENDIAN)
+        for rescale in False, True:
+            dicom.submit([frame], rescale=rescale, device=device).finish()
+
+
 # Those with the longest tasks come first, so that several processes finish together.
 FAMILIES: dict[str, Callable[[Choices], Work]] = {
     "htj2k": _htj2k,
+    "dicom": _dicom,
     "circle": _circle,
     "arrays": _arrays,
     "filters": _filters,
@@ -216,3 +240,4 @@ FAMILIES: dict[str, Callable[[Choices], Work]] = {
     "cosines": _cosines,
     "einsum": _einsum,
 }
+CPU_FAMILIES = ("htj2k", "dicom")

@@ -14,6 +14,7 @@ from numbagpu.cli import main, sample_streams, workloads
 from numbagpu.jit.cache import disk_cache, notices
 from tests.jit.test_notices import compile_for, forget_kernels
 from tests.terminal import stderr_on_a_terminal
+from tests.test_imports import run
 
 EVERYTHING = workloads.Choices(double=True, lengths=None, devices=("gpu", "cpu"))
 
@@ -68,6 +69,8 @@ def test_a_second_run_and_a_program_compile_nothing(tmp_path, monkeypatch, capsy
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", sorted({*workloads.FAMILIES} - {"htj2k"}))
 def test_each_family_runs(family):
+    if family == "dicom":
+        pytest.importorskip("pydicom")
     tasks = workloads.tasks([family], EVERYTHING._replace(double=False))
     tasks[-1].run()
     before = notices.compilations()
@@ -82,13 +85,42 @@ def test_without_a_gpu_it_warms_all_of_the_host_decoder(no_device, capsys):
     assert warmup() == 0
     report = capsys.readouterr().out
     assert "for the CPU" in report
-    assert re.findall(r"^  (\w+)", report, re.MULTILINE) == ["htj2k"]
+    assert re.findall(r"^  (\w+)", report, re.MULTILINE) in (["htj2k"], ["htj2k", "dicom"])
 
     before = notices.compilations()
     pixels = np.random.default_rng(0).integers(4096, size=(900, 900), dtype="uint16")
-    stream = imagecodecs.htj2k_encode(pixels, tile=(256, 256))
-    assert (ng.htj2k.decode_stack([stream] * 3, dtype="float32", device="cpu") == pixels).all()
+    streams = [imagecodecs.htj2k_encode(pixels, tile=(256, 256)), imagecodecs.jpeg2k_encode(pixels)]
+    assert (ng.htj2k.decode_stack(streams, dtype="float32", device="cpu") == pixels).all()
     assert notices.compilations() == before
+
+
+@pytest.mark.xdist_group("htj2k")
+def test_it_fetches_all_that_reading_an_uncompressed_series_does(tmp_path):
+    files = pytest.importorskip("tests.integrations.dicom.files")
+    (path,) = files.write(tmp_path, files.uncompressed(*files.volume(2)))
+    script = f"""
+from numbagpu.cli import main
+from numbagpu.integrations import dicom
+from numbagpu.jit.cache import jobs
+
+fetch, keys = jobs.fetch, set()
+jobs.fetch = lambda job: keys.add(job.key()) or fetch(job)
+assert main(["warmup", "dicom", "--device", "cpu", "--jobs", "1"]) == 0
+warmed = set(keys)
+dicom.read_series({str(path)!r}, rescale=True, device="cpu")
+assert keys == warmed
+"""
+    assert re.search(r"^  dicom", run(script), re.MULTILINE)
+
+
+def test_without_pydicom_its_family_is_left_out_unless_named(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "pydicom.pixels", None)
+    monkeypatch.delitem(sys.modules, "numbagpu.integrations.dicom", raising=False)
+    monkeypatch.setitem(workloads.FAMILIES, "htj2k", family_of(int))
+    assert warmup("--device", "cpu") == 0
+    assert "dicom" not in capsys.readouterr().out
+    assert warmup("dicom") == 1
+    assert 'pip install "pydicom>=3"' in capsys.readouterr().err
 
 
 @pytest.mark.xdist_group("htj2k")
@@ -100,11 +132,14 @@ def test_the_sample_streams_are_what_they_claim():
 
 
 def test_every_task_can_go_to_another_process():
+    pytest.importorskip("pydicom")
     tasks = workloads.tasks(list(workloads.FAMILIES), EVERYTHING)
     assert {task.family for task in pickle.loads(pickle.dumps(tasks))} == {*workloads.FAMILIES}
 
 
 def test_double_precision_is_only_on_request():
+    pytest.importorskip("pydicom")
+
     def titles(choices):
         return " ".join(task.title for task in workloads.tasks(list(workloads.FAMILIES), choices))
 
@@ -158,7 +193,7 @@ def test_a_terminal_shows_progress_and_no_notice(has_tqdm, progress, monkeypatch
     ("arguments", "message"),
     [
         ("ffts", "no family is named ffts; choose from arrays, circle"),
-        ("fft --device cpu", "only htj2k runs on the CPU"),
+        ("fft --device cpu", "only htj2k and dicom run on the CPU"),
         ("circle --lengths 1000", "powers of two"),
         ("fft circle --lengths 1000", "powers of two; add one, or leave out circle"),
     ],

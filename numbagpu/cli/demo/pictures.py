@@ -29,13 +29,13 @@ class Input(NamedTuple):
 
 def load(path: Path | None) -> Input:
     """A JPEG 2000 file as it is. Any other picture is encoded without loss."""
-    if path is not None and (encoded := _read_htj2k(path)):
+    if path is not None and (encoded := _read_jpeg_2000(path)):
         return Input(encoded, None)
     pixels = sample() if path is None else read(path)
     return Input(bytes(imagecodecs.htj2k_encode(pixels)), pixels)
 
 
-def _read_htj2k(path: Path) -> bytes | None:
+def _read_jpeg_2000(path: Path) -> bytes | None:
     try:
         content = path.read_bytes()
         if not content.startswith(_JPEG_2000_STARTS):

@@ -76,7 +76,7 @@ def _tint_for(channels: int) -> NDArray[np.float32]:
 
 
 def process(encoded: bytes, backend: Backend) -> Run:
-    """Runs the steps on an HTJ2K stream."""
+    """Runs the steps on a JPEG 2000 stream."""
     ng, stream, decode = backend.ng, backend.stream, numbagpu.htj2k.decode
     seconds = {}
 
