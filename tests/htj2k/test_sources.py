@@ -1,9 +1,12 @@
 """Sources that are easily mistaken: generators that reuse their objects, arrays, and ``~``."""
 
 import array
+import contextlib
 import gc
 import io
 import mmap
+import re
+import threading
 
 import numpy as np
 import pytest
@@ -171,3 +174,30 @@ def test_an_error_does_not_hold_its_source(call):
             except ValueError as error:
                 errors.append(error)
     assert errors
+
+
+@pytest.mark.parametrize("part", ["blocks", "coding"])
+def test_bytes_that_change_during_a_read_cannot_crash_it(part):
+    """As those of a mapped file may. Nothing that was checked may be read again and trusted."""
+    stream = encode(picture((512, 512), bits=3), tile=(64, 64))
+    source, done = np.frombuffer(stream, "u1").copy(), threading.Event()
+    if part == "blocks":  # Each tile's last, whose end has the length of its suffix.
+        places, bad = [match.start() - 1 for match in re.finditer(b"\xff\x90", stream)][1:], 0xFF
+    else:  # The levels, and the size of the blocks.
+        places, bad = [stream.index(b"\xff\x52") + 9 + k for k in range(3)], 0x3F
+    places = np.tile(places, 100_000 // len(places))
+    values = np.where(np.random.default_rng(0).random(len(places)) < 0.9, source[places], bad)
+
+    def rewrite():
+        while not done.is_set():
+            source[places] = values
+
+    htj2k.decode(source, device="cpu")  # It compiles.
+    (writer := threading.Thread(target=rewrite)).start()
+    try:
+        for _ in range(500):
+            with contextlib.suppress(htj2k.DecodeError):
+                htj2k.decode(source, device="cpu")
+    finally:
+        done.set()
+        writer.join()

@@ -96,20 +96,22 @@ def _quads_of(block: Any, scratch: int) -> tuple[Any, Any]:
 
 
 @separately_compiled
-def _decode_quads(block: Block, payload: int, lookup: int, scratch: int, target: int) -> None:
+def _decode_quads(
+    block: Block, payload: int, suffix: int, lookup: int, scratch: int, target: int
+) -> None:
     """MEL and VLC, as ``quads.decode_quads`` but with fewer branches to mispredict.
 
     This loop leaves the memory idle, so it fetches the ``target`` that MagSgn would wait for.
     """
     length, width, pitch = block.cleanup_length, int64(block.width), 4 * block.pitch
     data = items_at(payload + block.cleanup, length, types.uint8)
-    pairs, suffix = int64(pair_count(width)), suffix_length(data, length)
+    pairs = int64(pair_count(width))
     table, quads = items_at(lookup, TABLE_WORDS, i32), _quads_of(block, scratch)[0]
     stream = items_at(scratch + _STREAM, STREAM_WORDS, u32)
     above = items_at(scratch, pairs + 1, i32)  # The significance of each pair's lower samples.
     for x in range(pairs + 1):
         above[x] = 0
-    mel, writer, position = mel_start(length, suffix), start_vlc(data, length), 0
+    mel, writer, position = mel_start(length, i32(suffix)), start_vlc(data, length), 0
     for y in range(block.height + 1 >> 1):
         needed = max(8 * suffix, position + MOST_PAIR_BITS * pairs)
         writer = extend_vlc(data, stream, writer, needed)
@@ -233,9 +235,9 @@ def _store_line(block: Any, lefts: Any, target: Any) -> None:
 
 
 @portable
-def _decode_magnitudes(block: Any, data: Any, target: int, scratch: int) -> int:
+def _decode_magnitudes(block: Any, data: Any, suffix: int, target: int, scratch: int) -> int:
     width, height = types.int64(block.width), types.int64(block.height)
-    length = i32(block.cleanup_length - suffix_length(data, block.cleanup_length))
+    length = i32(block.cleanup_length - suffix)
     columns, most = width + 1 >> 1, block.skipped_planes + 2
     row, stream = items_at(scratch, _ROW_WORDS, i32), items_at(scratch + _STREAM, STREAM_WORDS, u32)
     position, writer, whole = i32(0), (0, i32(0), 0, 0), min(8 * length, MOST_STREAM_BITS)
@@ -266,12 +268,13 @@ def _decode_block(block: Any, payload: int, target: int, table: int, scratch: in
     data = items_at(payload + block.cleanup, block.cleanup_length, types.uint8)
     if block.cleanup_length < 2:
         return SHORT_SEGMENT
-    if is_bad_suffix(suffix_length(data, block.cleanup_length), block.cleanup_length):
+    suffix = suffix_length(data, block.cleanup_length)  # Only once, as a mapped file may change.
+    if is_bad_suffix(suffix, block.cleanup_length):
         return BAD_SUFFIX_LENGTH
-    _decode_quads(block, payload, table, scratch, target)
+    _decode_quads(block, payload, int64(suffix), table, scratch, target)
     if block.passes > 1:
         _decode_refinements(block, payload, scratch)
-    return _decode_magnitudes(block, data, target, scratch)
+    return _decode_magnitudes(block, data, suffix, target, scratch)
 
 
 @host_function

@@ -81,10 +81,10 @@ def _note_box(state: Any, image: Any, kind: int, content: int, end: int) -> None
     elif kind == _CMAP:
         image.component_map, image.component_map_end = content, end
     elif kind == _CDEF:
-        if end - content < 2 or end - content < 2 + 6 * number(state, content, 2):
+        count = number(state, content, 2) if end - content >= 2 else 0
+        image.definitions, image.definitions_end = content + 2, content + 2 + 6 * count
+        if image.definitions_end > end:
             raise Damaged("the cdef box is too short for its channels")
-        image.definitions = content + 2
-        image.definitions_end = content + 2 + 6 * number(state, content, 2)
         for entry in range(image.definitions, image.definitions_end, 6):
             colour = number(state, entry + 2, 4)  # With any other type, this exceeds 16 bits.
             if 0 < colour < 0xFFFF and colour != number(state, entry, 2) + 1:

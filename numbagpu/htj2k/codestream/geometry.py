@@ -16,6 +16,7 @@ from numbagpu.htj2k.codestream.state import (
     area,
     band_at,
     byte,
+    check_again,
     component_at,
     divide_up,
     number,
@@ -83,8 +84,9 @@ def _cut_into_precincts(state: Any, style: Any, resolution: Any) -> None:
     x, y = sizes & 15, sizes >> 4
     halved = min(resolution.number, 1)
     resolution.precinct_x, resolution.precinct_y = x, y
-    resolution.block_x = min(byte(state, style.coding + 1) + 2, x - halved)
-    resolution.block_y = min(byte(state, style.coding + 2) + 2, y - halved)
+    wide, high = byte(state, style.coding + 1), byte(state, style.coding + 2)
+    check_again(wide + high <= 8 and min(x, y) >= halved)
+    resolution.block_x, resolution.block_y = min(wide + 2, x - halved), min(high + 2, y - halved)
     resolution.blocks_x = x - halved - resolution.block_x
     resolution.blocks_y = y - halved - resolution.block_y
     resolution.first_column, resolution.first_row = resolution.x0 >> x, resolution.y0 >> y

@@ -12,6 +12,7 @@ from numbagpu.htj2k.codestream.state import (
     State,
     Unsupported,
     byte,
+    check_again,
     count_steps,
     number,
     order_at,
@@ -211,6 +212,8 @@ def settle_style(state: Any, style: Any) -> None:
         raise Damaged("the main header has no QCD marker")
     style.levels = byte(state, style.coding)
     style.reversible = byte(state, style.coding + 4)
+    end = style.coding + 5 + style.has_precincts * (style.levels + 1)
+    check_again(style.levels <= 32 and style.reversible <= 1 and end <= state.length)
     style.block_style = flags
 
 

@@ -187,6 +187,13 @@ def begin_image(state: Any, address: int, length: int) -> None:
 
 
 @portable
+def check_again(holds: bool) -> None:
+    """For bytes that are read after they were checked, since those of a mapped file may change."""
+    if not holds:
+        raise Damaged("the stream changed while it was being read")
+
+
+@portable
 def check_words(state: Any) -> None:
     if state.arena_words + state.part1_words > state.max_words:
         raise NoRoom

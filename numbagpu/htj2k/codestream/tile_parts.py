@@ -27,6 +27,7 @@ from numbagpu.htj2k.codestream.state import (
     Tile,
     buffer,
     byte,
+    check_again,
     copy_bytes,
     count_steps,
     indexed_tile_at,
@@ -148,19 +149,20 @@ def _join_packed(state: Any, start: int, stop: int, marker: int, target: int) ->
     count_steps(state, 256)
     mark = buffer(state, SCRATCH).used
     places = items_at(zeroed(state, 256 * 8), 256, int64)
+    sizes = items_at(zeroed(state, 256 * 8), 256, int64)
     while start < stop:
         end = segment_end(state, start, stop)
+        check_again(end <= stop)
         if number(state, start, 2) == marker:
-            if end - start < 5 or places[byte(state, start + 4)]:
+            index = byte(state, min(start + 4, end - 1))
+            if end - start < 5 or places[index]:
                 raise Damaged("a PPM or PPT marker's index is missing or repeated")
-            places[byte(state, start + 4)] = start
+            places[index], sizes[index] = start + 5, end - start - 5
         start = end
     total = 0
     for index in range(256):
-        if places[index]:
-            size = number(state, places[index] + 2, 2) - 3
-            copy_bytes(state.data, state.length, places[index] + 5, size, target + total)
-            total += size
+        copy_bytes(state.data, state.length, places[index], sizes[index], target + total)
+        total += sizes[index]
     buffer(state, SCRATCH).used = mark
     return total
 
