@@ -11,8 +11,7 @@ from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles, has_large_tiles
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
 from numbagpu.htj2k.options import list_regions
-from numbagpu.htj2k.pipeline.loading import is_path
-from numbagpu.htj2k.sources import OpenSource, may_change
+from numbagpu.htj2k.sources import OpenSource, expanded, is_path, may_change
 
 __all__ = ["Image", "open"]
 
@@ -40,16 +39,18 @@ class Image(OpenSource):
 
     def __init__(self, source: Any) -> None:
         super().__init__(source, partly=True)
-        data = self._checked_data()
-        headers = headers_of(data)
+        headers = headers_of(self._checked_data())
+        if headers.errors:  # The traceback would keep a file open, or a buffer from being resized.
+            self.close()
         self.info: Info = summarise(headers)
+        data = self._checked_data()
         if is_worth_indexing(image := headers.images[0]):
             self._index = index_of(data, image)
         if has_large_tiles(image) and not may_change(data):
             self._parsed = ParsedTiles()
         self._path = None
         if is_path(source):
-            self._path = os.path.realpath(os.path.expanduser(os.fsdecode(source)))
+            self._path = os.path.realpath(expanded(source))
 
     def read(self, region: Any = None, *, out: Any = None, **options: Any) -> Any:
         """Decodes one region, as `decode` does. It is complete and checked on return.

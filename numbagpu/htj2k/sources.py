@@ -8,7 +8,7 @@ import io
 import mmap
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -19,12 +19,27 @@ if TYPE_CHECKING:
     from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles
 
 
+def is_path(source: Any) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(source, str | os.PathLike)
+
+
+def expanded(path: str | os.PathLike[str]) -> str:
+    """A leading ``~`` is the home folder, unless there is a file at the path as it stands."""
+    text = os.fsdecode(path)
+    return os.path.expanduser(text) if text[:1] == "~" and not os.path.lexists(text) else text
+
+
+def name_of(source: Any) -> str | None:
+    """Its path, or the name of its file."""
+    name = source if is_path(source) else getattr(source, "name", None)
+    return os.fsdecode(name) if is_path(name) else None
+
+
 class OpenSource:
     """Bytes that were taken from a source earlier, and what is known of their layout."""
 
     def __init__(self, source: Any, *, partly: bool) -> None:
-        name = source if isinstance(source, str | os.PathLike) else getattr(source, "name", None)
-        self.name = os.fsdecode(name) if isinstance(name, str | os.PathLike) else None
+        self.name = name_of(source)
         self._data: bytes | memoryview | None = read_source(source, partly=partly)
         self._index: Index | None = None
         self._parsed: ParsedTiles | None = None
@@ -33,10 +48,7 @@ class OpenSource:
         if (data := self._data) is None:
             raise ValueError("the image is closed; read it inside its with block, or open it again")
         if (whole := file_maps.map_of(data)) and whole.has_changed():
-            raise OSError(
-                f"{self.name or 'the file'} has been truncated or changed since it was opened; "
-                "open it again"
-            )
+            raise whole.change_error()
         return data
 
 
@@ -48,8 +60,8 @@ def read_source(source: Any, *, partly: bool = False) -> bytes | memoryview:
     """
     if type(source) is bytes:
         return source
-    if isinstance(source, (str, os.PathLike)):
-        with open(os.path.expanduser(source), "rb", buffering=0) as file:
+    if is_path(source):
+        with open(expanded(source), "rb", buffering=0) as file:
             return (partly and file_maps.map_rest(file)) or file.readall()
     if isinstance(source, OpenSource):
         return source._checked_data()

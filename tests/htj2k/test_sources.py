@@ -1,14 +1,20 @@
 """Sources that are easily mistaken: generators that reuse their objects, arrays, and ``~``."""
 
 import array
+import contextlib
+import gc
 import io
+import mmap
+import re
+import threading
 
 import numpy as np
 import pytest
 
 from numbagpu import htj2k
+from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.sources import list_sources
-from tests.htj2k.end_to_end import assert_pixels, encode, on_both, picture
+from tests.htj2k.end_to_end import assert_pixels, encode, on_both, picture, with_bad_block
 
 PIXELS = np.stack([picture((20, 30), seed=seed) for seed in range(4)])
 
@@ -121,3 +127,77 @@ def test_a_path_may_start_at_home(padded, tmp_path, monkeypatch):
             *htj2k.decode_stack([path], device="cpu"),
         ):
             assert_pixels(pixels, PIXELS[0])
+
+
+def test_a_folder_named_with_a_tilde_comes_before_home(padded, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~").mkdir()
+    (tmp_path / "~" / "a.j2c").write_bytes(padded[0])
+    (tmp_path / "a.j2c").write_bytes(padded[1])
+    assert_pixels(htj2k.decode("~/a.j2c", device="cpu"), PIXELS[0])
+
+
+def test_a_held_view_may_be_collected_in_a_cycle():
+    """Python 3.11 clears a view that has an export, and crashes when it then frees it."""
+    buffer = bytearray(10)
+    view = memoryview(buffer)
+    cycle = [view, hold([view])]
+    cycle.append(cycle)
+    del view, cycle
+    gc.collect()
+    buffer.clear()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        htj2k.info,
+        htj2k.open,
+        lambda source: htj2k.decode(source, device="cpu"),
+        lambda source: htj2k.decode(source, region=(0, 0, 999, 999), device="cpu"),
+        lambda source: htj2k.decode(source, out=np.empty(3), device="cpu"),
+        lambda source: htj2k.decode_components(source, device="cpu"),
+        lambda source: htj2k.decode_batch([source], reduce=9, device="cpu"),
+        lambda source: htj2k.decode_stack([source], device="cpu"),
+        lambda source: htj2k.decode_stack([source], out=np.empty(3), device="cpu"),
+    ],
+)
+def test_an_error_does_not_hold_its_source(call):
+    """Or the end of a map's with block would raise BufferError in its place."""
+    damaged, errors = with_bad_block(encode(PIXELS[0])), []
+    for data in damaged[:30], damaged[:-20], damaged:
+        with mmap.mmap(-1, len(data)) as source:
+            source[:] = data
+            try:
+                call(source)
+            except ValueError as error:
+                errors.append(error)
+    assert errors
+
+
+@pytest.mark.parametrize("part", ["blocks", "coding"])
+def test_bytes_that_change_during_a_read_cannot_crash_it(part):
+    """As those of a mapped file may. Nothing that was checked may be read again and trusted."""
+    stream = encode(picture((512, 512), bits=3), tile=(64, 64))
+    source, done = np.frombuffer(stream, "u1").copy(), threading.Event()
+    if part == "blocks":  # Each tile's last, whose end has the length of its suffix.
+        places, bad = [match.start() - 1 for match in re.finditer(b"\xff\x90", stream)][1:], 0xFF
+    else:  # The levels, and the size of the blocks.
+        places, bad = [stream.index(b"\xff\x52") + 9 + k for k in range(3)], 0x3F
+    places = np.tile(places, 100_000 // len(places))
+    values = np.where(np.random.default_rng(0).random(len(places)) < 0.9, source[places], bad)
+
+    def rewrite():
+        while not done.is_set():
+            source[places] = values
+
+    htj2k.decode(source, device="cpu")  # It compiles.
+    (writer := threading.Thread(target=rewrite)).start()
+    try:
+        for _ in range(500):
+            with contextlib.suppress(htj2k.DecodeError):
+                htj2k.decode(source, device="cpu")
+    finally:
+        done.set()
+        writer.join()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import copy
 import dataclasses
-import os
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -16,9 +15,10 @@ from numbagpu.htj2k.limits import Limits, limits
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import Tally
 from numbagpu.htj2k.pipeline.host_engine import HostEngine
-from numbagpu.htj2k.pipeline.loading import Load, is_path, load_one, loads_of
+from numbagpu.htj2k.pipeline.loading import Load, load_one, loads_of
 from numbagpu.htj2k.pipeline.parts import Part
 from numbagpu.htj2k.pipeline.placement import Placement, Stacked
+from numbagpu.htj2k.sources import name_of
 
 __all__ = ["BatchStatistics", "Decoding"]
 
@@ -136,14 +136,20 @@ class Decoding:
                     raise _copy(error)
             return
         places = self._placement.place(load, engine)
-        for first, stop in engine.cut(load, budgets):
+        ranges = collections.deque(engine.cut(load, budgets))
+        while ranges:
+            first, stop = ranges.popleft()
             part = engine.part(load, first, stop)
             self._make_room(part, budgets, patient)
             if self._is_lost():
                 return
             engine.decode(part, places)
             self._pending.append(part)
-            self._note(load, part.tables.errors)
+            if part.is_too_large:
+                middle = (first + stop) // 2
+                ranges.extendleft([(middle, stop), (first, middle)])
+                continue
+            self._note(load, part.tables.errors | load.changes(first, stop))
             parts, launches, blocks, nbytes = self._totals
             blocks += 0 if part.statuses is None else part.statuses.size
             self._totals = parts + 1, launches + part.launches, blocks, nbytes + part.nbytes
@@ -181,8 +187,7 @@ def _named(error: Exception, source: Any, number: int | None = None) -> Exceptio
         if number is not None:
             error.add_note(f"while reading image {number}")
         return error
-    path = source if is_path(source) else getattr(source, "name", None)
-    name = os.fsdecode(path) if is_path(path) else ""  # type: ignore[arg-type]
+    name = name_of(source)
     if number is not None:
         name = f"image {number} ({name})" if name else f"image {number}"
     return type(error)(f"{name}: {error}") if name else error
@@ -221,6 +226,7 @@ def decode_one(
             if not (errors := load.errors):
                 part = engine.part(load, 0, 1)
                 engine.decode(part, placement.place(load, engine))
+                errors = load.changes(0, 1)
         finally:
             load.release()
     if not errors:

@@ -16,7 +16,7 @@ from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, 
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.sources import OpenSource, read_source
+from numbagpu.htj2k.sources import OpenSource, expanded, is_path, read_source
 from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
@@ -42,6 +42,7 @@ class Load:
         self._regions = None if regions is None else regions[start : start + self.count]
         self.is_partial = _is_partial(regions, options)
         self.held, addresses, lengths = hold(buffers)
+        self._maps = file_maps.maps_among(buffers)
         self.headers = read_headers(addresses, lengths)
         self.describe(options.dtype)
         outputs = self.outputs
@@ -86,9 +87,19 @@ class Load:
             self.headers, reduce=reduce, regions=self._regions, dtype=dtype, layout=layout, raw=raw
         )
 
+    def changes(self, first: int, stop: int) -> dict[int, Exception]:
+        """For when some images have been read. A mapped file may have been written to meanwhile."""
+        return {
+            index: whole.change_error()
+            for whole, indices in self._maps.items()
+            if indices[0] < stop and first <= indices[-1] and whole.has_changed()
+            for index in indices
+            if first <= index < stop
+        }
+
     def release(self) -> None:
         """Lets go of the sources, once all is staged or decoded."""
-        self.held = []
+        self.held, self._maps = [], {}
 
 
 @host_function
@@ -100,10 +111,6 @@ def _largest(shapes: Matrix, arena_words: Vector, pictures: Annotated[Any, PICTU
     for k in range(len(pictures)):
         largest = max(largest, float(max(arena_words[k], pictures[k].pixels)))
     return largest
-
-
-def is_path(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
 
 
 def _is_partial(regions: Any, options: Options) -> bool:
@@ -184,6 +191,6 @@ def _read_some(
 
 def _file_size(path: Any) -> int:
     try:
-        return os.stat(os.path.expanduser(path)).st_size
+        return os.stat(expanded(path)).st_size
     except (OSError, ValueError):  # Reading it will say why.
         return 0
