@@ -90,7 +90,7 @@ def test_the_readme_example_runs_on_the_reference():
 @pytest.mark.xdist_group("htj2k")
 def test_the_decode_commands():
     Path("scans").mkdir()
-    for name in ("scans/a.j2c", "scans/b.j2c", "frame.jph"):
+    for name in ("scans/a.j2c", "scans/b.jp2", "frame.jph"):
         Path(name).write_bytes(encode(picture((16, 16))))
     for line in re.findall(r"^numbagpu (decode .*)", COMMANDS, re.MULTILINE):
         words = shlex.split(line, comments=True)

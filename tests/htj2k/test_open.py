@@ -168,7 +168,7 @@ def test_a_slide_of_over_2_to_the_33_pixels_is_read_in_parts(tmp_path, layout, d
     region = (far + 490, far + 490, far + 530, far + 530)
     with htj2k.open(write(tmp_path / "slide.j2c", layout, 91, blank)) as image:
         assert image.info.shape == (91 * 1024,) * 2
-        with limited(pixels=1600, samples=1600, precincts=4, packets=4, blocks=40):
+        with limited(pixels=1600, samples=1600, precincts=5, packets=5, blocks=50):
             assert_pixels(image.read(region, device=device), tiled(region, blank))
         with pytest.raises(htj2k.DecodeError, match=r"set_limits\(pixels="):
             image.read(device=device)

@@ -30,7 +30,7 @@ def squared(subscripts, shape, dtype):
 
 
 def stacked(dtype):
-    return squared("bij,bjk->bik", (2048, 8, 8), dtype)
+    return squared("bij,bjk->bik", (8192, 8, 8), dtype)
 
 
 # A call, the kernel that it must choose, and whether that may use double precision.
@@ -61,7 +61,7 @@ CASES = {
         "reduction",
         False,
     ),
-    "tiles": (lambda: squared("ij,jk", (128, 128), "int32"), "tiles", False),
+    "tiles": (lambda: squared("ij,jk", (256, 256), "int32"), "tiles", False),
     "small matrices": (lambda: squared("ij,jk", (32, 32), "float32"), "reduction", False),
     "tiny matrices": (lambda: stacked("float32"), "strided", False),
     "tiny matrices of halves": (lambda: stacked("float16"), "strided", False),
@@ -71,7 +71,7 @@ CASES = {
         "reduction",
         False,
     ),
-    "tiles 8 bytes": (lambda: squared("ij,jk", (128, 128), "int64"), "tiles", False),
+    "tiles 8 bytes": (lambda: squared("ij,jk", (256, 256), "int64"), "tiles", False),
     "broadcast": (lambda: single(9, 64) * single(9, 1), "strided", False),
     "two transposed": (lambda: ng.add(*[single(99, 99).T] * 2, out=single(99, 99)), "tiled", False),
     "exponential": (lambda: ng.exp(single(99)), "strided", False),
@@ -175,7 +175,7 @@ def test_circle_kernels_stay_in_registers(case, monkeypatch):
 
     ng.cache.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(launcher.Launch, "_bind", note)
+        patch.setattr(launcher.Launch, "bind", note)
         patch.setattr("numbagpu.circle.operands.to_host", lambda *_, **__: 1 << 40)
         CIRCLE_CALLS[case]()
     ng.cache.clear()

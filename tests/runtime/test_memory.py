@@ -194,7 +194,8 @@ def test_rounding_a_workspace_up_never_causes_a_failure():
     assert ng.memory.stats().workspace_transient_count == before + 1
 
 
-def test_a_broadcast_batch_axis_is_not_copied():
+def test_a_broadcast_batch_axis_is_not_copied(monkeypatch):
+    monkeypatch.setattr("numbagpu.tensor.backends.routes.SMALL_PRODUCT", 0)
     host = np.arange(64 * 64, dtype="float32").reshape(64, 64) % 7
     x, stack = ng.to_device(host), ng.to_device(np.stack([host, 2 * host]))
     both = ng.asarray(Described(x, 0, (2, 64, 64), (0, 256, 4), "float32"))

@@ -284,7 +284,7 @@ def test_streams_are_not_kept_for_ever(new_stream):
 @pytest.mark.emulated
 def test_calls_on_one_stream_record_no_event(emulator, new_stream):
     stream = new_stream()
-    x = ng.to_device(random((6, 40)), stream=stream)
+    x = ng.to_device(random((6, 200)), stream=stream)
     before = emulator.calls.copy()
     for _ in range(3):
         ng.dot_general(ng.fft.ifft(ng.scale(x, 2.0)), x.T, MATMUL, stream=stream)

@@ -90,7 +90,8 @@ def test_every_process_finds_the_same_path():
 
 
 @pytest.mark.parametrize(
-    ("terms", "width", "route"), [(32, 128, "kernel"), (33, 16, "cuTENSOR"), (32, 129, "cuTENSOR")]
+    ("terms", "width", "route"),
+    [(128, 128, "kernel"), (129, 16, "cuTENSOR"), (128, 129, "cuTENSOR")],
 )
 def test_small_work_is_left_to_our_kernel(terms, width, route):
     x = ng.zeros((width, terms), "float32")

@@ -249,7 +249,7 @@ class TestOperands:
         ("shapes", "call"),
         [
             ([(3, 24, 24)] * 2, "cuLaunchKernelEx"),
-            ([(2, 16, 64), (2, 64, 16)], "cutensorContract"),
+            ([(2, 16, 200), (2, 200, 16)], "cutensorContract"),
             ([(2, 256, 256)] * 2, "cublasGemmStridedBatchedEx"),
         ],
         ids=str,

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
-from numbagpu.fft.block.rows import has_rows
+from numbagpu.fft.block.rows import SHORTEST, has_rows
 from numbagpu.fft.convolution import direct, overlap_save, rules, spectra, tilings
 from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along, with_last
 from numbagpu.ops.steps import add_product
@@ -144,8 +144,9 @@ def _add_convolution(builder: Builder, convolution: rules.Convolution) -> None:
     """By the cheapest route. Costs are in copies of the result."""
     in_tiles = overlap_save.cheapest_tile(convolution, builder.device)
     signal, axes = convolution.signal, convolution.axes
-    is_along_rows = len(axes) == 1 and has_rows(with_last(signal, axes[0]))
-    by_ffts = _ROW_FILTER_COST if is_along_rows else _PASSES_COST
+    by_ffts = _PASSES_COST
+    if len(axes) == 1 and has_rows(with_last(signal, axes[0])):
+        by_ffts = _ROW_FILTER_COST * max(SHORTEST / convolution.target.shape[axes[0]], 1)
     if direct.cost(convolution) <= min(by_ffts, in_tiles.cost if in_tiles else math.inf):
         direct.add_convolution(builder, convolution)
     elif in_tiles and in_tiles.cost < by_ffts:

@@ -60,7 +60,8 @@ def test_a_nan_reaches_only_its_neighbours_and_out_may_be_the_signal():
         on_gpu((2, 500, 333), (2, 12, 17), "float64"),
     ],
 )
-def test_middling_taps_take_one_kernel_besides_their_own(shape, taps, dtype, kernels):  # noqa: F811
+def test_tiles_take_one_kernel_besides_the_taps(shape, taps, dtype, kernels, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("numbagpu.fft.convolution.linear._PASSES_COST", 100)
     a, b = random(shape, dtype), random(taps, dtype)
     x = ng.to_device(a)
     expected = scipy.signal.fftconvolve(a, b[:, ::-1, ::-1].conj(), "same", (1, 2))
