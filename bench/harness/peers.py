@@ -50,6 +50,8 @@ def views(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def as_tensor(array: Any) -> torch.Tensor:
+    if getattr(array, "dtype", None) == "bfloat16":  # The CUDA Array Interface cannot name it.
+        return torch.from_dlpack(array)
     return torch.as_tensor(array, device="cuda")
 
 

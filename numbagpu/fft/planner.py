@@ -11,7 +11,7 @@ from numbagpu.fft.block import planner as block
 from numbagpu.fft.block.rows import has_rows
 from numbagpu.fft.cufft import planner as cufft
 from numbagpu.fft.operands import check_out, cropped, with_fastest, with_last
-from numbagpu.fft.rules import C2R, Lengths, Problem, Stage
+from numbagpu.fft.rules import C2C, C2R, Lengths, Problem, Stage
 from numbagpu.ops.steps import add_fill, add_scaled_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
@@ -65,23 +65,23 @@ def _own_stages(
     """Those with a large prime, and where cuFFT would take further passes, all that fit a block.
 
     It takes them to normalise, to pad or cast, to spare the input of an inverse real transform, and
-    for a long axis that is not contiguous. Otherwise it is as quick, and compiles nothing.
+    for most transforms with no contiguous axis. Otherwise it is as quick, and compiles nothing.
     """
     stages, (dtype, _) = problem.stages, problem.item_dtypes()
     needed = {stage for stage in stages if has_large_prime(stage.n)}
     if not stages or problem.name in ("hfft", "ihfft"):
         return needed
-    is_long_column = (
-        len(stages) == 1
-        and stages[0].n >= _SLOW_COLUMN
-        and not has_rows(with_last(x, stages[0].axis))
+    is_slow_at_a_stride = (
+        stages[0].n >= _SLOW_COLUMN
+        if len(stages) == 1 and stages[0].kind == C2C
+        else block.is_large(x)
     )
     takes_more = (
         problem.factor != 1
         or x.dtype != dtype
         or any(x.shape[stage.axis] < stage.input_length for stage in stages)
         or (stages[-1].kind == C2R and not may_overwrite)
-        or is_long_column
+        or (is_slow_at_a_stride and not any(has_rows(with_last(x, s.axis)) for s in stages))
     )
     fits = {
         stage for stage in stages if block.group_for_stage(stage, x, problem.work, builder.device)

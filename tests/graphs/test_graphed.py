@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import numbagpu as ng
+from numbagpu.runtime.streams import current_streams
 from tests.helpers import Described, names_in_pickle
 from tests.runtime.helpers import MIB, Producer, fresh_runtime  # noqa: F401
 
@@ -90,7 +91,9 @@ def test_a_changing_number_keeps_to_the_stream(new_stream, stall):
     with stall(other):
         ng.fill(x, 2, stream=other)
         y = f(x, 3, stream=stream)
-    assert (y.stream, y.item(), counts(f)) == (stream, 60, (1, 0, 1, 1))
+    assert (y.stream, y.item()) == (stream, 60)
+    # Beside PyTorch or CuPy, whose streams are not ordered with this one, it captures again.
+    assert counts(f) == (1, 0, 1, 3 if current_streams.loaded() else 1)
 
 
 @pytest.mark.emulated  # Beside PyTorch, whose stream is not ordered with this, it captures again.

@@ -43,7 +43,10 @@ class Driver:
             graphs.destroy_graph(graph)
 
     def replay(self):
+        """It waits, since this library has no current stream once its capture has ended."""
+        ng.synchronize()
         assert not driver.by_address("cuGraphLaunch")(self._executable, driver.LEGACY_STREAM)
+        ng.synchronize()
 
     def close(self):
         if self._executable:

@@ -1,4 +1,4 @@
-"""The kernel that takes segments of columns through a complex FFT or filter.
+"""The kernel that takes segments of columns through an FFT or a complex filter.
 
 A block takes a strip of a few neighbouring columns, with a thread group for each, and neighbouring
 threads belong to different groups. So each access to device memory covers whole sectors, with no
@@ -25,19 +25,20 @@ from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Launch
 
 _LONGEST = {"complex64": 4096, "complex128": 1024}
-_USUAL_THREADS, _MOST_THREADS = 256, 1024
+_FEWEST_THREADS, _USUAL_THREADS, _MOST_THREADS = 128, 256, 1024
 # Columns in a strip. In single precision, four fill a sector and sixteen a cache line.
 NARROWEST, WIDEST = 4, 16
 _BANKS_BYTES = 128
 
 
 def group_for(n: int, dtype: DType, device: Device) -> ThreadGroup | None:
-    """The group for a column of ``n`` complex items, if the device has room."""
-    group = groups.group_of(n, dtype.name)
-    if not group or group.length > _LONGEST[dtype.name]:
+    """The group for a column of ``n`` real or complex samples, if the device has room."""
+    group = launches.group_for_samples(n, dtype)
+    if not group or group.length > _LONGEST[group.dtype]:
         return None
     if group.length == 2048:  # Fewer threads to a column leave room in the block for more columns.
-        group = groups.of_power_of_two(2048, 32, dtype.name)._replace(n=n)
+        wider = groups.of_power_of_two(2048, 32, group.dtype)
+        group = wider._replace(n=group.n, is_paired=group.is_paired)
     threads = strip_width(group) * group.threads
     return (
         group if _shared_bytes(group) <= device.shared_bytes and threads <= _MOST_THREADS else None
@@ -55,7 +56,8 @@ def has_columns(view: View, axis: int) -> bool:
 
 
 def strip_width(group: ThreadGroup) -> int:
-    return min(max(floor_power(_USUAL_THREADS // group.threads), NARROWEST), WIDEST)
+    widest = max(WIDEST, floor_power(_FEWEST_THREADS // group.threads))
+    return min(max(floor_power(_USUAL_THREADS // group.threads), NARROWEST), widest)
 
 
 def lanes_of(group: ThreadGroup) -> Lanes:
@@ -69,6 +71,7 @@ def _shared_bytes(group: ThreadGroup) -> int:
 
 
 def launch_for(
+    operation: str,
     group: ThreadGroup,
     views: tuple[View, View | None, View],
     axis: int,
@@ -76,12 +79,12 @@ def launch_for(
     device: Device,
     segments: Segments,
 ) -> Launch:
-    """A filter, or without a response a transform. The views are source, response and target.
+    """The views are the source, the response if it is a filter, and the target.
 
     They agree but for ``axis``, and for the response's last axis, which repeats along the others'.
     """
     (source, response, target), width = views, strip_width(group)
-    columns, operation = target.shape[-1], "filter" if response else "fft or inverse"
+    columns = target.shape[-1]
     # Where there are many, each plane starts a strip, so that strips stay aligned.
     spaced = columns + -columns % width if columns > 4 * width else columns
     axes = (k for k in range(len(target.shape) - 1) if k != axis)

@@ -23,11 +23,16 @@ from numbagpu.runtime.dispatch.programs import Builder, Overlap
 # Each length has its own kernel. On less data than this, one saves microseconds and takes about a
 # second to compile, which a program that meets many lengths would never get back.
 FEWEST_BYTES = 256 << 10
+_REAL_OPERATIONS = {R2C: "rfft", C2R: "irfft"}
 
 
 def is_worth_compiling(lengths: Iterable[int], nbytes: int) -> bool:
     """Powers of two always are, since there are few of them."""
     return nbytes >= FEWEST_BYTES or all(n.bit_count() == 1 for n in lengths)
+
+
+def is_large(view: View) -> bool:
+    return view.size * view.dtype.itemsize >= FEWEST_BYTES
 
 
 def _if_it_pays(group: ThreadGroup | None, view: View) -> ThreadGroup | None:
@@ -53,11 +58,13 @@ def _fastest_other(view: View, axis: int) -> int | None:
 
 def group_for_stage(stage: Stage, x: View, work: DType, device: Device) -> ThreadGroup | None:
     """The group of the kernel that takes this stage with no copy, for data that lies as ``x``."""
+    sample = work if stage.kind == C2C else real_dtype(work)
     if has_rows(with_last(x, stage.axis)):
-        return _row_group(x, stage.n, work if stage.kind == C2C else real_dtype(work), device)
-    if stage.kind != C2C or stage.n < rows.SHORTEST or _fastest_other(x, stage.axis) is None:
+        return _row_group(x, stage.n, sample, device)
+    is_usual = stage.kind == C2C and stage.n >= rows.SHORTEST  # The filters share its kernel.
+    if not (is_usual or is_large(x)) or _fastest_other(x, stage.axis) is None:
         return None
-    return _if_it_pays(columns.group_for(stage.n, work, device), x)
+    return _if_it_pays(columns.group_for(stage.n, sample, device), x)
 
 
 def add_stage(
@@ -74,15 +81,18 @@ def add_stage(
         if all(columns.has_columns(view, place) for view in views):
             factors = complex(factor, -1 if inverse else 1)
             operands = views[0], None, views[1]
+            operation = _REAL_OPERATIONS.get(stage.kind, "fft or inverse")
             builder.steps.append(
-                columns.launch_for(group, operands, place, factors, builder.device, UNSEGMENTED)
+                columns.launch_for(
+                    operation, group, operands, place, factors, builder.device, UNSEGMENTED
+                )
             )
             return True
     group = _row_group(
         source, stage.n, work if stage.kind == C2C else real_dtype(work), builder.device
     )
     if group:
-        operation = {R2C: "rfft", C2R: "irfft"}.get(stage.kind, "ifft" if inverse else "fft")
+        operation = _REAL_OPERATIONS.get(stage.kind, "ifft" if inverse else "fft")
         rows_of = readable(
             builder, with_last(source, axis), real_dtype(work) if stage.kind == R2C else work
         )

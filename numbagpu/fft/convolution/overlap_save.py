@@ -211,7 +211,10 @@ class _Passes:
         device = self.builder.device
         group = columns.group_for(n, self.work, device)
         assert group
-        self.builder.steps.append(columns.launch_for(group, views, axis, factors, device, segments))
+        operation = "filter" if views[1] else "fft or inverse"
+        self.builder.steps.append(
+            columns.launch_for(operation, group, views, axis, factors, device, segments)
+        )
 
     def _temporary(self, shape: Ints) -> View:
         """Its rows are spaced so that every block's columns start at a sector."""

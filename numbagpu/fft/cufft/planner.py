@@ -115,6 +115,15 @@ def _is_long_and_strided(view: View, pending: list[Stage]) -> bool:
     return any(0 < abs(stride) < abs(view.strides[stage.axis]) for stride in view.moving_strides())
 
 
+def _is_worth_transposing(view: View, pending: list[Stage]) -> bool:
+    """Whether cuFFT would run several kernels at a stride, which takes longer than two copies."""
+    is_one_kernel = len(pending) == 1 and pending[0].kind == C2C
+    if not _is_large(view) or (is_one_kernel and pending[0].n <= _LONGEST_ONE_KERNEL):
+        return False
+    nearest = min(abs(view.strides[stage.axis]) for stage in pending)
+    return any(0 < abs(stride) < nearest for stride in view.moving_strides())
+
+
 def _is_worth_reordering(view: View, problem: Problem) -> bool:
     """cuFFT takes the fastest axis first, so its roundings depend on the layout, and the more so
     the more axes there are. A copy into C order ends that, and for a small array costs a launch."""
@@ -259,6 +268,8 @@ class _Planner:
 
     def _pass_from(self, source: View, pending: list[Stage], may_overwrite: bool) -> _Pass | None:
         """The best target for ``source``, and as many stages as one plan can take there."""
+        if _is_worth_transposing(source, pending):
+            return None
         first = pending[0]
         shape = resized(source.shape, {first.axis: first.output_length})
         _, dtype = rules.item_dtypes(first.kind, self.problem.work)
@@ -271,7 +282,7 @@ class _Planner:
             self.builder.temporary(shape, dtype, source.order()),
         ]
         stages = _slowest_first(source, pending)[-1 if is_apart else -MOST_AXES :]
-        for target in filter(None, targets):
+        for target in (x for x in targets if x and not _is_worth_transposing(x, pending)):
             for start in range(len(stages)):
                 if batches := describe(source, target, stages[start:]):
                     return _Pass(stages[start:], target, batches)

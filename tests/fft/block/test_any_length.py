@@ -13,6 +13,7 @@ import numbagpu as ng
 from numbagpu.core.fast_lengths import prime_factors
 from numbagpu.fft.block import planner
 from numbagpu.fft.block.stockham import exchanges, groups
+from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.launcher import Launch
 from tests.fft.block.test_block_fft import error, input_for
 from tests.helpers import on_gpu
@@ -193,10 +194,35 @@ def test_tiles_in_place_and_in_another_order(kernels):
         ("fftn", (131, 70), (0,), ["over_columns"]),
         ("irfftn", (32, 32, 17), (0, 1, 2), ["over_columns", "over_columns", "over_rows"]),
         ("rfftn", (2, 131, 32), (1, 2), ["over_rows", "over_columns"]),
-        ("ifftn", (37, 7, 32), (0, 1, 2), ["over_rows"]),  # And cuFFT for the others.
+        ("ifftn", (37, 7, 32), (0, 1, 2), ["over_rows", "over_columns"]),  # And cuFFT for 37.
+        ("fftn", (2, 15, 8, 70), (1, 2), ["over_columns"] * 2),
+        ("rfftn", (11, 12, 9), (0, 1), ["over_columns"] * 2),
     ],
 )
 def test_several_axes_take_no_pass_that_only_copies(name, shape, axes, expected, kernels):
     x = random(shape, "float32" if name == "rfftn" else "complex64")
     check(getattr(ng.fft, name), getattr(np.fft, name), x, axes=axes)
     assert kernels == expected
+
+
+@pytest.mark.parametrize(
+    "n", [4, 45, 64, on_gpu(3), on_gpu(30), on_gpu(262), on_gpu(4096), on_gpu(8192)]
+)
+@pytest.mark.parametrize("dtype", ["float32", on_gpu("float64")])
+def test_real_columns(n, dtype, kernels):
+    for rows in n, n - 1, n + 2:
+        check(ng.fft.rfft, np.fft.rfft, random((2, rows, 21), dtype), n=n, axis=1)
+        bins = random((2, rows // 2 + 1, 21), np.result_type(dtype, 1j).name)
+        check(ng.fft.irfft, np.fft.irfft, bins, n=n, axis=1)
+    assert set(kernels) == {"over_columns"} or (dtype == "float64" and n > 2048)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "axes"),
+    [("ifftn", (13000, 11), (0,)), ("irfftn", (70001, 2), (0,)), ("rfftn", (370, 259, 3), (0, 1))],
+)
+def test_cufft_runs_no_chain_of_kernels_at_a_stride(name, shape, axes, kernels):
+    x = random(shape, "float32" if name == "rfftn" else "complex64")
+    check(getattr(ng.fft, name), getattr(np.fft, name), x, axes=axes)
+    sides = [side for plan in plan_cache.cache._alive for side in plan.description[3:5]]
+    assert sides and {side.stride for side in sides} == {1}

@@ -31,7 +31,8 @@ def test_machine_code(n, dtype, is_filter):
     group = columns.group_for(n, dtype, device)
     view = View((n, 16), (16 * dtype.itemsize, dtype.itemsize), dtype)
     views = view, view if is_filter else None, view
-    launch = columns.launch_for(group, views, 0, 1, device, Segments())
+    operation = "filter" if is_filter else "fft or inverse"
+    launch = columns.launch_for(operation, group, views, 0, 1, device, Segments())
     kernel = launch.kernel
     function = kernel.make(*kernel.specialization)
     for cc in (8, 0), (9, 0):
