@@ -148,8 +148,13 @@ class Row:
 
 
 def axis_words(view: View, axis: int, framing: Framing) -> Ints:
-    """Those of a ``LongAxis``."""
-    return view.shape[axis], view.strides[axis], *framing
+    """Those of a ``LongAxis``.
+
+    An axis of one item may have any stride. A segment can start before that item, and must then
+    reach it by the steps that a ``Row`` takes.
+    """
+    length = view.shape[axis]
+    return length, view.strides[axis] if length > 1 else view.dtype.itemsize, *framing
 
 
 class LongAxis:

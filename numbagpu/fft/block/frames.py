@@ -13,16 +13,7 @@ import numpy as np
 
 from numbagpu.core.layout import View, real_dtype
 from numbagpu.fft.block import launches, planner, rows
-from numbagpu.fft.block.access import (
-    Bounds,
-    Framing,
-    LongAxis,
-    Output,
-    Row,
-    axis_words,
-    clamped,
-    is_whole,
-)
+from numbagpu.fft.block.access import Bounds, Framing, LongAxis, Output, Row, clamped, is_whole
 from numbagpu.fft.block.launches import Batch, Operands, Start
 from numbagpu.fft.block.operations import half_spectrum, places_of, samples_of, times
 from numbagpu.fft.block.stockham.exchanges import Index
@@ -131,7 +122,7 @@ def add_frames(
     count, factor = batch.count * runs, frames.factor / (frames.count if is_mean else 1)
     factor /= (4 if "power" in frames.result else 2) ** group.is_paired
     words = (count, frames.count, in_turn, written.strides[-2], *batch.divisor(runs))
-    words += axis_words(signals[0]._replace(strides=(1,) * (last + 1)), last, framing)
+    words += (signals[0].shape[-1], 1, *framing)  # In items, since two signals' dtypes may differ.
     builder.steps.append(batch.launch(kernel, -(-count // groups), factor, work.name, words))
     if is_mean:
         add_sum(builder, written.permute((*range(last), last + 1, last)), target)

@@ -69,3 +69,28 @@ def test_tiles_take_one_kernel_besides_the_taps(shape, taps, dtype, kernels, mon
         found = ng.to_host(ng.fft.correlate(x, ng.to_device(b), "same", (1, 2), out=out))
         assert np.abs(found - expected).max() < 10 * np.finfo(dtype).eps * np.abs(expected).max()
     assert kernels.count("over_tiles") == 4 and "over_rows" not in kernels
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((100, 5), (0,)), ((12, 70), (0, 1)), on_gpu((40000, 2), (0,))]
+)
+def test_a_single_result_lands_in_place_whatever_the_stride_of_its_axis(shape, axes):
+    a, b = random(shape, "complex64"), random(shape, "float32")
+    operands = ng.to_device(a), ng.to_device(b), "valid", axes
+    expected = scipy.signal.fftconvolve(a, b, "valid", axes)
+    assert np.allclose(ng.to_host(ng.fft.convolve(*operands)), expected, atol=1e-2)
+    around, place = np.zeros((9, 15), "complex64"), np.s_[8:9:2, 5 : 5 + 2 * expected.shape[1] : 2]
+    found = ng.to_device(around)
+    ng.fft.convolve(*operands, out=found[place])
+    around[place] = expected
+    assert np.allclose(ng.to_host(found), around, atol=1e-2)
+
+
+def test_tiles_write_a_single_row_whose_stride_is_no_multiple_of_an_item(kernels, monkeypatch):  # noqa: F811
+    monkeypatch.setattr("numbagpu.fft.convolution.linear._PASSES_COST", 1000)
+    a, b = random((15, 50), "complex64"), random((15, 15), "complex64")
+    out = ng.zeros((1, 73), dtype="float32")[:, :72].view("complex64")
+    assert out.strides[0] % out.dtype.itemsize
+    ng.fft.convolve(ng.to_device(a), ng.to_device(b), "valid", out=out)
+    assert "over_tiles" in kernels
+    assert np.allclose(ng.to_host(out), scipy.signal.fftconvolve(a, b, "valid"), atol=1e-3)
