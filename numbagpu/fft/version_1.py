@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from numbagpu.fft import rules
+from numbagpu.fft import callbacks, rules
 
 
 class Job:
@@ -37,6 +37,6 @@ class Recipe:
 
 
 # Where those pickles look for these classes.
-for _module in "callbacks", "callback_kernels":
-    sys.modules[f"numbagpu.fft.{_module}"] = sys.modules[__name__]
+sys.modules["numbagpu.fft.callback_kernels"] = sys.modules[__name__]
+vars(callbacks)["Job"] = Job
 vars(rules)["Recipe"] = Recipe

@@ -3,6 +3,7 @@
 import copy
 import importlib.util
 import inspect
+import importlib
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -232,6 +233,13 @@ def test_version_1_stored_callbacks_and_sublists_too():
     for each in plan, pickle.loads(pickle.dumps(plan)):
         assert np.allclose(ng.to_host(each.execute(x)), np.fft.rfft(a * a[0]), atol=1e-3)
     assert np.array_equal(ng.to_host(contraction(x, x)), a @ a.T)
+
+
+def test_the_names_of_version_1_hide_no_module():
+    from numbagpu.fft import callbacks
+
+    assert importlib.import_module("numbagpu.fft.callbacks") is callbacks
+    assert callbacks.__name__ == "numbagpu.fft.callbacks"
 
 
 def test_version_1_named_other_modules_for_errors_and_the_reference():
