@@ -1,9 +1,9 @@
 """What crosses to another process."""
 
 import copy
+import importlib
 import importlib.util
 import inspect
-import importlib
 import pickle
 import tracemalloc
 from pathlib import Path
