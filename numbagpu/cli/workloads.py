@@ -21,7 +21,8 @@ COLUMN_LENGTHS = tuple(1 << bits for bits in range(10, 23))
 
 _INTEGERS = ("uint8", "int16", "uint16", "int32", "uint32", "int64")
 _ROWS = 4
-_AWKWARD_LENGTH = 1000  # Not a power of two, so it goes through cuFFT and the kernels around it.
+_AWKWARD_LENGTH = 1000  # A few rows of it go through cuFFT and the kernels around it.
+_ITEMS_OF_A_LARGE_ARRAY = 1 << 18  # Enough for ``fft.block.planner.is_worth_compiling``.
 _TAPS = (65, 257, 513)  # One for each of the usual lengths of a convolution's segments.
 _WORDS_THAT_FILL_A_CARD = 1 << 23  # With fewer the circle FFT takes other, smaller tiles.
 _BYTES_OF_A_LARGE_BATCH = 4 << 20  # It is staged and parsed by other code than a small one.
@@ -89,25 +90,31 @@ def _move_items(dtype: str) -> None:
         ng.bit_reverse(view, axis, out=view)
 
 
-def _for_each_length(choices: Choices, calls: Callable[[str, int], None], *others: int) -> Work:
-    for dtype in choices.floats:
-        for n in choices.lengths or (*TRANSFORM_LENGTHS, *others):
-            yield f"{dtype}, n = {n}", functools.partial(calls, dtype, n)
+def _for_each_length(
+    choices: Choices, calls: Callable[[str, tuple[int, int]], None], dtypes: Sequence[str]
+) -> Work:
+    """A length that is no power of two has its own kernels only in large arrays."""
+    for dtype in dtypes:
+        for n in choices.lengths or (*TRANSFORM_LENGTHS, _AWKWARD_LENGTH):
+            yield f"{dtype}, n = {n}", functools.partial(calls, dtype, (_ROWS, n))
+            if choices.lengths and n.bit_count() > 1:
+                shape = _ROWS + _ITEMS_OF_A_LARGE_ARRAY // n, n
+                yield f"{dtype}, n = {n}, many rows", functools.partial(calls, dtype, shape)
 
 
 def _fft(choices: Choices) -> Work:
-    yield from _for_each_length(choices, _transform, _AWKWARD_LENGTH)
+    yield from _for_each_length(choices, _transform, choices.floats)
     if not choices.lengths:
         for real, complex_ in choices.precisions:
             yield f"{real}, two axes", functools.partial(_transform_planes, real, complex_)
 
 
-def _transform(dtype: str, n: int) -> None:
-    x = ng.zeros((_ROWS, n), dtype)
+def _transform(dtype: str, shape: tuple[int, int]) -> None:
+    x = ng.zeros(shape, dtype)
     if x.dtype.kind == "c":
         ng.fft.ifft(ng.fft.fft(x))
     else:
-        ng.fft.irfft(ng.fft.rfft(x), n)
+        ng.fft.irfft(ng.fft.rfft(x), shape[1])
 
 
 def _transform_planes(real: str, complex_: str) -> None:
@@ -116,19 +123,20 @@ def _transform_planes(real: str, complex_: str) -> None:
     spectrum = ng.fft.fft2(x)
     ng.fft.ifft2(ng.fft.fftshift(spectrum))
     ng.fft.fftfreq(512, dtype=real)
-    with ng.fft.Plan(x.shape, complex_, kind="ifft") as plan:  # It normalises in a callback.
-        plan.execute(spectrum)
+    # It is too long for a block, and so normalises in a callback.
+    with ng.fft.Plan(spectrum.size, complex_, kind="ifft") as plan:
+        plan.execute(spectrum.ravel())
 
 
 def _filters(choices: Choices) -> Work:
-    yield from _for_each_length(choices, _filter, _AWKWARD_LENGTH)
+    yield from _for_each_length(choices, _filter, choices.floats)
     if not choices.lengths:
         for dtype in choices.floats:
             yield f"{dtype}, convolve", functools.partial(_convolve, dtype)
 
 
-def _filter(dtype: str, n: int) -> None:
-    x = ng.zeros((_ROWS, n), dtype)
+def _filter(dtype: str, shape: tuple[int, int]) -> None:
+    x, n = ng.zeros(shape, dtype), shape[1]
     bins = n if x.dtype.kind == "c" else n // 2 + 1
     for response in (x.real.dtype, np.result_type(dtype, np.complex64)):
         ng.fft.spectral_filter(x, ng.zeros(bins, response))
@@ -141,13 +149,11 @@ def _convolve(dtype: str) -> None:
 
 
 def _cosines(choices: Choices) -> Work:
-    for real, _ in choices.precisions:
-        for n in choices.lengths or (*TRANSFORM_LENGTHS, _AWKWARD_LENGTH):
-            yield f"{real}, n = {n}", functools.partial(_cosine, real, n)
+    return _for_each_length(choices, _cosine, [real for real, _ in choices.precisions])
 
 
-def _cosine(dtype: str, n: int) -> None:
-    ng.fft.idct(ng.fft.dct(ng.zeros((_ROWS, n), dtype)))
+def _cosine(dtype: str, shape: tuple[int, int]) -> None:
+    ng.fft.idct(ng.fft.dct(ng.zeros(shape, dtype)))
 
 
 def _einsum(choices: Choices) -> Work:

@@ -66,6 +66,17 @@ def test_a_second_run_and_a_program_compile_nothing(tmp_path, monkeypatch, capsy
     assert notices.compilations() == before
 
 
+def test_a_length_that_is_named_is_warmed_for_large_arrays_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path))
+    forget_kernels()
+    assert warmup("cosines", "--lengths", "48") == 0
+    before = notices.compilations()
+    forget_kernels()
+    for rows in 4, 2000:
+        ng.fft.idct(ng.fft.dct(ng.to_device(np.ones((rows, 48), "float32"))))
+    assert notices.compilations() == before
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("family", sorted({*workloads.FAMILIES} - {"htj2k"}))
 def test_each_family_runs(family):
