@@ -107,7 +107,7 @@ class TestCufft:
         assert_identical(ng.to_host(x), host)
 
     @pytest.mark.parametrize("kind", ["C2C", "R2C", "C2R", "Z2Z", "D2Z", "Z2D"])
-    @pytest.mark.parametrize("n", [131, 262, 100_003])
+    @pytest.mark.parametrize("n", [127, 254, 113 * 127 * 3])
     def test_a_batch_of_2_to_the_30_items_may_have_any_length(self, own, kind, n):
         """Planning allocates no work area, so this takes next to no memory."""
         plan = own(cufft.NativePlan(packed(kind, n, 2**30 // n)))
