@@ -82,8 +82,6 @@ def fht(
 
     Raises
     ------
-    MissingLibraryError
-        If SciPy, whose gamma functions give the coefficients, is not installed.
     TypeError
         If `a` or a number is complex, or the result does not cast to the dtype of `out`.
     ValueError
@@ -163,8 +161,6 @@ def fhtoffset(dln: float, mu: float, initial: float = 0.0, bias: float = 0.0) ->
 
     Raises
     ------
-    MissingLibraryError
-        If SciPy is not installed.
     TypeError
         If a number is complex.
     ValueError

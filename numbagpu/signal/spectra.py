@@ -72,8 +72,6 @@ def stft(
 
     Raises
     ------
-    MissingLibraryError
-        If the window is a name, and SciPy is not installed.
     TypeError
         If `x` is on the host, or the window is complex.
     ValueError
