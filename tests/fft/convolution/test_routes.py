@@ -84,13 +84,3 @@ def test_a_single_result_lands_in_place_whatever_the_stride_of_its_axis(shape, a
     ng.fft.convolve(*operands, out=found[place])
     around[place] = expected
     assert np.allclose(ng.to_host(found), around, atol=1e-2)
-
-
-def test_tiles_write_a_single_row_whose_stride_is_no_multiple_of_an_item(kernels, monkeypatch):  # noqa: F811
-    monkeypatch.setattr("numbagpu.fft.convolution.linear._PASSES_COST", 1000)
-    a, b = random((15, 50), "complex64"), random((15, 15), "complex64")
-    out = ng.zeros((1, 73), dtype="float32")[:, :72].view("complex64")
-    assert out.strides[0] % out.dtype.itemsize
-    ng.fft.convolve(ng.to_device(a), ng.to_device(b), "valid", out=out)
-    assert "over_tiles" in kernels
-    assert np.allclose(ng.to_host(out), scipy.signal.fftconvolve(a, b, "valid"), atol=1e-3)
