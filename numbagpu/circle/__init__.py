@@ -1,9 +1,10 @@
 """The circle FFT over M31, word for word as stwo computes it. The last axis is one column.
 
-``numbagpu.circle.field`` has the arithmetic as device functions.
+``field`` and ``blake2s`` have device functions for your own kernels, and ``pcs`` is the commitment
+scheme.
 """
 
-from numbagpu.circle import field
+from numbagpu.circle import blake2s, field, pcs
 from numbagpu.circle.domains import domain, twiddles
 from numbagpu.circle.fft.layer import fft_layer
 from numbagpu.circle.fft.transforms import evaluate, interpolate, lde
@@ -14,6 +15,7 @@ from numbagpu.core.circle_rules import P
 
 __all__ = [
     "P",
+    "blake2s",
     "domain",
     "eval_at_point",
     "evaluate",
@@ -22,6 +24,7 @@ __all__ = [
     "from_storage_order",
     "interpolate",
     "lde",
+    "pcs",
     "to_storage_order",
     "twiddles",
 ]

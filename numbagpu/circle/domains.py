@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +10,8 @@ from numbagpu.circle import arithmetic
 from numbagpu.circle.field import cm31_mul, m31_inverse, m31_mul, m31_neg, m31_sub
 from numbagpu.circle.operands import WORD
 from numbagpu.core import circle_rules as rules
-from numbagpu.core.circle_rules import MAX_LOG_SIZE, P
+from numbagpu.core.circle_group import IDENTITY, Point, add_points, generator
+from numbagpu.core.circle_rules import MAX_LOG_SIZE
 from numbagpu.core.layout import View
 from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
@@ -22,9 +22,6 @@ from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 __all__ = ["domain", "twiddles"]
-
-Point = tuple[int, int]
-IDENTITY: Point = (1, 0)
 
 _THREAD_BITS, _PER_THREAD_BITS = 8, 5
 _THREADS, _PER_THREAD = 1 << _THREAD_BITS, 1 << _PER_THREAD_BITS
@@ -115,18 +112,6 @@ def _plan_twiddles(builder: Builder, parameters: tuple[int, int, bool]) -> None:
     log_count = log_n - 1 - layer
     words = layer_twiddles(log_count) if layer else half_coset(log_count).of_y()
     builder.steps.append(words.launch(builder.result((1 << log_count,), WORD), inverse))
-
-
-def add_points(a: Point, b: Point) -> Point:
-    return (a[0] * b[0] - a[1] * b[1]) % P, (a[0] * b[1] + a[1] * b[0]) % P
-
-
-@functools.cache
-def generator(log_order: int) -> Point:
-    """The generator that stwo takes for the subgroup of that order."""
-    if log_order == 31:
-        return 2, 1268011823
-    return add_points(generator(log_order + 1), generator(log_order + 1))
 
 
 class Coordinates(NamedTuple):

@@ -1,4 +1,4 @@
-"""Arrays of words as operands: their views for a planner, and ``check=True``."""
+"""Arrays of words as operands: their views, their words in a kernel, and ``check=True``."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from numbagpu.core.layout import (
     dense_strides,
     is_c_contiguous,
 )
-from numbagpu.jit.intrinsics.access import WIDEST, loader, store_least
+from numbagpu.jit.intrinsics.access import WIDEST, loader, store_least, storer
 from numbagpu.jit.intrinsics.indexing import block_index, locate, loop_table, thread_index
-from numbagpu.jit.language import cuda, types
+from numbagpu.jit.language import cuda, device_function, types
 from numbagpu.ops.steps import add_fill, staged
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt
@@ -33,7 +33,29 @@ from numbagpu.runtime.memory.operands import check_device, check_out
 
 WORD = np.dtype(np.uint32)
 _THREADS, _PER_THREAD = 256, 8
-_load = loader(1)
+_load, _load_value, _store_value = loader(1), loader(4), storer(4)
+
+
+@device_function
+def word_at(address: int) -> Any:
+    word = cuda.local.array(1, types.uint32)
+    _load(word, 0, address)
+    return word[0]
+
+
+@device_function
+def value_at(address: int) -> Any:
+    """Four words, which are aligned to 16 bytes."""
+    value = cuda.local.array(4, types.uint32)
+    _load_value(value, 0, address)
+    return value[0], value[1], value[2], value[3]
+
+
+@device_function
+def put_value(address: int, value: Any) -> None:
+    words = cuda.local.array(4, types.uint32)
+    words[0], words[1], words[2], words[3] = value
+    _store_value(address, words, 0)
 
 
 def log_length(view: View) -> int:

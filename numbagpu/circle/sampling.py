@@ -20,7 +20,7 @@ from numbagpu.arrays import Out
 from numbagpu.arrays.creation import empty
 from numbagpu.circle import arithmetic, operands
 from numbagpu.circle.field import m31_add, m31_reduce, m31_sub, qm31_add, qm31_mul
-from numbagpu.circle.operands import WORD
+from numbagpu.circle.operands import WORD, put_value, value_at
 from numbagpu.core import circle_rules as rules
 from numbagpu.core.circle_rules import P
 from numbagpu.core.layout import Ints, View, dense_strides
@@ -52,7 +52,7 @@ _FEWEST_ROW_BITS, _MOST_ROW_BITS = 3, 6  # More rows spread a lane's fixed work 
 _THREADS_PER_MULTIPROCESSOR = 4096
 _ROWS_AHEAD = 4
 _FAN_IN = 64
-_load, _store, _load_value, _store_value = loader(1), storer(1), loader(4), storer(4)
+_load, _store = loader(1), storer(1)
 
 
 class _Split(NamedTuple):
@@ -199,20 +199,6 @@ def _add_launch(
 
 
 @device_function
-def _value_at(address: int) -> Any:
-    value = cuda.local.array(4, types.uint32)
-    _load_value(value, 0, address)
-    return value[0], value[1], value[2], value[3]
-
-
-@device_function
-def _put_value(address: int, value: Any) -> None:
-    words = cuda.local.array(4, types.uint32)
-    words[0], words[1], words[2], words[3] = value
-    _store_value(address, words, 0)
-
-
-@device_function
 def _basis_number(entry: int, split: Any) -> Any:
     """Which basis function a table's entry is."""
     word_bits, lane_bits, row_bits, _ = split
@@ -267,11 +253,11 @@ def bases() -> Callable[..., None]:
         if index >= count:
             return
         point, entry = divide(index, entries)
-        x, y = _value_at(points + 32 * point), _value_at(points + 32 * point + 16)
+        x, y = value_at(points + 32 * point), value_at(points + 32 * point + 16)
         value = _basis(_basis_number(entry, split), x, y)
         if entry < 1 << split[0] + split[2]:
             value = _centred(value[0]), _centred(value[1]), _centred(value[2]), _centred(value[3])
-        _put_value(tables + 16 * index, value)
+        put_value(tables + 16 * index, value)
 
     return tabulate_bases
 
@@ -305,7 +291,7 @@ def chunk_sums(width: int, ahead: int, table_length: int) -> Callable[..., None]
             for row in range(ahead):
                 load(words, row, address + row * step)
             for k in range(count):
-                factor = _value_at(table + 16 * k)
+                factor = value_at(table + 16 * k)
                 for j in range(4):
                     totals[j] = _less_product(totals[j], words[k], factor[j])
                     if k & 3 == 3 or k == count - 1:
@@ -329,10 +315,10 @@ def chunk_sums(width: int, ahead: int, table_length: int) -> Callable[..., None]
         table = tables + 16 * entries * point
         total = weighted_sum(address, stride << lane_bits + word_bits, table, 1 << row_bits)
         table += 16 << word_bits + row_bits
-        total = _sum_over_lanes(qm31_mul(total, _value_at(table + 16 * lane)), lane_bits)
+        total = _sum_over_lanes(qm31_mul(total, value_at(table + 16 * lane)), lane_bits)
         if not lane and task < tasks:
-            total = qm31_mul(total, _value_at(table + 16 * ((1 << lane_bits) + chunk)))
-            _put_value(sums + 16 * ((chunk * columns + column) * points[0] + point), total)
+            total = qm31_mul(total, value_at(table + 16 * ((1 << lane_bits) + chunk)))
+            put_value(sums + 16 * ((chunk * columns + column) * points[0] + point), total)
 
     return sum_chunks
 

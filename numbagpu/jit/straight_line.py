@@ -29,6 +29,7 @@ from numbagpu.jit.language import GLOBAL, intrinsic, types
 
 _builder: contextvars.ContextVar[Any] = contextvars.ContextVar("builder")
 _INDEX = ir.IntType(32)
+_CONSTANT = 4  # NVVM's address space.
 
 
 class Value:
@@ -199,6 +200,15 @@ def global_pointer(item: type[V], address: Int64) -> Pointer[V]:
     return Pointer(item, _builder.get().inttoptr(address._llvm, item._llvm_type.as_pointer(GLOBAL)))
 
 
+def unknown_constant(value: int) -> UInt32:
+    """A constant that neither compiler sees through, since a linker might replace it."""
+    module, name = _builder.get().module, f"numbagpu_constant_{value}"
+    if name not in module.globals:
+        word = ir.GlobalVariable(module, UInt32._llvm_type, name, _CONSTANT)
+        word.initializer, word.linkage = UInt32._llvm_type(value), "weak"
+    return UInt32._wrap(_builder.get().load(module.globals[name]))
+
+
 def select(condition: Bool, if_true: V, if_false: V) -> V:
     return if_true._wrap(_builder.get().select(condition._llvm, if_true._llvm, if_false._llvm))
 
@@ -263,5 +273,6 @@ def _parameter_type(hint: Any, argument: Any) -> Any:
     """The Numba type that an argument is passed as, or None if the parameter does not take it."""
     if typing.get_origin(hint) is Pointer:
         (item,) = typing.get_args(hint)
-        return argument if getattr(argument, "dtype", None) == item._numba_type else None
+        is_dense = isinstance(argument, types.Array) and argument.layout == "C"
+        return argument if is_dense and argument.dtype == item._numba_type else None
     return hint._numba_type if isinstance(argument, type(hint._numba_type)) else None

@@ -10,8 +10,9 @@ use a shorter one are not disturbed.
 from __future__ import annotations
 
 from numbagpu.bindings import driver
-from numbagpu.circle.domains import IDENTITY, Coordinates, layer_twiddles
+from numbagpu.circle.domains import Coordinates, layer_twiddles
 from numbagpu.circle.operands import WORD
+from numbagpu.core.circle_group import IDENTITY
 from numbagpu.core.layout import View
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.plan_cache import Table
