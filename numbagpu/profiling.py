@@ -36,6 +36,8 @@ _METHODS = {
     ),
     "numbagpu:Contraction": ("__init__", "__call__", "execute"),
     "numbagpu:Graph": ("launch",),
+    "numbagpu.circle.pcs:MerkleTree": ("__init__", "open"),
+    "numbagpu.circle.pcs:Prover": ("commit", "prove"),
     "numbagpu.fft:Plan": ("__init__", "execute"),
     "numbagpu.htj2k:Decoding": ("finish",),
     "numbagpu.htj2k:Dispatch": ("finish",),

@@ -6,7 +6,14 @@ import scipy.signal
 
 import numbagpu as ng
 from bench.cases.support import programs as theirs
-from examples import matched_filter, navier_stokes, phase_correlation, richardson_lucy, welch
+from examples import (
+    matched_filter,
+    navier_stokes,
+    phase_correlation,
+    richardson_lucy,
+    welch,
+    wide_fibonacci,
+)
 from numbagpu.ops.fusion.traces import Trace
 
 
@@ -25,6 +32,12 @@ def test_an_example_agrees_with_numpy_or_scipy(example, sizes, words, capsys):
     example.main(*sizes)  # It raises if not.
     (line,) = capsys.readouterr().out.splitlines()
     assert words in line and "float64" not in line
+
+
+def test_the_stark_is_verified_and_then_refused(capsys):
+    wide_fibonacci.main(5, 7, ng.circle.pcs.Config(n_queries=5, pow_bits=4))
+    honest, changed = capsys.readouterr().out.splitlines()
+    assert "7 columns of 2^5 rows" in honest and "the constraints do not hold" in changed
 
 
 def test_the_fused_functions_are_traced_once(monkeypatch):

@@ -20,6 +20,7 @@ GROUPS = {
         "einsum",
         "products",
         "circle",
+        "commitments",
         "htj2k",
         "patches",
         "part1",

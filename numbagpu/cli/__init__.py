@@ -32,9 +32,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_demo_options(
         commands.add_parser(
             "demo",
-            help="decode, tint and blur a photograph, extend a trace, and check the results",
+            help="decode, tint and blur a photograph, commit to a trace, and check the results",
             description="Decodes a photograph from HTJ2K, tints and blurs it, and shows the "
-            "timings. Then extends an execution trace by the circle FFT. Both run on the GPU, or "
+            "timings. Then commits to an execution trace, and opens it. Both run on the GPU, or "
             "on the CPU if there is none.",
         )
     )

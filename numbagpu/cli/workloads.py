@@ -176,6 +176,7 @@ def _circle(choices: Choices) -> Work:
     for n in choices.lengths or COLUMN_LENGTHS:
         if is_column_length(n):
             yield f"columns of 2^{n.bit_length() - 1}", functools.partial(_extend, n)
+    yield "commitments", _prove
 
 
 def _extend(n: int) -> None:
@@ -184,7 +185,17 @@ def _extend(n: int) -> None:
         coefficients = ng.circle.interpolate(values)
         ng.circle.evaluate(coefficients)
         ng.circle.lde(values, 1)
+        ng.circle.lde(values, 1, coefficients_out=coefficients)
         ng.circle.eval_at_point(coefficients, (1, 0, 0, 0), (0, 0, 0, 0))
+    ng.circle.evaluate(ng.zeros((4, n), "uint32"), 1)  # For the quotient.
+
+
+def _prove() -> None:
+    pcs, columns = ng.circle.pcs, ng.zeros((1, 1 << 10), "uint32")
+    prover = pcs.Prover(pcs.Config(pow_bits=0), pcs.Channel())
+    prover.commit(columns)
+    prover.prove([[[prover.channel.draw_point()]]])
+    pcs.MerkleTree(columns)
 
 
 def _htj2k(choices: Choices) -> Work:

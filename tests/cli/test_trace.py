@@ -11,8 +11,8 @@ from numbagpu.cli.errors import CommandError
 
 
 def assert_verdicts(report):
-    assert "has low degree: it needs 256 of 1024 coefficients" in report
-    assert "changed it does not: it needs 1024" in report
+    assert "bytes, is verified" in report
+    assert "is refused: the opening of tree 0 does not lead to its root" in report
 
 
 def test_each_row_follows_from_the_last():
@@ -37,15 +37,13 @@ def test_the_demo_without_a_gpu_uses_the_reference(tmp_path, monkeypatch, capsys
     Image.new("RGB", (4, 4), "teal").save("in.png")
     assert main(["demo", "in.png"]) == 0
     report = capsys.readouterr().out
-    assert "circle FFT, with numbagpu.reference" in report
+    assert "Committed to them with numbagpu.reference" in report
     assert_verdicts(report)
 
 
-@pytest.mark.parametrize(
-    "damage", [np.zeros_like, lambda words: np.roll(words, 1)], ids=["low degree", "high degree"]
-)
-def test_a_wrong_extension_fails_the_demo(damage, monkeypatch):
-    correct = ng.reference.circle.lde
-    monkeypatch.setattr(ng.reference.circle, "lde", lambda *given: damage(correct(*given)))
-    with pytest.raises(CommandError, match="not the polynomial through the trace"):
+def test_a_wrong_extension_fails_the_demo(monkeypatch):
+    transforms = ng.reference.circle.transforms
+    correct = transforms.evaluate
+    monkeypatch.setattr(transforms, "evaluate", lambda *given: np.roll(correct(*given), 1))
+    with pytest.raises(CommandError, match="the proof is wrong"):
         trace.run(on_gpu=False)

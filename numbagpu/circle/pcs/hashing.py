@@ -13,9 +13,11 @@ from numbagpu.core.layout import View
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.language import cuda, device_function, types
+from numbagpu.jit.straight_line import Int64, UInt32, straight_line
 from numbagpu.runtime.dispatch.launcher import Kernel, Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
+Stages = tuple[tuple[int, int], ...]
 BLOCK_WORDS = 16
 _LEAF_THREADS = 128
 _NODE_BITS = 8
@@ -25,29 +27,34 @@ _LEVELS_OF_WHOLE_WARPS, _LOG_FULL = 4, 18
 _load_one, _load_two, _load_four, _store_four = loader(1), loader(2), loader(4), storer(4)
 
 
-def stages_of(log_sizes: Sequence[int]) -> tuple[tuple[int, int], ...]:
+def stages_of(log_sizes: Sequence[int]) -> Stages:
     """For sorted columns, each run of blocks whose longest columns are alike: their log size, and
     the number of columns up to its end. A run is hashed at that size, and only then lifted."""
     ends = [*range(BLOCK_WORDS, len(log_sizes), BLOCK_WORDS), len(log_sizes)]
     return tuple({log_sizes[end - 1]: end for end in ends}.items())
 
 
-def plan_tree(builder: Builder, form: tuple[tuple[tuple[int, int], ...], int, bool]) -> None:
+def plan_tree(builder: Builder, form: tuple[Stages, int, bool]) -> None:
     """The first input has each sorted column's address and log size, filled to whole blocks."""
-    (stages, height, is_reduced), table = form, builder.inputs[0]
-    nodes, total = builder.result((2 << height, 8), WORD), stages[-1][1]
+    stages, height, is_reduced = form
+    nodes = builder.result((2 << height, 8), WORD)
+    add_leaves(builder, builder.inputs[0], stages, level(nodes, height), is_reduced)
+    add_nodes(builder, level(nodes, height), BLOCK_WORDS, nodes, height - 1)
+
+
+def add_leaves(
+    builder: Builder, table: View, stages: Stages, hashes: View, is_reduced: bool
+) -> None:
+    height, total = hashes.shape[0].bit_length() - 1, stages[-1][1]
     if stages[-1][0] < height:
         stages += ((height, total),)
-    states, kernel = nodes, Kernel(leaves, (is_reduced,), _LEAF_THREADS)
+    states, kernel = hashes, Kernel(leaves, (is_reduced,), _LEAF_THREADS, resident=8)
     for (log_before, first), (log_size, end) in itertools.pairwise([(0, 0), *stages]):
-        target = level(nodes, height)
-        if log_size < height:
-            target = builder.temporary((1 << log_size, 8), WORD)
+        target = hashes if log_size == height else builder.temporary((1 << log_size, 8), WORD)
         blocks, constants = -(-(1 << log_size) // _LEAF_THREADS), (first, end, total)
         views = table, states, target
         builder.steps.append(Launch(kernel, blocks, views, (log_before, log_size, *constants)))
         states = target
-    add_nodes(builder, states, BLOCK_WORDS, nodes, height - 1)
 
 
 def level(nodes: View, depth: int) -> View:
@@ -78,9 +85,9 @@ def store_hash(address: int, words: Any) -> None:
     _store_four(address + 16, words, 1)
 
 
-@device_function
-def _lifted(position: int, bits: int) -> Any:
-    return position >> bits & -2 | position & 1
+@straight_line
+def _lifted(position: UInt32, bits: UInt32) -> Int64:
+    return Int64(position >> bits & 0xFFFFFFFE | position & 1)
 
 
 def leaves(is_reduced: bool) -> Callable[..., None]:

@@ -6,6 +6,7 @@ as many words, and then evaluated as four columns.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.upload import to_device
+from numbagpu.circle import arithmetic
 from numbagpu.circle.domains import domain
 from numbagpu.circle.fft.transforms import evaluate
 from numbagpu.circle.field import (
@@ -30,10 +32,19 @@ from numbagpu.circle.operands import WORD, put_value, value_at, word_at
 from numbagpu.core.circle_rules import P
 from numbagpu.core.pcs.merkle import Indices
 from numbagpu.core.pcs.quotients import Fraction
-from numbagpu.jit.intrinsics.access import loader, storer
+from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
 from numbagpu.jit.language import cuda, device_function, types
-from numbagpu.jit.straight_line import UInt32, UInt64, straight_line
+from numbagpu.jit.straight_line import (
+    Int32,
+    Int64,
+    Pointer,
+    UInt32,
+    UInt64,
+    global_pointer,
+    select,
+    straight_line,
+)
 from numbagpu.ops.copies import fill, zeros
 from numbagpu.runtime.dispatch.call import queueing
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
@@ -41,8 +52,7 @@ from numbagpu.runtime.streams.stream import Stream
 
 _THREADS = 128
 _AHEAD = 16  # Columns that a thread reads before it uses any.
-_WORDS = 2 * _AHEAD
-_load_pair, _store = loader(2), storer(1)
+_store = storer(1)
 
 
 class Stack(NamedTuple):
@@ -65,9 +75,9 @@ def quotient(
     combined, numerator = (empty((4, 1 << n), WORD, stream=stream) for n in (log_n, height))
     for fraction in fractions:
         fill(combined, 0, stream=stream)
-        for stack, first, weights in _weighted_rows(fraction, stacks):
+        for stack, rows, weights in _weighted_rows(fraction, stacks):
             table, source = to_device(weights, stream=stream), stack.coefficients
-            words = source._address + first * source.strides[0], table._address, len(weights)
+            words = source._address + rows[0] * source.strides[0], table._address, len(rows)
             with queueing(stream, (source, table), (combined,)):
                 words += combined._address, stack.log_size, log_n
                 _launch(combinations, stream, 1 << stack.log_size - 1, *words)
@@ -80,14 +90,17 @@ def quotient(
     return total
 
 
-def _weighted_rows(fraction: Fraction, stacks: Sequence[Stack]) -> Iterator[tuple[Stack, int, Any]]:
-    """Each stack that has a term, with the first row that does and the weights from there on."""
+def _weighted_rows(
+    fraction: Fraction, stacks: Sequence[Stack]
+) -> Iterator[tuple[Stack, range, Any]]:
+    """Each stack that has a term, the span of those rows, and their weights filled with zeros."""
     for stack in stacks:
         rows = np.searchsorted(stack.columns, fraction.columns).clip(max=len(stack.columns) - 1)
         if len(rows := rows[is_own := stack.columns[rows] == fraction.columns]):
-            weights = np.zeros((rows[-1] - rows[0] + 1, 4), np.uint64)
+            span = range(rows[0], rows[-1] + 1)
+            weights = np.zeros((len(span) + -len(span) % _AHEAD, 4), np.uint64)
             np.add.at(weights, rows - rows[0], fraction.weights[is_own])
-            yield stack, int(rows[0]), (weights % P).astype(WORD)
+            yield stack, span, (weights % P).astype(WORD)
 
 
 def _launch(make: Any, stream: Stream, threads: int, *words: int) -> None:
@@ -95,14 +108,21 @@ def _launch(make: Any, stream: Stream, threads: int, *words: int) -> None:
 
 
 @straight_line
-def _plus_product(total: UInt64, a: UInt32, b: UInt32) -> UInt64:
-    return total + UInt64(a) * UInt64(b)
-
-
-@straight_line
-def _folded(total: UInt64) -> UInt64:
-    """The same residue below 2^34, which leaves room for four products of residues."""
-    return (total >> 32 << 1) + (total & 0xFFFFFFFF)
+def _add_columns(
+    totals: Pointer[UInt64], pair: Int64, step: Int64, weights: Int64, left: Int32
+) -> None:
+    """Of the next columns, of which so many are left. The last repeats, with weights of zero."""
+    sums, table, pairs = [totals[j] for j in range(8)], global_pointer(UInt32, weights), []
+    for k in range(_AHEAD):
+        pairs.append(global_pointer(UInt32, pair).read(0, 2))
+        pair = select(left > k + 1, pair + step, pair)
+    for k, words in enumerate(pairs):
+        factors = itertools.product(map(arithmetic.reduce, words), table.read(4 * k, 4))
+        sums = [x + UInt64(a) * UInt64(b) for x, (a, b) in zip(sums, factors, strict=True)]
+        if k % 4 == 3:  # The same residue below 2^34 leaves room for four more products.
+            sums = [(x >> 32 << 1) + (x & 0xFFFFFFFF) for x in sums]
+    for j, total in enumerate(sums):
+        totals[j] = total
 
 
 @device_function
@@ -122,27 +142,15 @@ def combinations() -> Callable[..., None]:
     def combine_columns(
         source: int, weights: int, count: int, target: int, log_size: int, log_target: int
     ) -> None:
-        words, totals = (
-            cuda.local.array(_WORDS, types.uint32),
-            cuda.local.array(8, types.uint64),
-        )
+        totals = cuda.local.array(8, types.uint64)
         place, bits = 2 * (block_index() * _THREADS + thread_index()), log_target - log_size
         if place >> log_size:
             return
         for j in range(8):
             totals[j] = 0
         for first in range(0, count, _AHEAD):
-            for k in range(_AHEAD):
-                words[2 * k] = words[2 * k + 1] = 0
-                if first + k < count:
-                    _load_pair(words, k, source + 4 * ((first + k << log_size) + place))
-            for k in range(_AHEAD):
-                weight = value_at(weights + 16 * min(first + k, count - 1))
-                for j in range(8):
-                    word = m31_reduce(words[2 * k + (j >> 2)])
-                    totals[j] = _plus_product(totals[j], word, weight[j & 3])
-                    if k & 3 == 3:
-                        totals[j] = _folded(totals[j])
+            pair = source + 4 * ((first << log_size) + place)
+            _add_columns(totals, pair, 4 << log_size, weights + 16 * first, count - first)
         for j in range(4):
             address = target + 4 * ((j << log_target) + (place << bits))
             _add_to(address, totals[j], 1)

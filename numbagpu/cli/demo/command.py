@@ -1,4 +1,4 @@
-"""``numbagpu demo``: runs, checks and times the pipeline on a photograph, then extends a trace."""
+"""``numbagpu demo``: runs, checks and times the pipeline on a photograph, then opens a trace."""
 
 from __future__ import annotations
 

@@ -35,17 +35,14 @@ def compile_for_the_gpu(height: int, width: int) -> None:
     from numbagpu.runtime.devices import current_device
 
     gpu, cpu = jobs_for(current_device()), jobs_for(None)
-    calls = [Calls(run, (2, trace.ROWS)) for run in (_extend, _interpolate)]
+    calls = [Calls(_prove, (2, 1 << trace.LOG_ROWS))]
     calls += [Calls(run, (height, width)) for run in (_tint, _blur)]
     jobs.precompile([*calls, *cpu.needed, *gpu.needed], [*gpu.likely, *cpu.likely])
 
 
-def _extend(columns: int, rows: int) -> None:
-    ng.circle.lde(ng.circle.to_storage_order(_zeros((columns, rows), "uint32")), trace.LOG_BLOWUP)
-
-
-def _interpolate(columns: int, rows: int) -> None:
-    ng.circle.interpolate(_zeros((columns, rows << trace.LOG_BLOWUP), "uint32"))
+def _prove(columns: int, rows: int) -> None:
+    prover = trace.committed(ng, np.zeros((columns, rows), np.uint32))
+    prover.prove(trace.points(prover.channel))
 
 
 def _tint(height: int, width: int) -> None:

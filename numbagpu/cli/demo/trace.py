@@ -1,4 +1,4 @@
-"""The demo's second part: extends an execution trace, and tests the extension's degree."""
+"""The demo's second part: commits to an execution trace, and verifies an opening of it."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu import reference
+from numbagpu.circle import pcs
 from numbagpu.cli.errors import CommandError
 from numbagpu.core.circle_rules import P
 
-ROWS = 256
-LOG_BLOWUP = 2
+LOG_ROWS = 8
+CONFIG = pcs.Config(log_blowup=2, n_queries=40, pow_bits=16)  # Work that the reference can do.
 
 
 def fibonacci(rows: int) -> NDArray[np.uint32]:
@@ -24,29 +25,47 @@ def fibonacci(rows: int) -> NDArray[np.uint32]:
     return np.array([terms[:-1], terms[1:]], np.uint32)
 
 
+def committed(ng: Any, trace: NDArray[np.uint32]) -> Any:
+    """A prover of ``numbagpu`` or of its reference."""
+    prover = ng.circle.pcs.Prover(CONFIG, _channel())
+    prover.commit(ng.circle.to_storage_order(ng.to_device(trace)))
+    return prover
+
+
+def _channel() -> pcs.Channel:
+    channel = pcs.Channel()
+    channel.mix_config(CONFIG)
+    return channel
+
+
+def points(channel: pcs.Channel) -> list[Any]:
+    """Each register at a random point and one row later."""
+    z = channel.draw_point()
+    return [[[z, pcs.shift(z, 1, LOG_ROWS)]] * 2]
+
+
 def run(*, on_gpu: bool) -> None:
-    ng: Any = numbagpu if on_gpu else reference
-    trace = fibonacci(ROWS)
+    trace = fibonacci(1 << LOG_ROWS)
+    print(f"Trace: {len(trace)} columns of {1 << LOG_ROWS} Fibonacci numbers modulo 2^31 - 1")
+    prover = committed(numbagpu if on_gpu else reference, trace)
+    proof = prover.prove(points(prover.channel))
     where = "on the GPU" if on_gpu else "with numbagpu.reference"
-    print(f"Trace: {len(trace)} columns of {ROWS} Fibonacci numbers modulo 2^31 - 1")
+    print(f"Committed to them {where}: the root begins {proof.commitments[0][:8].hex()}")
+    if complaint := _complaint(proof):
+        raise CommandError(f"the proof is wrong: {complaint}")
+    print(f"A proof of their values at two points, {len(proof.to_json()):,} bytes, is verified")
 
-    extension = ng.circle.lde(ng.circle.to_storage_order(ng.to_device(trace)), LOG_BLOWUP)
-    points = extension.shape[-1]
-    print(f"Extended to {points} points by the circle FFT, {where}")
-    honest = ng.to_host(ng.circle.interpolate(extension))
-    expected = reference.circle.interpolate(reference.circle.to_storage_order(trace))
-    if _needed(honest) > ROWS or not np.array_equal(honest[:, :ROWS], expected):
-        raise CommandError("the extension is wrong: it is not the polynomial through the trace")
-    print(f"The extension has low degree: it needs {_needed(honest)} of {points} coefficients")
-
-    words = ng.to_host(extension)
-    words[0, points // 3] = (words[0, points // 3] + 1) % P
-    tampered = ng.to_host(ng.circle.interpolate(ng.to_device(words)))
-    if _needed(tampered) <= ROWS:
-        raise CommandError("the degree test is wrong: it accepts a changed word")
-    print(f"With one word changed it does not: it needs {_needed(tampered)}")
+    proof.queried_values[0][0][0] = (proof.queried_values[0][0][0] + 1) % P
+    if not (complaint := _complaint(proof)):
+        raise CommandError("the verifier is wrong: it accepts a changed word")
+    print(f"With one word changed it is refused: {complaint}")
 
 
-def _needed(coefficients: NDArray[np.uint32]) -> int:
-    """The length beyond which every column is zero."""
-    return int(np.nonzero(coefficients)[-1].max(initial=-1)) + 1
+def _complaint(proof: pcs.Proof) -> str:
+    verifier = pcs.Verifier(CONFIG, _channel())
+    verifier.commit(proof.commitments[0], [LOG_ROWS] * 2)
+    try:
+        verifier.verify(points(verifier.channel), proof)
+    except pcs.VerificationError as error:
+        return str(error)
+    return ""
