@@ -93,7 +93,7 @@ class Prover(BaseProver):
     def _sample(self, sampling: Sampling, stream: Any) -> Words:
         """Evaluate each stack's points over the span of the rows that want them."""
         chosen, log_n = self._stream(stream), sampling.height - self.config.log_blowup
-        calls, places, size = [], {}, 0
+        calls, places, size = [], dict[tuple[int, int], int](), 0
         for stack in self._stacks():
             columns = stack.columns.tolist()
             for (first, last), points in _spans([sampling.wanted[k] for k in columns]).items():

@@ -73,6 +73,7 @@ def quotient(
     total, log_n = zeros((1 << height, 4), WORD, stream=stream), height - blowup
     points = domain(height, stream=stream)
     combined, numerator = (empty((4, 1 << n), WORD, stream=stream) for n in (log_n, height))
+    words: tuple[int, ...]
     for fraction in fractions:
         fill(combined, 0, stream=stream)
         for stack, rows, weights in _weighted_rows(fraction, stacks):

@@ -146,7 +146,7 @@ class BaseProver(abc.ABC):
     def _open(
         self, queries: Indices, layers: Sequence[fri.Layer], committed: Layers
     ) -> tuple[list[Any], list[list[bytes]], list[FriLayer]]:
-        height, requests = layers[0].log_size, []
+        height, requests = layers[0].log_size, list[Any]()
         nodes = witness_nodes(queries, height)
         for tree in self._trees:
             positions = shapes.positions_in(tree._shape, queries, height)
@@ -167,7 +167,7 @@ class BaseProver(abc.ABC):
 
     @staticmethod
     @abc.abstractmethod
-    def _adopt(array: Any) -> Any:
+    def _adopt(x: Any) -> Any:
         """Refuse an array that is in the wrong memory."""
 
     @abc.abstractmethod

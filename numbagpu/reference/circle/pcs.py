@@ -101,7 +101,7 @@ class Prover(BaseProver):
         return _each_column(kept), extensions, MerkleTree(extensions, shape.height)
 
     def _sample(self, sampling: Sampling, stream: Any) -> Words:
-        columns, values = itertools.chain(*self._coefficients), []
+        columns, values = itertools.chain(*self._coefficients), list[HostArray]()
         for column, wanted, log_size in zip(columns, *sampling[1:3], strict=True):
             points = (qm31.doubled(sampling.points[k], sampling.height - log_size) for k in wanted)
             values += (transforms.eval_at_point(column, *point) for point in points)
