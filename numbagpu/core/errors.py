@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import warnings
 from typing import Any
@@ -152,7 +153,7 @@ def _public_class(error: Error) -> type:
         kind
         for kind in type(error).__mro__
         if not kind.__module__.startswith("numbagpu.")
-        or hasattr(sys.modules[kind.__module__], "__path__")
+        or hasattr(importlib.import_module(kind.__module__), "__path__")
     )
 
 

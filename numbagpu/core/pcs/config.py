@@ -51,8 +51,6 @@ class Config:
     26
     """
 
-    __module__ = PUBLIC_MODULE
-
     log_blowup: int = 1
     n_queries: int = 70
     pow_bits: int = 26
@@ -65,3 +63,6 @@ class Config:
         for name, bounds in _RANGES.items():
             if (value := getattr(self, name)) is not None or name != "lifting_log_size":
                 object.__setattr__(self, name, in_range(name, value, *bounds))
+
+
+Config.__module__ = PUBLIC_MODULE  # Only now, since a dataclass looks for its module.

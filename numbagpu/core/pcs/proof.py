@@ -66,9 +66,6 @@ class FriLayer(NamedTuple):
     commitment: bytes
 
 
-FriLayer.__module__ = PUBLIC_MODULE
-
-
 @dataclasses.dataclass(frozen=True, repr=False)
 class Proof:
     """A proof that committed columns have certain values. Trust none of it until it is verified.
@@ -101,8 +98,6 @@ class Proof:
     >>> proof.commitments == [root], proof.sampled_values
     (True, [[[(7, 0, 0, 0)]]])
     """
-
-    __module__ = PUBLIC_MODULE
 
     config: Config
     commitments: list[bytes]
@@ -173,6 +168,9 @@ class Proof:
                 "if a proof that large is expected, pass max_bytes"
             )
         return _read_or_refuse(lambda: _parsed(text))
+
+
+FriLayer.__module__ = Proof.__module__ = PUBLIC_MODULE
 
 
 def well_formed(proof: Proof) -> Proof:

@@ -197,9 +197,11 @@ def test_the_elements_form_a_field(a, b):
 
 
 WITHOUT_A_GPU = """
-from numbagpu.circle import pcs
+import pickle
 import numbagpu.reference as ng
 
+pcs = ng.circle.pcs
+pickle.loads(pickle.dumps(pcs.VerificationError()))
 config = pcs.Config(pow_bits=4)
 prover, verifier = ng.circle.pcs.Prover(config, pcs.Channel()), pcs.Verifier(config, pcs.Channel())
 verifier.commit(prover.commit(ng.arange(8, dtype="uint32")), [3])
