@@ -84,13 +84,15 @@ PUBLIC = public()
 
 
 def members(thing):
-    """A class's own public methods and properties."""
+    """A class's public methods and properties, with those of its bases of ours."""
     if not inspect.isclass(thing):
         return {}
     kinds = property | functools.cached_property
     return {
         name: getattr(thing, name)
-        for name, member in vars(thing).items()
+        for base in thing.__mro__
+        if base is thing or base.__module__.startswith("numbagpu.core.")
+        for name, member in vars(base).items()
         if name[0] != "_" and (isinstance(member, kinds) or inspect.isroutine(member))
         if name not in getattr(thing, "_fields", ())
     }

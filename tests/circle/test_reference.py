@@ -31,7 +31,7 @@ KNOWN_VALUES = [
 ]
 
 
-@pytest.mark.parametrize("name", sorted(set(circle.__all__) - {"P", "evaluate_directly"}))
+@pytest.mark.parametrize("name", sorted(set(circle.__all__) - {"P", "evaluate_directly", "pcs"}))
 def test_signatures_match_the_gpu_functions(name):
     def parameters(module):
         found = inspect.signature(getattr(module, name)).parameters.values()

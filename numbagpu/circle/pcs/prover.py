@@ -26,6 +26,8 @@ from numbagpu.ops.copies import copy
 from numbagpu.runtime.dispatch.foreign import adopt_input
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["Prover"]
+
 
 class Prover(BaseProver):
     """Commits to columns on the GPU, and proves their values at points.

@@ -23,6 +23,8 @@ from numbagpu.runtime.dispatch.stream_choice import choose_stream
 from numbagpu.runtime.memory.operands import check_device
 from numbagpu.runtime.streams.stream import Stream
 
+__all__ = ["MerkleTree"]
+
 
 def stream_for(arrays: Sequence[Any], stream: Any) -> Stream:
     """Choose the stream, and refuse arrays of another device."""

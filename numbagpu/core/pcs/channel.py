@@ -13,6 +13,8 @@ from numbagpu.core.pcs import arguments, qm31
 from numbagpu.core.pcs.config import MOST_QUERIES, PUBLIC_MODULE, Config
 from numbagpu.core.pcs.qm31 import Element, Point
 
+__all__ = ["Channel"]
+
 NONCE_LOW_BITS = 20  # stwo's vector backend tries only nonces whose low word has so many.
 _MOST_WORD = (1 << 32) - 1
 _WORK_PREFIX = struct.pack("<I12x", 0x12345678)

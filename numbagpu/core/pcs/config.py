@@ -7,6 +7,8 @@ import dataclasses
 from numbagpu.core.circle_rules import MAX_LOG_SIZE
 from numbagpu.core.pcs.arguments import in_range
 
+__all__ = ["Config"]
+
 PUBLIC_MODULE = "numbagpu.circle.pcs"
 MOST_QUERIES = 1 << 16
 _RANGES = {

@@ -9,6 +9,8 @@ from numbagpu.core.circle_rules import integer
 from numbagpu.core.pcs import arguments, qm31
 from numbagpu.core.pcs.qm31 import Element, Point
 
+__all__ = ["add", "inverse", "multiply", "shift", "subtract"]
+
 
 def add(a: Any, b: Any) -> Element:
     """Add two elements of QM31, on the host.

@@ -15,6 +15,8 @@ from numbagpu.core.pcs.channel import hash_of
 from numbagpu.core.pcs.proof import VerificationError
 from numbagpu.core.pcs.shapes import TreeShape, tree_shape
 
+__all__ = ["verify_opening"]
+
 Indices = NDArray[np.int64]
 Words = NDArray[np.uint32]
 EMPTY_ROOT = hash_of(b"")

@@ -16,6 +16,8 @@ from numbagpu.core.pcs.arguments import HASH_BYTES
 from numbagpu.core.pcs.config import PUBLIC_MODULE, Config
 from numbagpu.core.pcs.qm31 import Element
 
+__all__ = ["FriLayer", "Proof", "VerificationError"]
+
 _USUAL_MOST_BYTES = 16 << 20
 _DEPTH = 7  # That of the words of an inner layer's witness.
 _KEY = re.compile(rb'"[a-z_]*"')

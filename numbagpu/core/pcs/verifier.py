@@ -14,6 +14,8 @@ from numbagpu.core.pcs.config import PUBLIC_MODULE, Config
 from numbagpu.core.pcs.proof import FriLayer, Proof, VerificationError, well_formed
 from numbagpu.core.pcs.qm31 import Element
 
+__all__ = ["Verifier"]
+
 
 class Verifier:
     """Checks a proof on the host. It needs no GPU.

@@ -20,6 +20,19 @@ from numbagpu.reference.checks import (
 )
 from numbagpu.reference.elementwise import bit_reverse
 
+__all__ = [
+    "domain",
+    "eval_at_point",
+    "evaluate",
+    "evaluate_directly",
+    "fft_layer",
+    "from_storage_order",
+    "interpolate",
+    "lde",
+    "to_storage_order",
+    "twiddles",
+]
+
 _Pair: TypeAlias = tuple[Any, Any]  # A point (x, y), or x + y i: the group's sum is CM31's product.
 
 _GENERATOR = (2, 1268011823)  # Of the whole circle, which has 2^31 points.
