@@ -1,4 +1,4 @@
-"""Decoding of High-Throughput and classic JPEG 2000, on the GPU or on the host."""
+"""Decoding of High-Throughput and classic JPEG 2000, and HTJ2K encoding, on the GPU or the host."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from numbagpu.htj2k.pipeline.threads import set_threads
 
 if TYPE_CHECKING:
     from numbagpu.htj2k.cleanup_pass import CleanupStatistics, Dispatch, cleanup, finish_all
+    from numbagpu.htj2k.encoding import encode, encode_batch, transcode, transcode_batch
 
 __all__ = [
     "JOB_DTYPE",
@@ -32,6 +33,8 @@ __all__ = [
     "decode_batch",
     "decode_components",
     "decode_stack",
+    "encode",
+    "encode_batch",
     "finish_all",
     "info",
     "limits",
@@ -39,14 +42,18 @@ __all__ = [
     "set_limits",
     "set_threads",
     "submit",
+    "transcode",
+    "transcode_batch",
 ]
+_ENCODING = ("encode", "encode_batch", "transcode", "transcode_batch")
 
 
 def _load(name: str) -> Any:
-    """The cleanup pass loads on first use, so that decoding on the CPU imports no numba.cuda."""
+    """The encoder loads on first use. So does the cleanup pass, which imports numba.cuda."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.cleanup_pass"), name)
+    module = "encoding" if name in _ENCODING else "cleanup_pass"
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     _publishing.publish(globals())
     return value
 

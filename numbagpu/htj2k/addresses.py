@@ -27,3 +27,8 @@ def hold(buffers: list[Any]) -> tuple[list[Any], np.ndarray[Any, Any], np.ndarra
     ]
     addresses = np.frombuffer(_ffi.buffer(_ffi.new(_POINTERS, held)), _INT64)
     return held, addresses, np.array(list(map(len, held)), _INT64)
+
+
+def bytes_of(held: Any) -> memoryview:
+    """A view of one of the buffers that ``hold`` keeps."""
+    return memoryview(_ffi.buffer(held))

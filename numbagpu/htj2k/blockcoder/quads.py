@@ -25,7 +25,7 @@ from numbagpu.jit.portable import portable
 
 MOST_PAIR_BITS = 30
 _LONGEST_SUFFIX = 4079
-_MEL_EXPONENTS = 0x5433222111000  # A digit for each state.
+MEL_EXPONENTS = 0x5433222111000  # A digit for each state.
 _REGISTER_WIDTH = 64  # Up to this width, the row above is remembered in one integer.
 
 
@@ -82,7 +82,7 @@ def _mel_symbol(data: Any, length: int, mel: Any) -> Any:
     if left == 0:
         if count < 6:
             position, bits, count = _mel_refill(data, length, position, bits, count)
-        exponent = i32(_MEL_EXPONENTS >> 4 * state & 15)
+        exponent = i32(MEL_EXPONENTS >> 4 * state & 15)
         count = i32(count - 1)
         if shift_right(bits, count) & 1:
             left, state = shift_left(2, exponent), smaller(state + 1, 12)

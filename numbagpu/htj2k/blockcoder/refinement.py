@@ -74,7 +74,7 @@ def _significant(quads: Any, groups: Any, shape: Any, column: int, stripe: int) 
 
 
 @portable
-def _neighbours(mask: int) -> int:
+def neighbours(mask: int) -> int:
     mask |= mask << 1 | mask >> 1
     return mask | mask << 8 | mask >> 8
 
@@ -89,7 +89,7 @@ def _propagate(data: Any, length: int, reader: Any, reached: int, waiting: int) 
         bit, reader = _forward_bit(data, length, reader)
         if bit:
             found |= sample
-            reached |= _neighbours(sample)
+            reached |= neighbours(sample)
     unsigned = found
     while unsigned:
         bit, reader = _forward_bit(data, length, reader)
@@ -121,7 +121,7 @@ def decode_refinements(block: Any, data: Any, quads: Any, groups: Any) -> None:
         for column in range(shape[0]):
             after = _significant(quads, groups, shape, column + 1, stripe)
             inside = rows * _COLUMNS & (1 << 8 * min(width - 4 * column, 4)) - 1
-            reached = _neighbours(before >> 24 | here << 8 | (after & 0xFF) << 40) >> 8
+            reached = neighbours(before >> 24 | here << 8 | (after & 0xFF) << 40) >> 8
             found, signs, forward = _propagate(data, length, forward, reached, inside & ~here)
             refined = 0
             if has_magref:

@@ -131,7 +131,7 @@ def _tiles_meeting(start: int, stop: int, step: int, origin: int, size: int) -> 
     )
 
 
-def _segments(data: memoryview, position: int) -> Iterator[tuple[int, int, memoryview]]:
+def marker_segments(data: memoryview, position: int) -> Iterator[tuple[int, int, memoryview]]:
     """The marker, end and content of each segment of a header, and last its SOD if it has one."""
     while position + 2 <= len(data):
         marker = _number(data, position, 2)
@@ -151,7 +151,7 @@ def _number(data: memoryview, position: int, size: int) -> int:
 
 def _parts_in_tlm(data: memoryview, first: int, count: int) -> tuple[Table, Table] | None:
     """Each tile-part's tile and length, if TLM markers account for the whole stream."""
-    contents = [content for marker, _, content in _segments(data, 2) if marker == TLM]
+    contents = [content for marker, _, content in marker_segments(data, 2) if marker == TLM]
     if not contents or min(map(len, contents)) < 2:
         return None
     tiles, lengths, listed = [], [], 0
@@ -209,7 +209,7 @@ def follow_sot(stream: int, size: int, position: int, count: int, rows: int) -> 
 def _packets_in_plt(data: memoryview, position: int) -> Table | None:
     """Where a tile-part's packets start, if its PLT markers account for all its bytes."""
     coded, markers, body = bytearray(), 0, None
-    for marker, end, content in _segments(data, position + _SOT_BYTES):
+    for marker, end, content in marker_segments(data, position + _SOT_BYTES):
         if marker == SOD:
             body = end
         elif marker == PLT:

@@ -14,6 +14,7 @@ from numbagpu.htj2k.codestream.block_rows import write_blocks
 from numbagpu.htj2k.codestream.geometry import lay_out_tile, list_all_precincts
 from numbagpu.htj2k.codestream.headers import Headers
 from numbagpu.htj2k.codestream.markers import read_main_header
+from numbagpu.htj2k.codestream.packet_rows import list_packets
 from numbagpu.htj2k.codestream.progression import read_packets
 from numbagpu.htj2k.codestream.state import (
     BLOCKS,
@@ -74,6 +75,17 @@ def parse_tile(
     tables = map(address_of, (headers.images, headers.components, windows, offsets))
     errors = workspace.run(_plan_images, [(image, image + 1)], reduce, *tables)
     return None if errors or workspace.used(SCRATCH) > budget else workspace
+
+
+def plan_with_packets(
+    headers: Headers, windows: np.ndarray[Any, Any], workspace: Workspace
+) -> None:
+    """Leaves a lone image's tables in the workspace, with a PACKET row for each precinct."""
+    offsets = np.zeros(1, np.int64)
+    workspace["lists_packets"] = 1
+    tables = map(address_of, (headers.images, headers.components, windows, offsets))
+    if errors := workspace.run(_plan_images, [(0, 1)], 0, *tables):
+        raise errors.pop(0)
 
 
 class Planning:
@@ -202,6 +214,8 @@ def _plan_tiles(state: Any, image: Any) -> None:
         if not state.parsed_precincts:
             read_packets(state, tile)
         write_blocks(state)
+        if state.lists_packets:
+            list_packets(state)
         buffer(state, SCRATCH).used = mark
 
 

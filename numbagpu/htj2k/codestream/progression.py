@@ -77,14 +77,14 @@ def _list_entries(state: Any, order: Any, entries: int) -> int:
             for index in range(each.first_precinct, each.first_precinct + each.across * each.down):
                 entry = _entry_at(entries, state.precinct_count, count)
                 entry.precinct = index
-                _set_keys(state, entry, order.kind, each, style.levels - r)
+                set_keys(state, entry, order.kind, each, style.levels - r)
                 count += 1
     count_steps(state, count)
     return count
 
 
 @portable
-def _set_keys(state: Any, entry: Any, kind: int, resolution: Any, halvings: int) -> None:
+def set_keys(state: Any, entry: Any, kind: int, resolution: Any, halvings: int) -> None:
     r, c = resolution.number, resolution.component
     if kind < RPCL:
         entry.major = entry.minor = 0

@@ -46,7 +46,7 @@ LARGEST_COUNT = 1 << 46
 STATE = integers(
     " ".join(f"max_{name}" for name in LIMITS.split()) + """
     precincts_seen packets_seen blocks_seen steps bytes_seen
-    share shares buffers image mapped_images
+    share shares buffers image mapped_images lists_packets
     """
     # The words of the arena and of the Part 1 blocks' scratch, and the most that both may come to.
     "arena_words arena_mark part1_words part1_mark max_words "
@@ -74,8 +74,8 @@ State = Annotated[Any, STATE]
 
 # ``mark`` is how much was used when the image began.
 BUFFER = integers("address capacity used mark")
-SCRATCH, COMPONENTS, BLOCKS, SYNTHESES, STORES, SPILL = range(6)
-BUFFER_COUNT = 6
+SCRATCH, COMPONENTS, BLOCKS, SYNTHESES, STORES, SPILL, PACKETS = range(7)
+BUFFER_COUNT = 7
 
 state_at = row_reader(STATE)
 _buffer_at = row_reader(BUFFER)

@@ -175,3 +175,18 @@ class Workspace:
         if not isinstance(fault, BadRequest):
             places.append(f"byte {self['start'] + self['at']}")
         return _ERRORS[type(fault)](f"{fault.args[0].format_map(self)} ({', '.join(places)})")
+
+
+class TrustingWorkspace(Workspace):
+    """For a stream that the encoder wrote. It stands for data that exists, so no limit applies."""
+
+    def reset(self) -> int:
+        address = super().reset()
+        for name in (*LIMITS.split(), "words"):
+            self[f"max_{name}"] = LARGEST_COUNT
+        return address
+
+    def _enlarge(self) -> None:
+        for which, record in enumerate(self._records):
+            if record[_USED] > record[_CAPACITY]:
+                self._resize(which, 3 * record[_USED])

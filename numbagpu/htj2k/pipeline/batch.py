@@ -178,10 +178,10 @@ class Decoding:
         for index, error in errors.items():
             number = load.start + index
             if number not in self._errors:
-                self._errors[number] = _named(error, self._sources[number], number)
+                self._errors[number] = named(error, self._sources[number], number)
 
 
-def _named(error: Exception, source: Any, number: int | None = None) -> Exception:
+def named(error: Exception, source: Any, number: int | None = None) -> Exception:
     """``number`` is the image's place in its batch."""
     if isinstance(error, OSError):  # It has the path already, and a form of its own.
         if number is not None:
@@ -233,5 +233,5 @@ def decode_one(
         part.wait()
         errors = part.tables.errors or part.damage()
     if errors:
-        raise _copy(_named(errors[0], source))
+        raise _copy(named(errors[0], source))
     return placement.result

@@ -28,7 +28,7 @@ from numbagpu.jit.host import job_of
 if TYPE_CHECKING:
     from numbagpu.runtime.devices import Device
 
-_PARSER = (
+PARSER = (
     planning._plan_images,
     progression.read_packets,
     headers._read_images,
@@ -65,7 +65,7 @@ class Jobs(NamedTuple):
 
 def jobs_for(device: Device | None) -> Jobs:
     """None stands for the CPU."""
-    parser, tables = [*map(job_of, _PARSER)], [*map(job_of, _TABLES)]
+    parser, tables = [*map(job_of, PARSER)], [*map(job_of, _TABLES)]
     rare_parsing = map(job_of, _RARE_PARSING)
     if device is None:
         decoder = map(job_of, (host._decode_blocks, host._decode_quads, store_host.store_tiles))

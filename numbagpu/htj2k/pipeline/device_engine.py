@@ -95,14 +95,14 @@ def _adopt_out(out: Any) -> Any:
     return target
 
 
-def require_device() -> None:
+def require_device(verb: str = "decode") -> None:
     try:
         initialize()
     except NoDeviceError as error:
-        raise NoDeviceError(f"{error}. To decode on the host, pass device='cpu'") from error
+        raise NoDeviceError(f"{error}. To {verb} on the host, pass device='cpu'") from error
 
 
-def stream_for(ordinal: int | None, target: Any, stream: Any) -> Stream:
+def stream_for(ordinal: int | None, target: Any, stream: Any, name: str = "out") -> Stream:
     first = None if target is None else target._stream
     if ordinal is None:
         return choose_stream(stream, first)
@@ -110,5 +110,5 @@ def stream_for(ordinal: int | None, target: Any, stream: Any) -> Stream:
         raise ValueError(f"there is no device 'cuda:{ordinal}'; the last is 'cuda:{count - 1}'")
     device = device_at(ordinal)
     if first is not None and first.device is not device:
-        raise ValueError(f"out is on device {first.device.ordinal}, not on 'cuda:{ordinal}'")
+        raise ValueError(f"{name} is on device {first.device.ordinal}, not on 'cuda:{ordinal}'")
     return choose_stream(stream, first or legacy_stream(device))

@@ -103,13 +103,30 @@ class DevicePart(Part):
     def _queue_needed(self, places: Places) -> None:
         """The payload is only the wanted blocks' segments, so parsing comes first."""
         self.parse_in_place()
-        blocks = self.tables.blocks.copy()
+        self._launch(self._send_needed(self.tables.blocks.copy()), places)
+
+    def queue_blocks(self, blocks: Table, arena: int) -> None:
+        """After ``parse_in_place``, decodes a copy of its blocks into the caller's arena."""
+        stream = self._stream
+        try:
+            work = self._send_needed(blocks)
+            with stream.lock:
+                memory = workspaces_of(stream.device).get(size_class(work.scratch_bytes), stream)
+                try:
+                    self._launch_blocks(work, arena, memory.address)
+                finally:
+                    stream.mark()  # While the memory is still held.
+            self._fetch_statuses()
+        finally:
+            self._guard_uploads()
+
+    def _send_needed(self, blocks: Table) -> BlockWork:
         segments = new_segments(2 * blocks.size + self.tables.spill.size // PIECE.itemsize)
         if (size := pack(blocks, segments)) > SMALL_BYTES:
             self._send_ahead(segments, size, [])
             segments, size = NO_SEGMENTS, 0
         packed = self.tables._replace(blocks=blocks, spill=self.tables.spill[:0])
-        self._launch(self._send_blocks([packed], segments, size)[1], places)
+        return self._send_blocks([packed], segments, size)[1]
 
     def _new_upload(self, nbytes: int) -> Upload:
         self._uploads.append(upload := Upload(nbytes, self._copier))
@@ -129,7 +146,7 @@ class DevicePart(Part):
         self._blocks_at = aligned(size)
         spill_at = self._blocks_at + count * BLOCK.itemsize
         self._statuses_at = end = spill_at + spilled + MARGIN
-        upload = self._new_upload(end + count)
+        self._block_upload = upload = self._new_upload(end + count)
         spill_start, room = upload.address + spill_at - self._uploads[0].address, upload.host.array
         tables, totals = join(parts, spill_start, room[self._blocks_at :])
         if spilled:
@@ -141,8 +158,6 @@ class DevicePart(Part):
         if not self.is_worth_decoding():
             return
         load, tables, stream = self.load, self.tables, self._stream
-        payload, upload = self._uploads[0].address, self._uploads[-1]
-        start, count = self._statuses_at, len(tables.blocks)
         pixels = DeviceReconstruction(
             load.headers, load.outputs, tables, self.first, self.stop, *places
         )
@@ -156,16 +171,25 @@ class DevicePart(Part):
             memory = workspaces_of(stream.device).get(size_class(nbytes), stream)
             work = memory.address, memory.address + arena_bytes
             try:
-                rows, statuses = upload.address + self._blocks_at, upload.address + start
-                addresses = (rows, payload, *self._send_tables(blocks.tables))
-                self.launches = blocks.queue(stream, addresses, payload, *work, statuses)
+                self._launch_blocks(blocks, *work)
                 self.launches += pixels.queue(
                     stream, self._send_tables(pixels.list_tables()), *work
                 )
             finally:
                 stream.mark()  # While the memory is still held.
-        if count:
-            driver.download(upload.host.address + start, statuses, count, stream.handle)
+        self._fetch_statuses()
+
+    def _launch_blocks(self, blocks: BlockWork, arena: int, scratch: int) -> None:
+        payload, upload = self._uploads[0].address, self._block_upload.address
+        addresses = (upload + self._blocks_at, payload, *self._send_tables(blocks.tables))
+        statuses = upload + self._statuses_at
+        self.launches = blocks.queue(self._stream, addresses, payload, arena, scratch, statuses)
+
+    def _fetch_statuses(self) -> None:
+        upload, start = self._block_upload, self._statuses_at
+        if count := len(self.tables.blocks):
+            handle = self._stream.handle
+            driver.download(upload.host.address + start, upload.address + start, count, handle)
             self.statuses = upload.host.array[start : start + count]
 
     def _send_tables(self, tables: Sequence[Table]) -> list[int]:

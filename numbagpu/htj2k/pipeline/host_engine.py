@@ -59,7 +59,7 @@ class HostEngine:
         work = Reconstruction(load.headers, load.outputs, tables, part.first, part.stop, *places)
         arena_bytes = aligned(4 * tables.arena_words + ARENA_MARGIN)
         arena = self._reserve(arena_bytes + work.scratch_bytes)
-        part.statuses = _decode_blocks(tables.blocks, arena, tables.arena_words)
+        part.statuses = decode_on_threads(tables.blocks, arena, tables.arena_words)
         work.run_on_host(arena, arena + arena_bytes, map_tasks)
 
     def _reserve(self, nbytes: int) -> int:
@@ -79,7 +79,7 @@ def _describe_out(out: Any) -> tuple[int, View]:
     return address, view
 
 
-def _decode_blocks(blocks: np.ndarray[Any, Any], arena: int, words: int) -> np.ndarray[Any, Any]:
+def decode_on_threads(blocks: np.ndarray[Any, Any], arena: int, words: int) -> np.ndarray[Any, Any]:
     statuses = np.zeros(blocks.size, np.uint8)
     most = 1 if map_tasks.threads == 1 else map_tasks.threads * _TASKS_A_THREAD
     tasks = min(most, blocks.size, 1 + words // _SAMPLES_A_TASK)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from numbagpu.htj2k import file_maps
-from numbagpu.htj2k.addresses import hold
+from numbagpu.htj2k.addresses import bytes_of, hold
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, tiles_near
 from numbagpu.htj2k.options import Options
@@ -80,6 +80,10 @@ class Load:
             if parsed:
                 image["parsed_tiles"] = parsed.add(headers, k, reduce, windows, near, index)
             self.held += [index, parsed]
+
+    def source(self, index: int) -> memoryview:
+        """An image's bytes, with its container. The view is valid until ``release``."""
+        return bytes_of(self.held[index])
 
     def describe(self, dtype: Any) -> None:
         reduce, _, layout, raw, *_ = self.options

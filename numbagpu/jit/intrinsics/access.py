@@ -135,6 +135,17 @@ def store_least(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
+def fetch_and_add(_: Any, address: Any, amount: Any) -> Any:
+    """Adds atomically to the int64 at an address, and gives it as it was."""
+
+    def codegen(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        pointer = builder.inttoptr(args[0], ir.IntType(64).as_pointer(GLOBAL))
+        return builder.atomic_rmw("add", pointer, args[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), codegen
+
+
+@intrinsic
 def from_words(_: Any, kind: Any, low: Any, high: Any) -> Any:
     """The item of type ``kind`` that begins a kernel's 16 bytes of scalar."""
     item = kind.instance_type

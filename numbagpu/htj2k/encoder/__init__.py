@@ -1,0 +1,1 @@
+"""Writes HTJ2K, from pixels or from the code-blocks of another stream."""

@@ -1,0 +1,1 @@
+"""Turns the coefficients of code-blocks into HT segments."""

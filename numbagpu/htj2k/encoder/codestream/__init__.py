@@ -1,0 +1,1 @@
+"""The boxes, markers and packet headers round the coded blocks."""

@@ -1,0 +1,1 @@
+"""The level shift, the colour transform and the forward wavelet transform."""
