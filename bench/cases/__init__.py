@@ -23,6 +23,7 @@ GROUPS = {
         "htj2k",
         "patches",
         "part1",
+        "encoding",
         "dicom",
         "graphs",
         "sweep",

@@ -17,6 +17,7 @@ from numbagpu.cli.workloads import Task
 from numbagpu.jit.cache import disk_cache, helpers, notices
 
 MOST_JOBS_BY_DEFAULT = 8  # Each holds a CUDA context, of about half a gigabyte.
+_ON_THE_CPU = "htj2k, encoding and dicom"
 
 
 class Outcome(NamedTuple):
@@ -71,13 +72,13 @@ def _choose_devices(wanted: str, needs_gpu: bool) -> tuple[list[str], str]:
     """The decoder's ``device`` options, and how to tell the user."""
     if wanted == "cpu":
         if needs_gpu:
-            raise CommandError("only htj2k and dicom run on the CPU; leave out the other families")
+            raise CommandError(f"only {_ON_THE_CPU} run on the CPU; leave out the other families")
         return ["cpu"], "the CPU"
     try:
         name = numbagpu.device_info().name
     except numbagpu.NoDeviceError as error:
         if wanted == "auto" and not needs_gpu:
-            return ["cpu"], f"the CPU, which runs only htj2k and dicom ({info.reason(error)})"
+            return ["cpu"], f"the CPU, which runs only {_ON_THE_CPU} ({info.reason(error)})"
         advice = "`numbagpu warmup --device cpu` compiles the image decoders for the CPU"
         raise CommandError(f"{info.reason(error)}; {advice}") from error
     return (["gpu", "cpu"] if wanted == "auto" else ["gpu"]), name

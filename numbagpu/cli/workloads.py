@@ -206,6 +206,23 @@ def _decode(device: str) -> None:
     ng.htj2k.decode(padded[0], region=(0, 0, 1, 1), reduce=1, device=device)
 
 
+def _encoding(choices: Choices) -> Work:
+    """Transcoding also needs the decoder, which is a family of its own."""
+    from numbagpu.htj2k.encoder.compiling import jobs_for
+    from numbagpu.runtime.devices import current_device
+
+    kinds = [jobs_for(current_device() if name == "gpu" else None) for name in choices.devices]
+    pieces = {job.key(): job for kind in kinds for group in kind for job in group}
+    for number, job in enumerate(pieces.values(), 1):
+        yield f"piece {number}", functools.partial(jobs.fetch, job)
+    for device in choices.devices:
+        yield f"transcoding on the {device.upper()}", functools.partial(_transcode, device)
+
+
+def _transcode(device: str) -> None:
+    ng.htj2k.transcode(sample_streams.LOSSLESS, device=device)
+
+
 def _dicom(choices: Choices) -> Work:
     """JPEG 2000 frames also need the decoder, which is a family of its own."""
     from numbagpu.integrations.dicom.parser import data_sets, items
@@ -232,6 +249,7 @@ def _convert_samples(device: str) -> None:
 # Those with the longest tasks come first, so that several processes finish together.
 FAMILIES: dict[str, Callable[[Choices], Work]] = {
     "htj2k": _htj2k,
+    "encoding": _encoding,
     "dicom": _dicom,
     "circle": _circle,
     "arrays": _arrays,
@@ -240,4 +258,4 @@ FAMILIES: dict[str, Callable[[Choices], Work]] = {
     "cosines": _cosines,
     "einsum": _einsum,
 }
-CPU_FAMILIES = ("htj2k", "dicom")
+CPU_FAMILIES = ("htj2k", "encoding", "dicom")

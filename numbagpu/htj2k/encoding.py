@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -155,6 +155,11 @@ def encode_batch(
     settings = make_settings(step, bits, levels, tile, block, layout, container, colour_transform)
     is_stack = _is_array(images)
     engine = _engine([images] if is_stack else list(images), device, stream)
+    if isinstance(images, Iterator) and len({*engine.addresses}) < len(engine.addresses):
+        raise ValueError(
+            "the iterator yielded the same memory twice, and may have refilled it meanwhile; "
+            "yield copies, or pass a list"
+        )
     return encode_images(engine, settings, is_stack=is_stack, is_batch=True)
 
 
@@ -251,7 +256,7 @@ def transcode_batch(
 
 def _is_array(images: Any) -> bool:
     if isinstance(images, np.ndarray):
-        return images.dtype.kind != "O"
+        return bool(images.dtype.kind != "O")
     # Asking the object itself for an interface would export it.
     return (
         hasattr(images, "shape")

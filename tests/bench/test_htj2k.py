@@ -5,8 +5,9 @@ import types
 import numpy as np
 import pytest
 
+import numbagpu as ng
+from bench.cases import encoding, part1
 from bench.cases import htj2k as group
-from bench.cases import part1
 from bench.cases.support import htj2k_streams, nvimagecodec
 from bench.harness import checks, wall_time
 from numbagpu import htj2k
@@ -52,6 +53,22 @@ def test_our_time_is_kept_if_the_peer_fails(monkeypatch, convert, reason):
     assert list(row.values) == [group.OURS]
     assert reason in row.note
     assert not row.targets
+
+
+@pytest.mark.parametrize("flipped", [0, 64])
+def test_the_encoding_rows_check_both_contenders(monkeypatch, flipped):
+    def encoder(_, step, __):
+        return lambda images: htj2k.encode_batch(
+            [x ^ flipped for x in images], step=step, device="cpu"
+        )
+
+    peer(monkeypatch, np.asarray)
+    monkeypatch.setattr(nvimagecodec, "_wrap", lambda images: [*map(ng.to_host, images)])
+    monkeypatch.setattr(nvimagecodec, "_encoder", encoder)
+    monkeypatch.setattr(wall_time, "medians", lambda contenders, _: dict.fromkeys(contenders, 1))
+    for name in ("SLICES", "TILES", "FRAMES"):
+        monkeypatch.setattr(encoding, name, 1)
+    assert [len(row.targets) for row in encoding.rows()] == [0 if flipped else 1] * 7
 
 
 def test_streams_are_distinct():

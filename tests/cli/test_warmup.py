@@ -85,12 +85,16 @@ def test_without_a_gpu_it_warms_all_of_the_host_decoder(no_device, capsys):
     assert warmup() == 0
     report = capsys.readouterr().out
     assert "for the CPU" in report
-    assert re.findall(r"^  (\w+)", report, re.MULTILINE) in (["htj2k"], ["htj2k", "dicom"])
+    families = re.findall(r"^  (\w+)", report, re.MULTILINE)
+    assert families in (["htj2k", "encoding"], ["htj2k", "encoding", "dicom"])
 
     before = notices.compilations()
     pixels = np.random.default_rng(0).integers(4096, size=(900, 900), dtype="uint16")
     streams = [imagecodecs.htj2k_encode(pixels, tile=(256, 256)), imagecodecs.jpeg2k_encode(pixels)]
     assert (ng.htj2k.decode_stack(streams, dtype="float32", device="cpu") == pixels).all()
+    ng.htj2k.transcode_batch(
+        [*streams, ng.htj2k.encode(pixels, step=4, device="cpu")], device="cpu"
+    )
     assert notices.compilations() == before
 
 
@@ -193,7 +197,7 @@ def test_a_terminal_shows_progress_and_no_notice(has_tqdm, progress, monkeypatch
     ("arguments", "message"),
     [
         ("ffts", "no family is named ffts; choose from arrays, circle"),
-        ("fft --device cpu", "only htj2k and dicom run on the CPU"),
+        ("fft --device cpu", "only htj2k, encoding and dicom run on the CPU"),
         ("circle --lengths 1000", "powers of two"),
         ("fft circle --lengths 1000", "powers of two; add one, or leave out circle"),
     ],

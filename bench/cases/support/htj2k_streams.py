@@ -108,7 +108,7 @@ def _encoded(make: Callable[[int], Pixels], count: int, codec: Codec, lossy: boo
         encoded = bytes(codec.encode(pixels(), lossy))
         if not lossy:
             return Stream(encoded, pixels)
-        decoded = _saturated(codec.decode(encoded), pixels())
+        decoded = saturated(codec.decode(encoded), pixels())
         return Stream(encoded, lambda: decoded, lossy=True)
 
     return [
@@ -123,7 +123,7 @@ def _variation(picture: Pixels, number: int) -> Pixels:
     return np.ascontiguousarray(np.roll(flipped, (3 * down, 3 * across), (0, 1)))
 
 
-def _saturated(decoded: Pixels, original: Pixels) -> Pixels:
+def saturated(decoded: Pixels, original: Pixels) -> Pixels:
     """Some releases of imagecodecs let an overshoot wrap round."""
     error = decoded.astype(np.int16) - original
     decoded[error > 128], decoded[error < -128] = 0, 255

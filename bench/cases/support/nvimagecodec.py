@@ -43,6 +43,50 @@ def best_calls(batches: Sequence[Sequence[Stream]]) -> wall_time.Calls:
     return best
 
 
+def encodings(images: Sequence[Any], step: float | None) -> list[Callable[[], list[Any]]]:
+    """A call in each setting, for (H, W, C) arrays. Its results are buffers on the host."""
+    wrapped = _wrap(images)
+    colour = images[0].shape[2] == 3
+    return [functools.partial(_encoder(k, step, colour), wrapped) for k in range(len(_SETTINGS))]
+
+
+def transcodings(sources: list[bytes]) -> list[Callable[[], list[Any]]]:
+    """Likewise for lossless grey streams. It has no transcoder, so it decodes and encodes."""
+
+    def transcode(number: int) -> list[Any]:
+        return _encoder(number, None, False)(_decoder(number)(sources, None))
+
+    return [functools.partial(transcode, number) for number in range(len(_SETTINGS))]
+
+
+def _wrap(images: Sequence[Any]) -> list[Any]:
+    from nvidia import nvimgcodec
+
+    return list(nvimgcodec.as_images(list(images)))
+
+
+@functools.cache
+def _encoder(number: int, step: float | None, colour: bool) -> Callable[[list[Any]], list[Any]]:
+    from nvidia import nvimgcodec
+
+    encoder, kinds = nvimgcodec.Encoder(**_SETTINGS[number]), nvimgcodec.QualityType
+    params = nvimgcodec.EncodeParams(
+        quality_type=kinds.LOSSLESS if step is None else kinds.QUANTIZATION_STEP,
+        quality_value=step or 0,
+        jpeg2k_encode_params=nvimgcodec.Jpeg2kEncodeParams(
+            ht=True, mct_mode=int(colour), bitstream_type=nvimgcodec.Jpeg2kBitstreamType.J2K
+        ),
+    )
+
+    def encode(images: list[Any]) -> list[Any]:
+        streams = list(encoder.encode(images, "jpeg2k", params=params))
+        if refused := sum(stream is None for stream in streams):
+            raise RuntimeError(f"it refused {refused} of {len(images)} images")
+        return streams
+
+    return encode
+
+
 @functools.cache
 def _decoder(number: int) -> Callable[..., list[Any]]:
     from nvidia import nvimgcodec

@@ -1,4 +1,4 @@
-"""How many of the pool's threads a decoding call may use."""
+"""How many of the pool's threads an HTJ2K call may use."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ map_tasks = TaskMapper()
 
 
 def set_threads(count: int | None) -> int:
-    """Sets how many host threads a decoding call may use, its own included.
+    """Sets how many host threads an HTJ2K call may use, its own included.
 
     Parameters
     ----------

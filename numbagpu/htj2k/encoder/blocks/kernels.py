@@ -55,7 +55,7 @@ SIGPROP_THREADS = WARP
 # MagSgn's ring has room for 32 pairs of 248 bits, after the 1,023 that may be waiting.
 _RING_WORDS = VLC_WORDS
 _MASK = _RING_WORDS - 1
-# A lane's counts of bits share a word for the scan. A warp's are below 2^13, 2^10 and 2^6.
+# A lane's counts of bits share a word for the scan. A warp's are below 2^13, 2^10 and 2^7.
 _VLC_SHIFT, _MEL_SHIFT = 13, 23
 
 _load_four, _store_four = loader(4), storer(4)

@@ -80,7 +80,8 @@ def make_settings(
         raise ValueError(f"container must be None or 'jph', not {container!r}")
     if not isinstance(colour_transform, bool | np.bool_ | None):
         raise TypeError(f"colour_transform must be None, True or False, not {colour_transform!r}")
-    return Settings(step, bits, levels, tile, block, layout, container, colour_transform)
+    is_joined = None if colour_transform is None else bool(colour_transform)
+    return Settings(step, bits, levels, tile, block, layout, container, is_joined)
 
 
 def _sides(name: str, sides: Any) -> tuple[int, int]:
