@@ -25,3 +25,5 @@ def test_machine_code(name):
     assert not re.search(r"\.f64\b", ptx)
     wide = {"cleanup": r"ld\.global\.v4", "SigProp": ""}.get(name, r"st\.global\.v2")
     assert re.search(wide, ptx)
+    assert re.search(r"ld\.global\.[bu]64", ptx)
+    assert ptx.count("ld.global.u8") + ptx.count("ld.global.b8") <= 24  # The pixels, and no table.

@@ -405,8 +405,9 @@ def test_other_libraries_arrays(library):
     module, stack = pytest.importorskip(library), picture((4, 200, 300), "int16")
     theirs = module.asarray(stack, device="cuda") if library == "torch" else module.asarray(stack)
     expected = htj2k.encode_batch(stack // 2, device="cpu")
-    with module.cuda.stream(module.cuda.Stream()) if library == "torch" else module.cuda.Stream():
-        module.cuda.synchronize() if library == "torch" else module.cuda.Device().synchronize()
+    driver.synchronize_context()
+    stream = module.cuda.Stream()
+    with module.cuda.stream(stream) if library == "torch" else stream:
         assert htj2k.encode_batch(theirs // 2) == expected
     assert htj2k.encode_batch(list(theirs // 2)) == expected
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from numbagpu.htj2k.encoder.blocks import kernels as blocks
 from numbagpu.htj2k.encoder.wavelet import kernel as wavelet
-from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.dispatch.launcher import Kernel
 
 RESIDENT = 3  # The cleanup kernel's thread blocks on each multiprocessor.
 
-CLEANUP = Kernel(blocks.cleanup, (), blocks.THREADS, resident=RESIDENT)
+# The bound is looser, since sm_80 would spill. There, the last thread blocks find no work left.
+CLEANUP = Kernel(blocks.cleanup, (), blocks.THREADS, resident=2)
 SIGPROP = Kernel(blocks.sigprop, (), blocks.SIGPROP_THREADS)
 # By whether the wavelet is reversible, and whether a colour transform comes first.
 ANALYSES = {
     (is_reversible, is_colour): Kernel(
-        wavelet.analysis, (int(is_reversible), 3 if is_colour else 1), WARP * wavelet.WARPS
+        wavelet.analysis, (int(is_reversible), 3 if is_colour else 1), wavelet.THREADS
     )
     for is_reversible in (True, False)
     for is_colour in (False, True)

@@ -10,19 +10,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.htj2k.codestream.state import integers
 from numbagpu.jit.portable import portable, record_reader
 
 Table = np.ndarray[Any, Any]
 
 MOST_PLANES = 30  # So that a sample's MagSgn bits fit an int32. It is also OpenJPEG's limit.
 
+
+def _integers(names: str) -> np.dtype[Any]:
+    """Unless a record is marked as aligned, a kernel reads its fields byte by byte."""
+    return np.dtype([(name, "i8") for name in names.split()], align=True)
+
+
 # An image's pixels. Adding ``bias`` to a sample, modulo its ``size`` in bytes, makes it unsigned.
-SOURCE = integers("address line_stride stride channel_stride size bias bits")
+SOURCE = _integers("address line_stride stride channel_stride size bias bits")
 
 # An image's part in one stage, whose tiles or blocks are numbered through all the images. Its
 # ``count`` jobs start ``jobs`` bytes into ``Work.jobs``.
-SHARE = integers("first jobs count arena")
+SHARE = _integers("first jobs count arena")
 
 # A block to code. Its magnitudes are float32 times ``scale``, or if that is 0, int32 >> ``shift``.
 BLOCK_JOB = np.dtype(
@@ -49,7 +54,8 @@ SEGMENTS = np.dtype(
         ("refinement_length", "i4"),
         ("skipped_planes", "i4"),
         ("passes", "i4"),
-    ]
+    ],
+    align=True,
 )
 TOO_MANY_PLANES = -1
 

@@ -1,6 +1,7 @@
 """Tensors as operands and results: their types, versions and storage."""
 
 import weakref
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -160,3 +161,13 @@ def test_nothing_holds_a_tensor_after_the_call(stream, device, new_stream):
     ng.bit_reverse(x, stream=stream and new_stream())
     del x
     assert storage() is None
+
+
+@pytest.mark.xdist_group("htj2k")
+def test_encoding_takes_its_memory_from_pytorch(device):
+    stack = torch.arange(2 * 9 * 12, dtype=torch.int16, device=device).reshape(2, 9, 12)
+    expected = ng.htj2k.encode_batch(stack.cpu().numpy().transpose(0, 2, 1), device="cpu")
+    assert ng.htj2k.encode_batch(stack.transpose(1, 2)) == expected
+    with mock.patch.object(torch, "empty", wraps=torch.empty) as empty:
+        assert ng.htj2k.encode_batch([image.T for image in stack]) == expected
+    assert empty.called

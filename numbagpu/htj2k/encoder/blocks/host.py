@@ -7,7 +7,7 @@ from typing import Any
 from numba import int64, uint8
 
 from numbagpu.htj2k.encoder.blocks.codewords import CODEWORDS
-from numbagpu.htj2k.encoder.blocks.pairs import block_of, code_pair, four_words
+from numbagpu.htj2k.encoder.blocks.pairs import block_of, code_pair, read_lines
 from numbagpu.htj2k.encoder.blocks.sigprop import add_sigprop
 from numbagpu.htj2k.encoder.blocks.streams import (
     ALIGNMENT,
@@ -77,11 +77,7 @@ def _code_block(block: Any, slot: int) -> int:
     magsgn, vlc, mel, ones = (0, 0), (VLC_START[1], VLC_START[0]), (0, 0), 0
     for y in range(0, block[3], 2):
         for x in range(0, block[2], 4):
-            lines = (
-                four_words(block, x, y - 1),
-                four_words(block, x, y),
-                four_words(block, x, y + 1),
-            )
+            lines = read_lines(block, x, y)
             samples, codes, symbol, is_over = code_pair(block, x, y, lines, CODEWORDS)
             if is_over:
                 return TOO_MANY_PLANES

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbagpu.htj2k.encoder.blocks.codewords import CODEWORDS, ENTRIES
-from numbagpu.htj2k.encoder.blocks.pairs import address_in, block_of, code_pair, four_words
+from numbagpu.htj2k.encoder.blocks.pairs import address_in, block_of, code_pair, read_lines
 from numbagpu.htj2k.encoder.blocks.sigprop import add_sigprop
 from numbagpu.htj2k.encoder.blocks.streams import (
     ALIGNMENT,
@@ -62,13 +62,13 @@ _load_four, _store_four = loader(4), storer(4)
 
 
 @device_function
-def _aligned_words(block: Any, x: int, y: int) -> Any:
-    """As ``four_words``, in one load. Lines are padded, so it stays in the plane."""
+def _aligned_words(block: Any, x: int, y: int, down: int) -> Any:
+    """One of ``read_lines``, in one load. Lines are padded, so it stays in the plane."""
     words = cuda.local.array(4, i32)
     for k in range(4):
         words[k] = 0
-    if u32(y) < u32(block[3]):
-        _load_four(words, 0, address_in(block, x, y))
+    if u32(y + down) < u32(block[3]):
+        _load_four(words, 0, address_in(block, x, y, down))
     room, zero = i32(block[2] - x), i32(0)
     second, third = words[1] if room > 1 else zero, words[2] if room > 2 else zero
     return words[0], second, third, words[3] if room > 3 else zero
@@ -76,14 +76,10 @@ def _aligned_words(block: Any, x: int, y: int) -> Any:
 
 @device_function
 def _lines_of(block: Any, x: int, y: int) -> Any:
-    above, below = i32(y - 1), i32(y + 1)
     if block[0] & 15:  # In a tile whose sub-bands do not start at multiples of four.
-        return four_words(block, x, above), four_words(block, x, y), four_words(block, x, below)
-    return (
-        _aligned_words(block, x, above),
-        _aligned_words(block, x, y),
-        _aligned_words(block, x, below),
-    )
+        return read_lines(block, x, y)
+    over = _aligned_words(block, x, y, -1)
+    return over, _aligned_words(block, x, y, 0), _aligned_words(block, x, y, 1)
 
 
 @device_function
@@ -144,8 +140,9 @@ def _gather_streams(block: Any, shared: Any, slot: int, lane: int) -> Any:
     across = u32(block[2] + 3 >> 2)
     pairs = i32(across * u32(block[3] + 1 >> 1))
     magsgn_end, vlc_end, mel_end = i32(0), i32(VLC_START[1]), i32(0)
-    writer, any_over, number = (i32(0), i32(0), i32(0)), False, lane
-    while i32(number - lane) < pairs:
+    writer, any_over, done = (i32(0), i32(0), i32(0)), False, i32(0)
+    while done < pairs:
+        number = i32(done + lane)
         row = u32(u32(number) // across)
         x, y = i32(4 * (number - i32(row * across))), i32(2 * row)
         samples, codes, symbol, is_over = code_pair(block, x, y, _lines_of(block, x, y), table)
@@ -170,7 +167,7 @@ def _gather_streams(block: Any, shared: Any, slot: int, lane: int) -> Any:
         vlc_end = i32(vlc_end + (total >> _VLC_SHIFT & 1023))
         writer = _stuff(ring, magsgn_end, i32(32 * WARP), writer, slot, False, lane)
         cuda.syncwarp()
-        any_over, number = any_over | is_over, i32(number + WARP)
+        any_over, done = any_over | is_over, i32(done + WARP)
     return (magsgn_end, vlc_end, mel_end), writer, cuda.any_sync(WHOLE_WARP, any_over)
 
 

@@ -34,22 +34,28 @@ def block_of(job: Any, arena: int) -> Any:
 
 
 @portable
-def address_in(block: Any, x: int, y: int) -> int:
-    return block[0] + 4 * (int64(i32(y)) * block[1] + i32(x))
+def address_in(block: Any, x: int, y: int, down: int) -> int:
+    return block[0] + 4 * (int64(y) * block[1] + x) + 4 * down * block[1]
 
 
 @portable
-def word_at(block: Any, x: int, y: int) -> int:
-    """Zero outside the block."""
-    if (u32(x) < u32(block[2])) & (u32(y) < u32(block[3])):
-        return items_at(address_in(block, x, y), 1, i32)[0]
+def word_near(block: Any, x: int, y: int, right: int, down: int) -> int:
+    """Zero outside the block. The offsets come apart, so that neighbours share one address."""
+    if (u32(x + right) < u32(block[2])) & (u32(y + down) < u32(block[3])):
+        return items_at(address_in(block, x, y, down) + 4 * right, 1, i32)[0]
     return i32(0)
 
 
 @portable
-def four_words(block: Any, x: int, y: int) -> Any:
-    a, b = word_at(block, x + 0, y + 0), word_at(block, x + 1, y + 0)
-    return a, b, word_at(block, x + 2, y + 0), word_at(block, x + 3, y + 0)
+def _four_words(block: Any, x: int, y: int, down: int) -> Any:
+    a, b = word_near(block, x, y, 0, down), word_near(block, x, y, 1, down)
+    return a, b, word_near(block, x, y, 2, down), word_near(block, x, y, 3, down)
+
+
+@portable
+def read_lines(block: Any, x: int, y: int) -> Any:
+    """The four words over the pair at sample (x, y), its upper four and its lower four."""
+    return _four_words(block, x, y, -1), _four_words(block, x, y, 0), _four_words(block, x, y, 1)
 
 
 @portable
@@ -148,8 +154,8 @@ def _symbol(context: int, rho: int, exists: bool) -> Any:
 def code_pair(block: Any, x: int, y: int, lines: Any, table: Any) -> Any:
     """The fields of the pair at sample (x, y): eight for MagSgn, one for VLC and one for MEL.
 
-    A field is bits, the first lowest, and their count. ``lines`` is ``four_words`` of the line
-    above and of the pair's own two. The last result is whether a magnitude exceeds the planes.
+    A field is bits, the first lowest, and their count. ``lines`` is as ``read_lines`` gives it.
+    The last result is whether a magnitude exceeds the planes.
     """
     over, upper, lower = lines
     words_a, words_b = (
@@ -157,17 +163,17 @@ def code_pair(block: Any, x: int, y: int, lines: Any, table: Any) -> Any:
         (upper[2], lower[2], upper[3], lower[3]),
     )
     a, b = _magnitudes(block, words_a), _magnitudes(block, words_b)
-    left = word_at(block, x - 1, y + 0), word_at(block, x - 1, y + 1)
-    before = _largest(block, word_at(block, x - 1, y - 1), over[0])
+    left = word_near(block, x, y, -1, 0), word_near(block, x, y, -1, 1)
+    before = _largest(block, word_near(block, x, y, -1, -1), over[0])
     between = _largest(block, over[1], over[2])
-    after = _largest(block, over[3], word_at(block, x + 4, y - 1))
+    after = _largest(block, over[3], word_near(block, x, y, 4, -1))
     rho_a, rho_b, has_b = _pattern(a, i32(0)), _pattern(b, i32(0)), i32(x + 2) < block[2]
     if y:
         beside = _largest(block, left[0], left[1])
         context_a = i32(i32(before > 0) | i32(beside > 0) << 1 | i32(between > 0) << 2)
         context_b = i32(i32(between > 0) | i32(rho_a > 3) << 1 | i32(after > 0) << 2)
     else:
-        earlier = word_at(block, x - 2, y + 0), word_at(block, x - 2, y + 1), left[0], left[1]
+        earlier = word_near(block, x, y, -2, 0), word_near(block, x, y, -2, 1), left[0], left[1]
         rho = _pattern(_magnitudes(block, earlier), i32(0))
         context_a, context_b = i32(rho >> 1 | rho & 1), i32(rho_a >> 1 | rho_a & 1)
     context_b = context_b if has_b else i32(0)  # With that context, an empty quad has no codeword.

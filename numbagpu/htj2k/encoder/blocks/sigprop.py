@@ -11,7 +11,7 @@ from typing import Any
 from numba import int64, uint8
 
 from numbagpu.htj2k.blockcoder.refinement import neighbours
-from numbagpu.htj2k.encoder.blocks.pairs import block_of, word_at
+from numbagpu.htj2k.encoder.blocks.pairs import block_of, word_near
 from numbagpu.jit.portable import items_at, portable
 
 _COLUMNS = 0x01010101
@@ -28,7 +28,7 @@ def _read_group(block: Any, x: int, y: int, is_causal: int) -> tuple[int, int, i
     earlier = ones = negative = 0
     for column in range(4):
         for row in range(6):
-            word, bit = word_at(block, x + column, y + row - 1), 8 * column + row
+            word, bit = word_near(block, x, y, column, row - 1), 8 * column + row
             earlier |= int64(abs(word) > 1) << bit
             ones |= int64(abs(word) == 1) << bit
             negative |= int64(word < 0) << bit

@@ -1,7 +1,7 @@
 """One level of the forward wavelet on the device, columns and rows in one pass.
 
 A warp slides down its tile two lines at a time. Each lane holds four adjacent positions, keeps the
-column filter's state in registers, and lifts along the line by shuffles. The two outer lanes only
+column filter's state in shared memory, and lifts along the line by shuffles. The two outer lanes only
 supply neighbours. The first level reads the pixels, at any strides, and shifts them and transforms
 their colours on the way.
 """
@@ -24,11 +24,13 @@ from numbagpu.htj2k.encoder.wavelet.jobs import (
 )
 from numbagpu.jit.intrinsics.access import storer
 from numbagpu.jit.intrinsics.indexing import WARP, WHOLE_WARP, block_index, thread_index
+from numbagpu.jit.intrinsics.instructions import opaque
 from numbagpu.jit.intrinsics.words import larger, shift_right, smaller
 from numbagpu.jit.language import cuda, device_function
 from numbagpu.jit.portable import items_at
 
 WARPS = 4
+THREADS = WARPS * WARP
 TILE_WIDTH = 4 * (WARP - 2)
 
 _store_two = storer(2)
@@ -53,6 +55,7 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
     steps, lift, finish, lift_column, to_word, to_colours = ANALYSES[reversible]
     line_words = 4 * channels
     pair_words, state_words = 2 * line_words, steps * line_words
+    all_states = state_words * THREADS
     green, blue = (4, 8) if channels == 3 else (0, 0)
 
     @device_function
@@ -63,11 +66,11 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
                 words[k] = items_at(starts[k >> 2] + columns[k & 3], 1, int32)[0]
         elif size == 2:
             for k in range(pair_words):
-                line = starts[k // line_words] + (k >> 2) % channels * channel_stride
+                line = opaque(starts[k // line_words] + (k >> 2) % channels * channel_stride)
                 words[k] = items_at(line + columns[k & 3], 1, uint16)[0]
         else:
             for k in range(pair_words):
-                line = starts[k // line_words] + (k >> 2) % channels * channel_stride
+                line = opaque(starts[k // line_words] + (k >> 2) % channels * channel_stride)
                 words[k] = items_at(line + columns[k & 3], 1, uint8)[0]
 
     @device_function
@@ -118,7 +121,7 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
     def band_lines(job: Any, planes: int, band: int, line: int) -> Any:
         low = job.bands[band] + int64(line >> 1) * job.band_pitches[band]
         high = job.bands[band + 1] + int64(line >> 1) * job.band_pitches[band + 1]
-        return planes + 4 * low, planes + 4 * high
+        return opaque(planes + 4 * low), opaque(planes + 4 * high)
 
     def analyse(
         shares: int,
@@ -130,16 +133,17 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
         tiles: int,
         tile_height: int,
     ) -> None:
-        tile, lane = block_index() * WARPS + (thread_index() >> 5), thread_index() & WARP - 1
+        # The shuffle tells the compiler that the lanes agree on the tile, and so on every branch.
+        warp = cuda.shfl_sync(WHOLE_WARP, int32(thread_index() >> 5), 0)
+        tile, lane = block_index() * WARPS + warp, thread_index() & WARP - 1
         if tile >= tiles:
             return
         image = find_image(shares, images, tile)
         share = share_at(shares, image)
         row, across, down = find_tile(jobs + share.jobs, share.count, tile - share.first)
         job, arena = job_at(jobs + share.jobs, row), arena + 4 * share.arena
-        address, line_stride, stride, channel_stride, form = locate_input(
-            job, source_at(sources, image), arena
-        )
+        source = source_at(sources, image)
+        address, line_stride, stride, channel_stride, form = locate_input(job, source, arena)
         first_x, last_x = bounds_of(job.left, job.width)
         first_y, last_y = bounds_of(job.top, job.height)
         x, kept = int32(across * TILE_WIDTH + 4 * (lane - 1)), int32(0)
@@ -148,9 +152,10 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
             columns[k] = extended(int32(x + k), first_x, last_x) * stride
             exists = (0 < lane < WARP - 1) & (first_x <= int32(x + k) <= last_x)
             kept = int32(kept | int32(exists) << k)
-        words, state = cuda.local.array(pair_words, int32), cuda.local.array(state_words, int32)
+        # In registers, the state of three channels would spill. Each lane keeps to its own bank.
+        words, state = cuda.local.array(pair_words, int32), cuda.shared.array(all_states, int32)
         for k in range(state_words):
-            state[k] = 0
+            state[k * THREADS + thread_index()] = 0
 
         start = int32(down * tile_height)
         top, bottom = larger(start, first_y), smaller(start + tile_height, last_y + 1)
@@ -172,7 +177,8 @@ def analysis(reversible: int, channels: int) -> Callable[..., None]:
                     write_plain(words, line_words, target + 4 * job.pitch, pitch, kept)
             else:
                 for k in range(line_words):
-                    odd, even = lift_column(state, k, line_words, words[k], words[line_words + k])
+                    own, odd, even = k * THREADS + thread_index(), words[k], words[line_words + k]
+                    odd, even = lift_column(state, own, line_words * THREADS, odd, even)
                     words[line_words + k], words[k] = finish(even, odd, first_y == last_y)
                 line, planes = int32(y - steps), arena + 2 * x
                 if top <= line:
