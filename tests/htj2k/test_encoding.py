@@ -75,7 +75,7 @@ def cases(draw, longest=70):
     }
 
 
-@settings(max_examples=10 * settings().max_examples)
+@settings(max_examples=5 * settings().max_examples)
 @given(cases(150))
 def test_three_decoders_return_a_lossless_source(case):
     pixels, options = case

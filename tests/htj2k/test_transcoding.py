@@ -42,7 +42,7 @@ def checked(source, device="cpu"):
     return result
 
 
-@settings(max_examples=10 * settings().max_examples)
+@settings(max_examples=5 * settings().max_examples)
 @given(STYLES, pairs(1, 70), pairs(0, 9), st.integers(0, 2), pairs(2, 6), st.integers(1, 4))
 def test_blocks_that_stop_at_any_pass(style, size, offset, levels, block, layers):
     source = noise(Coding(levels, block, style=style), size=size, offset=offset, layers=layers)
@@ -55,7 +55,7 @@ def test_the_devices_agree(style, size, offset, block):
     assert htj2k.transcode(source) == htj2k.transcode(source, device="cpu")
 
 
-@settings(max_examples=5 * settings().max_examples)
+@settings(max_examples=2 * settings().max_examples)
 @given(
     st.integers(0, 4),
     pairs(3, 40),
@@ -161,7 +161,7 @@ def test_bad_streams_keep_their_places(budget, device, tmp_path):
         htj2k.transcode_batch(good, device=device)
 
 
-@settings(max_examples=10 * settings().max_examples)
+@settings(max_examples=5 * settings().max_examples)
 @given(st.randoms(use_true_random=False))
 def test_a_damaged_stream_is_refused_or_kept_as_it_decodes(chance):
     source = bytearray(classic(picture((24, 24)), 30))

@@ -28,11 +28,10 @@ from numbagpu.htj2k.pipeline.parts import ARENA_MARGIN, aligned
 from numbagpu.htj2k.pipeline.uploads import Upload, segments_of
 from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.devices import Device, per_device
-from numbagpu.runtime.dispatch.call import queueing
+from numbagpu.runtime.dispatch.call import lends_scratch, queueing
 from numbagpu.runtime.dispatch.foreign import adopt_input, is_on_device
 from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.dispatch.launcher import launch
-from numbagpu.runtime.dispatch.stream_choice import revalidated
 from numbagpu.runtime.memory.device_memory import pool_of
 from numbagpu.runtime.memory.pinned import pinned_pool_of, size_class
 from numbagpu.runtime.streams.events import Event
@@ -58,9 +57,7 @@ class DeviceEngine:
         self.addresses = [array._address for array in adopted]
         forms = {layout: self._form_of(layout) for layout in {array._layout for array in adopted}}
         self.forms = [forms[array._layout] for array in adopted]
-        # Their allocator is ordered by their current stream, so it can serve no other.
-        is_theirs = first is not None and revalidated(first._stream) is self._stream
-        self._framework = framework_of(arrays[0]) if is_theirs else None
+        self._framework = framework_of(arrays[0]) if arrays else None
         self.tile = TILE_HEIGHT, TILE_WIDTH
         self.part_samples, self.transcoded_samples = PART_SAMPLES, decoder.PART_SAMPLES
         self.working_bytes = limits().device_bytes
@@ -110,7 +107,7 @@ class DeviceEngine:
 
     def _allocate(self, nbytes: int) -> tuple[object, int]:
         stream, nbytes = self._stream, size_class(nbytes)
-        if self._framework:
+        if self._framework and lends_scratch(self._framework, stream):
             return self._framework.scratch(nbytes, stream.device)
         memory = pool_of(stream.device).allocate_scratch(nbytes, stream)
         return memory, memory.address

@@ -225,7 +225,7 @@ def queue(
     scratch: Any = None
     with stream.lock:
         if nbytes := program.scratch_bytes + work_bytes:
-            if framework is not None and _lends_scratch(framework, stream):
+            if framework is not None and lends_scratch(framework, stream):
                 scratch, start = framework.scratch(nbytes, stream.device)
             else:
                 scratch = workspaces_of(stream.device).get(nbytes, stream)
@@ -236,7 +236,7 @@ def queue(
     return scratch
 
 
-def _lends_scratch(framework: Framework, stream: Stream) -> bool:
+def lends_scratch(framework: Framework, stream: Stream) -> bool:
     if stream.capture is not None and not stream.capture.is_pytorchs:
         return False
     return current_stream(framework.current, stream.device) is stream

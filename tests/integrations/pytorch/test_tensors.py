@@ -10,6 +10,7 @@ from numba import cuda
 from torch._subclasses import FakeTensorMode
 
 import numbagpu as ng
+from numbagpu.runtime.dispatch.frameworks import framework_of
 from tests.integrations.pytorch.cases import CASES, every_case
 
 
@@ -168,6 +169,7 @@ def test_encoding_takes_its_memory_from_pytorch(device):
     stack = torch.arange(2 * 9 * 12, dtype=torch.int16, device=device).reshape(2, 9, 12)
     expected = ng.htj2k.encode_batch(stack.cpu().numpy().transpose(0, 2, 1), device="cpu")
     assert ng.htj2k.encode_batch(stack.transpose(1, 2)) == expected
-    with mock.patch.object(torch, "empty", wraps=torch.empty) as empty:
+    framework = framework_of(stack)
+    with mock.patch.object(framework, "scratch", wraps=framework.scratch) as scratch:
         assert ng.htj2k.encode_batch([image.T for image in stack]) == expected
-    assert empty.called
+    assert scratch.called

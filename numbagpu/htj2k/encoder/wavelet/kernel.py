@@ -1,9 +1,9 @@
 """One level of the forward wavelet on the device, columns and rows in one pass.
 
 A warp slides down its tile two lines at a time. Each lane holds four adjacent positions, keeps the
-column filter's state in shared memory, and lifts along the line by shuffles. The two outer lanes only
-supply neighbours. The first level reads the pixels, at any strides, and shifts them and transforms
-their colours on the way.
+column filter's state in shared memory, and lifts along the line by shuffles. The two outer lanes
+only supply neighbours. The first level reads the pixels, at any strides, and shifts them and
+transforms their colours on the way.
 """
 
 from __future__ import annotations
