@@ -3,6 +3,7 @@
 import functools
 import glob
 import importlib.util
+import os
 import pkgutil
 import re
 import shlex
@@ -11,6 +12,8 @@ import tomllib
 import types
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
 import pytest
 
 import numbagpu
@@ -22,6 +25,7 @@ PAGES = {
     page: page.read_text(encoding="utf-8")
     for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
 }
+ARCHIVES = ROOT / "docs" / "archives.md"
 MANUAL = "\n".join(PAGES.values())
 COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
 EXAMPLES = {
@@ -31,7 +35,9 @@ EXAMPLES = {
 }
 OPTIONAL = re.compile(r"^\s*(?:import|from) (torch|cupy|jax)\b", re.MULTILINE)
 # By page, what writes the files that its examples read into the working directory.
-SET_UPS = {"dicom.md": "tests.integrations.dicom.files:write_example_series"}
+SET_UPS = dict.fromkeys(
+    ("archives.md", "dicom.md"), "tests.integrations.dicom.files:write_example_series"
+)
 DECODES = re.compile(r"htj2k|dicom")
 # The first is Numba's own launch.
 NOT_EMULATED = re.compile(r'\w\[.*\]\(|cluster=|dlopen|import cupy|device="cuda"')
@@ -97,6 +103,18 @@ def test_the_decode_commands():
         assert cli.main([each for word in words for each in glob.glob(word) or [word]]) == 0
     written = {path.as_posix() for path in Path().glob("p*/*")}
     assert written == {"pictures/a.png", "pictures/b.png", "previews/frame.tiff"}
+
+
+@pytest.mark.xdist_group("htj2k")
+def test_the_encode_and_transcode_commands():
+    pkgutil.resolve_name(SET_UPS["archives.md"])()
+    Path("pictures").mkdir()
+    for name in ("pictures/a.npy", "scan.npy"):
+        np.save(name, picture((16, 16)))
+    Path("slide.jp2").write_bytes(imagecodecs.jpeg2k_encode(picture((16, 16))))
+    for line in re.findall(r"^numbagpu ((?:en|trans)code .*)", PAGES[ARCHIVES], re.MULTILINE):
+        assert cli.main([*shlex.split(line, comments=True), "--device", "cpu"]) == 0
+    assert all(map(os.path.isfile, ("ct-ht/0.dcm", "ht/slide.jph", "ht/a.jph", "small/scan.j2c")))
 
 
 def test_the_other_commands_name_what_exists():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import math
 import os
 import re
 import sys
@@ -14,6 +16,12 @@ from numbagpu.cli import info, warmup, workloads
 from numbagpu.cli.demo import command as demo
 from numbagpu.cli.errors import CommandError
 from numbagpu.cli.requirements import missing_packages, require
+
+_SAFETY = (
+    "Sources are never changed, and each result is decoded again and checked. A file that fails is "
+    "reported and makes the exit status 1; the rest go on. Run the same command again to finish a "
+    "run that was interrupted."
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -28,6 +36,21 @@ def build_parser() -> argparse.ArgumentParser:
             "as they are, without rescaling. A file that fails is reported and makes the exit "
             "status 1; the rest go on.",
         )
+    )
+    _add_encode_options(
+        commands.add_parser(
+            "encode",
+            help="turn PNG, TIFF and NumPy files into HTJ2K",
+            description=f"Encodes pictures as HTJ2K, losslessly unless --step is given. {_SAFETY}",
+        )
+    )
+    _add_archive_options(
+        commands.add_parser(
+            "transcode",
+            help="turn classic JPEG 2000 files and DICOM files into HTJ2K",
+            description=f"Rewrites files as HTJ2K that decodes to the same samples. {_SAFETY}",
+        ),
+        "a JPEG 2000 or DICOM file",
     )
     _add_demo_options(
         commands.add_parser(
@@ -58,6 +81,18 @@ def _add_decode_options(options: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="a raw codestream (.j2c, .j2k), or a .jph or .jp2 file",
     )
+    _add_batch_options(options)
+    options.add_argument(
+        "--format",
+        choices=("png", "tiff", "npy"),
+        help="default: PNG, or TIFF for signed samples, over 16 bits or over 4 channels",
+    )
+    options.add_argument(
+        "--reduce", type=_count, default=0, metavar="N", help="halve the size N times"
+    )
+
+
+def _add_batch_options(options: argparse.ArgumentParser) -> None:
     options.add_argument(
         "-o",
         "--output",
@@ -67,11 +102,6 @@ def _add_decode_options(options: argparse.ArgumentParser) -> None:
         help="the folder for the results, which is made if need be",
     )
     options.add_argument(
-        "--format",
-        choices=("png", "tiff", "npy"),
-        help="default: PNG, or TIFF for signed samples, over 16 bits or over 4 channels",
-    )
-    options.add_argument(
         "--device",
         type=_device,
         default="auto",
@@ -79,11 +109,46 @@ def _add_decode_options(options: argparse.ArgumentParser) -> None:
         help="default: auto, the GPU if there is one",
     )
     options.add_argument(
-        "--reduce", type=_count, default=0, metavar="N", help="halve the size N times"
-    )
-    options.add_argument(
         "-f", "--force", action="store_true", help="replace outputs that existed before"
     )
+
+
+def _add_archive_options(options: argparse.ArgumentParser, kind: str) -> None:
+    options.add_argument(
+        "paths",
+        nargs="+",
+        type=_path,
+        metavar="PATH",
+        help=f"{kind}, or a folder to search with its subfolders",
+    )
+    _add_batch_options(options)
+
+
+def _add_encode_options(options: argparse.ArgumentParser) -> None:
+    _add_archive_options(options, "a PNG, TIFF or NumPy file")
+    options.add_argument(
+        "--format",
+        choices=("jph", "j2c"),
+        default="jph",
+        help="default: jph; j2c is a raw codestream",
+    )
+    options.add_argument(
+        "--step", type=_step, metavar="X", help="lossy, with this quantiser step in sample units"
+    )
+    options.add_argument(
+        "--bits",
+        type=int,
+        choices=range(1, 17),
+        metavar="N",
+        help="the depth of a sample, from 1 to 16 (default: that of the file)",
+    )
+
+
+def _step(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number above 0")
 
 
 def _path(text: str) -> Path:
@@ -163,9 +228,10 @@ def _jobs(text: str) -> int:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    if arguments.command == "decode":
+    if arguments.command in ("decode", "encode", "transcode"):
         missing = missing_packages(imagecodecs="imagecodecs", tifffile="tifffile", tqdm="tqdm")
-        require("decode", missing)
+        require(arguments.command, missing)
+    if arguments.command == "decode":
         from numbagpu.cli import decode
 
         decode.run(
@@ -175,6 +241,24 @@ def _run(arguments: argparse.Namespace) -> None:
             device=arguments.device,
             reduce=arguments.reduce,
             force=arguments.force,
+        )
+    elif arguments.command == "encode":
+        from numbagpu.cli import encode
+
+        encode.run(
+            arguments.paths,
+            arguments.output,
+            file_format=arguments.format,
+            step=arguments.step,
+            bits=arguments.bits,
+            device=arguments.device,
+            force=arguments.force,
+        )
+    elif arguments.command == "transcode":
+        from numbagpu.cli import transcode
+
+        transcode.run(
+            arguments.paths, arguments.output, device=arguments.device, force=arguments.force
         )
     elif arguments.command == "demo":
         demo.run(arguments.image, arguments.output, force=arguments.force)

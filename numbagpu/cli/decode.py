@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 import numbagpu
 from numbagpu import htj2k
-from numbagpu.bindings import driver
-from numbagpu.cli import formats, info
+from numbagpu.cli import formats
+from numbagpu.cli.devices import choose_device
 from numbagpu.cli.errors import CommandError, describe
 from numbagpu.cli.files import Folder, open_folder
+from numbagpu.cli.progress import Progress
 from numbagpu.jit.cache import notices
 
 # A batch's streams and pixels are all in memory at once.
@@ -25,29 +22,6 @@ BATCH_BYTES = 256 << 20
 BATCH_FILES = 256
 
 Batch = list[tuple[Path, Path | bytes]]  # Each file as it was named, and for the decoder.
-
-
-class Progress:
-    """Counts finished files, and reports those that fail. The bar shows only on a terminal."""
-
-    def __init__(self, total: int) -> None:
-        self.bar = tqdm(total=total, unit="file", disable=None, leave=False)
-        self.failures = 0
-
-    def say(self, line: str) -> None:
-        self.bar.write(line, file=sys.stderr)
-
-    def fail(self, source: Path, error: BaseException) -> None:
-        self.failures += 1
-        self.say(f"numbagpu: {source}: {describe(error)}")
-        self.bar.update()
-
-    @contextlib.contextmanager
-    def surviving(self, source: Path) -> Iterator[None]:
-        try:
-            yield
-        except (CommandError, OSError, ValueError, MemoryError) as error:
-            self.fail(source, error)
 
 
 def run(
@@ -59,7 +33,7 @@ def run(
     reduce: int,
     force: bool,
 ) -> None:
-    device, title = _choose_device(device)
+    device, title = choose_device(device)
     with open_folder(output, sources, force) as folder:
         print(f"Decoding on {title}.", flush=True)
         progress = Progress(len(sources))
@@ -70,22 +44,6 @@ def run(
     print(f"Wrote {len(sources) - progress.failures} of {total} to {output}")
     if progress.failures:
         raise CommandError(f"{progress.failures} of {total} failed")
-
-
-def _choose_device(wanted: str) -> tuple[str, str]:
-    """The decoder's ``device`` option, and how to tell the user."""
-    if wanted == "cpu":
-        return "cpu", "the CPU"
-    try:
-        current = numbagpu.device_info().ordinal
-    except numbagpu.NoDeviceError as error:
-        if wanted == "auto":
-            return "cpu", f"the CPU ({info.reason(error)})"
-        raise CommandError(f"{info.reason(error)}; use --device cpu") from error
-    ordinal = int(wanted.removeprefix("cuda:")) if wanted.startswith("cuda:") else current
-    if ordinal >= (count := driver.device_count()):
-        raise CommandError(f"there is no {wanted}; the last device is cuda:{count - 1}")
-    return f"cuda:{ordinal}", f"{driver.device_name(ordinal)} (cuda:{ordinal})"
 
 
 def _batches(sources: Sequence[Path], reduce: int, progress: Progress) -> Iterator[Batch]:

@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
+from numbagpu.integrations.archives.outcomes import describe as describe
+
 
 class CommandError(Exception):
     """A failure that the user can act on. Its message is shown without a traceback."""
 
 
-def describe(error: BaseException) -> str:
-    """The reason alone, without the number and path that an OSError adds."""
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+def printable(text: str) -> str:
+    """A file's name may hold a terminal's escape codes, line breaks, or bytes that are not text."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def taken(path: Path, other: str) -> CommandError:

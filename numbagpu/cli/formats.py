@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from numbagpu.cli.errors import CommandError
 
+JP2_START = b"\0\0\0\x0cjP  "
+JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", JP2_START)
 _PNG_CHANNELS = 4
 
 

@@ -14,8 +14,10 @@ import tifffile
 from numpy.testing import assert_array_equal
 
 import numbagpu as ng
-from numbagpu.cli import decode, files, formats, main
+from numbagpu.cli import decode, formats, main
 from numbagpu.cli.files import Folder
+from numbagpu.integrations.archives import moving
+from numbagpu.integrations.archives import names as file_names
 
 READERS = {
     "png": lambda path: imagecodecs.png_decode(Path(path).read_bytes()),
@@ -242,7 +244,7 @@ def test_nor_where_the_file_system_ignores_case(run, monkeypatch, names, has_ide
     def folding(function):
         def folded(*arguments, **options):
             paths = [
-                files._folded(str(each)) if re.fullmatch(r"out/[^/]*png", str(each)) else each
+                file_names.folded(str(each)) if re.fullmatch(r"out/[^/]*png", str(each)) else each
                 for each in arguments
             ]
             return function(*paths, **options)
@@ -250,10 +252,11 @@ def test_nor_where_the_file_system_ignores_case(run, monkeypatch, names, has_ide
         return folded
 
     first, _ = make(f"x/{names[0]}.j2c"), make(f"y/{names[1]}.j2c", seed=1)
+    monkeypatch.setattr(moving, "_renameat2", None)
     for name in ("stat", "lstat", "link", "replace"):
         monkeypatch.setattr(os, name, folding(getattr(os, name)))
     if not has_identities:
-        monkeypatch.setattr(files, "_identity", lambda path: (0, str(path)))
+        monkeypatch.setattr(file_names, "identity", lambda path: (0, str(path)))
     printed = run(f"x/{names[0]}.j2c", f"y/{names[1]}.j2c", "--force", status=1)
     assert f"already holds x/{names[0]}.j2c" in printed.err
     (output,) = outputs()
@@ -300,13 +303,15 @@ def test_a_collision_is_named_while_the_first_file_is_being_published(run, monke
     assert "out/a.png already holds x/a.j2c" in run("x/a.j2c", "y/a.jph", status=1).err
 
 
-@pytest.fixture(params=["hard links", "no hard links"])
+@pytest.fixture(params=["hard links", "no hard links", "only plain renames"])
 def file_system(request, monkeypatch):
     def refuse(*_):
         raise OSError(errno.EPERM, "Operation not permitted")
 
-    if request.param == "no hard links":
+    if request.param != "hard links":
         monkeypatch.setattr(os, "link", refuse)
+    if request.param == "only plain renames":
+        monkeypatch.setattr(moving, "_renameat2", None)
 
 
 @pytest.mark.usefixtures("file_system")
@@ -369,6 +374,7 @@ def test_a_failed_move_without_hard_links_leaves_no_file(run, monkeypatch):
 
     make("a.j2c")
     run("a.j2c", "-o", "warm")
+    monkeypatch.setattr(moving, "_renameat2", None)
     for move in "link", "replace":
         monkeypatch.setattr(os, move, refuse)
     assert "cannot write out/a.png: Input/output error" in run("a.j2c", status=1).err

@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from numbagpu import htj2k
-from numbagpu.cli import files
+from numbagpu.cli import files, formats
 from numbagpu.cli.demo import pipeline
 from numbagpu.cli.errors import CommandError, describe, taken
 
 _SIGNATURE = "numbagpu demo"
-_JPEG_2000_STARTS = (b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP  ")
 
 
 class Input(NamedTuple):
@@ -38,7 +37,7 @@ def load(path: Path | None) -> Input:
 def _read_jpeg_2000(path: Path) -> bytes | None:
     try:
         content = path.read_bytes()
-        if not content.startswith(_JPEG_2000_STARTS):
+        if not content.startswith(formats.JPEG_2000_STARTS):
             return None
         htj2k.info(content)
     except htj2k.UnsupportedError:

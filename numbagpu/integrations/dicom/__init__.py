@@ -1,6 +1,6 @@
-"""DICOM: a series as one volume, batches of frames, and a JPEG 2000 plug-in for pydicom.
+"""DICOM: a series as one volume, batches of frames, transcoding to HTJ2K, and pydicom plug-ins.
 
-Importing this registers the plug-in. It does not touch the GPU.
+Importing this registers the plug-ins. It does not touch the GPU.
 """
 
 import sys
@@ -16,6 +16,7 @@ except ImportError as error:
 
 from numbagpu import profiling
 from numbagpu.core import publishing as _publishing
+from numbagpu.integrations.archives.outcomes import Outcome
 from numbagpu.integrations.dicom.decoding import Decoding, submit
 from numbagpu.integrations.dicom.errors import DicomError, NotAnImageError
 from numbagpu.integrations.dicom.frames import Frame, PixelFormat
@@ -23,12 +24,14 @@ from numbagpu.integrations.dicom.plugin import register
 from numbagpu.integrations.dicom.reading import read_frames
 from numbagpu.integrations.dicom.scanning import SeriesFiles, scan
 from numbagpu.integrations.dicom.series import Series, read_series
+from numbagpu.integrations.dicom.transcoding import transcode
 
 __all__ = [
     "Decoding",
     "DicomError",
     "Frame",
     "NotAnImageError",
+    "Outcome",
     "PixelFormat",
     "Series",
     "SeriesFiles",
@@ -37,12 +40,13 @@ __all__ = [
     "register",
     "scan",
     "submit",
+    "transcode",
 ]
 
 register()
 profiling.cover(
     (sys.modules[__name__], name, f"dicom.{name}")
-    for name in ("read_frames", "read_series", "scan", "submit")
+    for name in ("read_frames", "read_series", "scan", "submit", "transcode")
 )
 
 _publishing.publish(globals())

@@ -1,14 +1,17 @@
-"""The decoding plug-in that pydicom knows as "numbagpu"."""
+"""The decoding plug-in that pydicom knows as "numbagpu", and the registering of both plug-ins."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 import numpy as np
-from pydicom.pixels import get_decoder
+from pydicom.pixels import get_decoder, get_encoder
+from pydicom.pixels.encoders import base as encoders
+from pydicom.uid import UID
 
 from numbagpu import htj2k
 from numbagpu.arrays.transfer.download import to_host
@@ -19,7 +22,7 @@ from numbagpu.integrations.dicom.decoding import submit
 from numbagpu.integrations.dicom.errors import DicomError
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, PixelFormat
 from numbagpu.integrations.dicom.pixels.jpeg2000 import summaries
-from numbagpu.integrations.dicom.syntaxes import JPEG_2000
+from numbagpu.integrations.dicom.syntaxes import HIGH_THROUGHPUT, JPEG_2000
 
 __all__ = ["register"]
 
@@ -32,14 +35,16 @@ _lock = forks.lock()
 
 
 def register(device: str | None = None, *, exclusive: bool = False) -> None:
-    """Adds the plug-in to pydicom's JPEG 2000 decoders, as importing did. It may be repeated.
+    """Adds the JPEG 2000 decoder and the HTJ2K encoder to pydicom, as importing did.
+
+    It may be repeated.
 
     Parameters
     ----------
     device : str, optional
-        Where it decodes from now on: "gpu", as at first, "cuda:N" or "cpu". By default that stays.
+        Where they work from now on: "gpu", as at first, "cuda:N" or "cpu". By default that stays.
     exclusive : bool, default False
-        Removes the other plug-ins from the five syntaxes, since pydicom tries older ones first.
+        Removes the other decoders from the five syntaxes, since pydicom tries older ones first.
 
     Raises
     ------
@@ -65,6 +70,19 @@ def register(device: str | None = None, *, exclusive: bool = False) -> None:
             if exclusive:
                 for other in set(decoder.available_plugins) - {LABEL}:
                     decoder.remove_plugin(other)
+        for encoder in filter(None, map(_encoder_for, HIGH_THROUGHPUT)):
+            if LABEL not in encoder.available_plugins:
+                encoder.add_plugin(LABEL, (f"{__package__}.encoder", "encode_frame"))
+
+
+def _encoder_for(syntax: str) -> Any:
+    """pydicom 3.0 has no encoder for HTJ2K, and no public way to add one to its table."""
+    if (table := getattr(encoders, "_PIXEL_DATA_ENCODERS", None)) is not None:
+        table.setdefault(UID(syntax), (encoders.Encoder(UID(syntax)), "3.0"))
+    try:
+        return get_encoder(syntax)
+    except NotImplementedError:
+        return None
 
 
 def is_available(syntax: str) -> bool:
@@ -72,9 +90,8 @@ def is_available(syntax: str) -> bool:
     return syntax in JPEG_2000
 
 
-def decode_frame(src: bytes, runner: Any) -> bytearray:
-    """One frame's samples, pixel by pixel. ``runner`` is told what they have become."""
-    stated = PixelFormat(
+def stated_format(runner: Any) -> PixelFormat:
+    return PixelFormat(
         runner.rows,
         runner.columns,
         runner.samples_per_pixel,
@@ -83,20 +100,30 @@ def decode_frame(src: bytes, runner: Any) -> bytearray:
         bool(runner.pixel_representation),
         runner.get_option(_LABEL_OPTION, str(runner.photometric_interpretation)),
     )
+
+
+@contextlib.contextmanager
+def device_of(runner: Any) -> Iterator[str]:
+    try:
+        yield runner.get_option("numbagpu_device", _device)
+    except NoDeviceError as error:
+        raise NoDeviceError(
+            f"{error}. Through pydicom, that is the option numbagpu_device='cpu', or for all calls "
+            "numbagpu.integrations.dicom.register('cpu')"
+        ) from error
+
+
+def decode_frame(src: bytes, runner: Any) -> bytearray:
+    """One frame's samples, pixel by pixel. ``runner`` is told what they have become."""
+    stated = stated_format(runner)
     frame = Frame("the frame", bytes(src), stated)
     (coded,) = summaries([frame.codestream], [frame])
     # pydicom converts YBR_FULL itself, unless it is asked not to.
     stays_ybr = stated.photometric in FULL_YBR and not coded.is_rgb
     if stays_ybr:
         frame = dataclasses.replace(frame, format=stated._replace(photometric=""))
-    device = runner.get_option("numbagpu_device", _device)
-    try:
+    with device_of(runner) as device:
         pixels = _decode(frame, device, runner.get_option("apply_j2k_sign_correction", True))
-    except NoDeviceError as error:
-        raise NoDeviceError(
-            f"{error}. Through pydicom, that is the option numbagpu_device='cpu', or for all calls "
-            "numbagpu.integrations.dicom.register('cpu')"
-        ) from error
     describe = _describer(runner)
     colours = stated.photometric if stays_ybr else stated.decoded_photometric
     if not hasattr(runner, "set_frame_option"):

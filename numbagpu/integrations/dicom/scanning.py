@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import os
+import itertools
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,8 @@ from typing import Any
 from pydicom.charset import convert_encodings, decode_bytes
 from pydicom.valuerep import TEXT_VR_DELIMS
 
-from numbagpu.integrations.dicom.files.folders import Selection, files_in, passed_over
+from numbagpu.integrations.archives.folders import walk
+from numbagpu.integrations.dicom.files.folders import Selection, folder_sources, passed_over
 from numbagpu.integrations.dicom.files.headers import read_headers
 from numbagpu.integrations.dicom.files.sources import Source, as_path
 from numbagpu.integrations.dicom.parser.elements import Elements
@@ -105,21 +106,12 @@ def scan(folder: Any, *, recursive: bool = True) -> list[SeriesFiles]:
 
 
 def _files(top: str, recursive: bool, doubts: list[str]) -> Iterator[Source]:
-    pending, seen = [top], set()
-    while pending:
-        folder = pending.pop()
-        if (real := os.path.realpath(folder)) in seen:  # Links may make a circle.
-            continue
-        seen.add(real)
-        try:
-            files, subfolders = files_in(folder)
-        except OSError as error:
-            if folder == top:
-                raise
+    for folder, files, error, _ in itertools.islice(walk(top), None if recursive else 1):
+        if error and folder == top:
+            raise error
+        if error:
             doubts.append(passed_over(folder, error))
-            continue
-        yield from files
-        pending += reversed(subfolders if recursive else [])
+        yield from folder_sources(files)
 
 
 def _description(elements: Elements) -> str:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from numbagpu.integrations.archives.folders import entries
 from numbagpu.integrations.dicom.errors import (
     DicomError,
     NotAnImageError,
@@ -31,7 +32,8 @@ class Selection:
     def images(self, given: Any, *, maps: bool = False) -> Iterator[Header]:
         """The headers of a folder's images, or of the files given, which must all be images."""
         folder = as_folder(given)
-        for header in read_headers(files_in(folder)[0] if folder else listed(given, maps=maps)):
+        sources = folder_sources(entries(folder)[0]) if folder else listed(given, maps=maps)
+        for header in read_headers(sources):
             self._files += 1
             if header.error is not None and self.passes_over(header):
                 continue
@@ -99,13 +101,5 @@ def as_folder(given: Any) -> str | None:
     return path if path is not None and os.path.isdir(path) else None
 
 
-def files_in(folder: str) -> tuple[list[Source], list[str]]:
-    """Its files and subfolders, by name. A broken link counts as a file, but a pipe does not."""
-    files, subfolders = [], []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file():
-                files.append(entry.path)
-            elif entry.is_dir():
-                subfolders.append(entry.path)
-    return [path_source(path, is_in_folder=True) for path in sorted(files)], sorted(subfolders)
+def folder_sources(paths: list[str]) -> list[Source]:
+    return [path_source(path, is_in_folder=True) for path in paths]

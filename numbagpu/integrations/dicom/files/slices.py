@@ -218,7 +218,8 @@ def _of_many(
     header: Header, shared: _Shared, count: int, numbers: Sequence[int], extents: list[Extent]
 ) -> list[Slice]:
     facts, views = header.facts, [header.elements] * len(numbers)
-    if facts.groups > count == 1 and shared.frames is None and facts.pixel_bytes >= 0:
+    is_whole = facts.pixel_bytes >= 0 or facts.frame_stop  # Fragments need their delimiter.
+    if facts.groups > count == 1 and shared.frames is None and is_whole:
         return [_extracted(header, shared, extent) for extent in extents]
     if facts.groups and numbers:
         if facts.groups != count:

@@ -18,6 +18,7 @@ from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, stored_bits
 _FLOAT_KEYWORDS = {32: "FloatPixelData", 64: "DoubleFloatPixelData"}
 _MARKER = re.compile(rb"\xff([\x02-\xcf\xda-\xfe])(..)", re.DOTALL)  # Those that have a length.
 _FRAME_MARKERS = {*range(0xC0, 0xD0), 0xDE, 0xF7} - {0xC4, 0xC8, 0xCC}  # SOFn, DHP and SOF55.
+_START_OF_SCAN, _ADOBE = 0xDA, 0xEE
 _MOST_RLE_RATIO = 64  # Two bytes make a run of 128.
 _FRAME_HEADER = struct.Struct(">BHHB")
 
@@ -71,6 +72,32 @@ def leaves_ybr(frame: Frame) -> bool:
 
 
 def decode(frame: Frame, data: bytes, decoder: Any) -> np.ndarray[Any, Any]:
+    return _decode(frame, data, decoder, raw=leaves_ybr(frame))[0]
+
+
+def decode_raw(frame: Frame) -> tuple[np.ndarray[Any, Any], str]:
+    """The samples with their unused bits, and the colours that pydicom takes them to be in."""
+    data, decoder = frame.codestream, decoder_for(frame)
+    is_ybr_jpeg = decoder.UID in syntaxes.LOSSY_JPEG and photometric(frame) in FULL_YBR
+    if is_ybr_jpeg and "pylibjpeg" not in decoder.available_plugins and _segment(data, {_ADOBE}):
+        raise DicomError(
+            f"{frame.name} has an Adobe marker, for which some of pydicom's plug-ins convert the "
+            f"colours without saying so; pylibjpeg does not, so {_installing(decoder)}"
+        )
+    pixels, found = _decode(frame, data, decoder, raw=True, correct_unused_bits=False)
+    pixels = np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
+    return pixels, found["photometric_interpretation"]
+
+
+def is_near_lossless(data: bytes) -> bool:
+    """Whether the first scan of a JPEG-LS codestream allows any error (T.87 C.2.3)."""
+    scan = _segment(data, {_START_OF_SCAN})
+    return bool(scan) and any(scan[1 + 2 * scan[0] :][:1])
+
+
+def _decode(
+    frame: Frame, data: bytes, decoder: Any, **choices: bool
+) -> tuple[np.ndarray[Any, Any], dict[str, Any]]:
     stated, is_native = frame.format, decoder.is_native
     if is_native and not 0 <= len(data) - (needed := -(-stored_bits(stated) // 8)) <= 1:
         raise damaged(frame.name, f"it needs {needed:,} bytes of pixels, but has {len(data):,}")
@@ -94,7 +121,7 @@ def decode(frame: Frame, data: bytes, decoder: Any) -> np.ndarray[Any, Any]:
     }
     try:
         source = data if is_native else encapsulate([data])
-        pixels, _ = decoder.as_array(source, index=0, raw=leaves_ybr(frame), **options)
+        pixels, found = decoder.as_array(source, index=0, **choices, **options)
     except (KeyboardInterrupt, MemoryError, SystemExit):
         raise
     except BaseException as error:  # The panic of a plug-in in Rust is not an Exception.
@@ -105,7 +132,17 @@ def decode(frame: Frame, data: bytes, decoder: Any) -> np.ndarray[Any, Any]:
             f"{frame.name}: pydicom could not decode it ({cause}); "
             f"{remedy or 'copy or export the file again'}"
         ) from error
-    return pixels  # type: ignore[no-any-return]
+    return pixels, found
+
+
+def _segment(data: bytes, markers: set[int]) -> bytes:
+    """The contents of the first segment that has one of these markers, or nothing."""
+    at = 0
+    while match := _MARKER.search(data, at):
+        at = match.start(2) + int.from_bytes(match[2])
+        if match[1][0] in markers:
+            return data[match.end() : at]
+    return b""
 
 
 def _check_jpeg(frame: Frame, data: bytes) -> None:
@@ -115,12 +152,10 @@ def _check_jpeg(frame: Frame, data: bytes) -> None:
     """
     if b"\xff\xd9" not in data[data.rfind(b"\xff\xda") + 1 :]:
         raise damaged(frame.name, "its codestream has no end marker")
-    at, stated = 0, frame.format
-    while (match := _MARKER.search(data, at)) and match[1][0] not in _FRAME_MARKERS:
-        at = match.start(2) + int.from_bytes(match[2])
-    if not match or len(data) < match.end() + _FRAME_HEADER.size:
+    stated, header = frame.format, _segment(data, _FRAME_MARKERS)
+    if len(header) < _FRAME_HEADER.size:
         raise damaged(frame.name, "its codestream has no frame header")
-    bits, rows, *rest = _FRAME_HEADER.unpack_from(data, match.end())
+    bits, rows, *rest = _FRAME_HEADER.unpack_from(header)
     coded = (rows or stated.rows, *rest)  # A later marker may give the number of rows.
     if coded != stated[:3] or bits > 8 * stated.dtype.itemsize:
         raise DicomError(

@@ -17,6 +17,7 @@ from numbagpu.core.layout import DType
 from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.boxes import SYCC
 from numbagpu.htj2k.codestream.headers import read_headers
+from numbagpu.htj2k.info import headers_of
 from numbagpu.htj2k.transform.outputs import describe
 from numbagpu.integrations.dicom.errors import DicomError
 from numbagpu.integrations.dicom.files.extents import Extent, loaded, room_for
@@ -24,6 +25,8 @@ from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, integer_dtype
 from numbagpu.integrations.dicom.parser.reader import MEMORY
 from numbagpu.integrations.dicom.pixels.batches import Batch, Decoded, untransformed
 from numbagpu.integrations.dicom.pixels.conversion import convert, integer_rule
+
+_SOC = b"\xff\x4f"
 
 
 class _Codestream(np.ndarray[Any, Any]):
@@ -41,6 +44,8 @@ class Coded(NamedTuple):
     is_lossy: bool
     is_rgb: bool  # By its colour transform, or by order of a JP2 container.
     is_uniform: bool  # All components have one depth and sign.
+    is_plain: bool  # Uniform, with no sub-sampling, and no box that changes the samples.
+    levels: int
 
 
 class _Conversion(NamedTuple):
@@ -110,17 +115,34 @@ def summaries(codestreams: list[Any], frames: Sequence[Frame]) -> Iterator[Coded
     ranked = zip(outputs.shapes.tolist(), outputs.ranks.tolist(), strict=True)
     shapes = [tuple(shape[:rank]) for shape, rank in ranked]
     is_rgb = (images["colour_transform"] != 0) | (images["colorspace"] == SYCC)
-    columns = (bits, signed, images["reversible"] == 0, is_rgb, is_uniform)
+    is_subsampled = headers.components["dx"] * headers.components["dy"] > 1
+    is_plain = is_uniform & ~np.logical_or.reduceat(is_subsampled | needs_sign_bit, firsts)
+    is_plain &= (images["has_mapping"] == 0) & (images["colorspace"] != SYCC)
+    is_lossy = images["reversible"] == 0
+    columns = (bits, signed, is_lossy, is_rgb, is_uniform, is_plain, images["levels"])
     return map(Coded, shapes, *(column.tolist() for column in columns))
 
 
-def _conversion(frame: Frame, coded: Coded, doubts: list[str]) -> _Conversion:
+def without_boxes(data: bytes) -> bytes:
+    """DICOM forbids a JP2 container, but some writers leave it in."""
+    if data.startswith(_SOC):
+        return data
+    image = headers_of(data).images[0]
+    return data[image["start"] :][: image["length"]]
+
+
+def check_shape(frame: Frame, coded: Coded) -> None:
     stated = frame.format
     if coded.shape != stated.shape:
         raise DicomError(
             f"{frame.name}: Rows, Columns and SamplesPerPixel give the shape {stated.shape}, "
             f"but the codestream has {coded.shape}; correct the header, or export the file again"
         )
+
+
+def _conversion(frame: Frame, coded: Coded, doubts: list[str]) -> _Conversion:
+    stated = frame.format
+    check_shape(frame, coded)
     left_as = stated.photometric if coded.shape[2:] == (3,) and not coded.is_rgb else ""
     if left_as == "YBR_RCT":  # Its chroma would need a bit more than its luma.
         if not coded.is_uniform:

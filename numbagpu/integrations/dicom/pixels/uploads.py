@@ -17,8 +17,8 @@ from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.core.layout import DType, Ints
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.limits import limits
-from numbagpu.htj2k.options import ordinal_of
 from numbagpu.htj2k.pipeline.threads import map_tasks
+from numbagpu.integrations.archives.coding import stream_on
 from numbagpu.integrations.dicom import syntaxes
 from numbagpu.integrations.dicom.files.extents import BATCH_BYTES, as_bytes, copy_into, plain
 from numbagpu.integrations.dicom.frames import FULL_YBR, Frame, is_subsampled
@@ -87,7 +87,8 @@ class _Loader:
 
 def load(batch: Batch) -> Decoded:
     """The frames have one dtype."""
-    stream = None if batch.device == "cpu" else _stream_for(batch.device, batch.stream)
+    if (stream := stream_on(batch.device, batch.stream)) is not None:
+        stream.refuse_capture("reading DICOM frames")
     loader, stated = _Loader(batch), batch.frames[0].format
     shape, size = (len(batch.frames), *stated.shape), loader.frame_bytes
     step = max(1, BATCH_BYTES // size, min(map_tasks.threads, _MOST_RUN_BYTES // size))
@@ -115,14 +116,3 @@ def _uploaded(loader: _Loader, shape: Ints, dtype: DType, step: int, stream: Any
             synchronize(stream)
             queued = 0
     return pixels
-
-
-def _stream_for(device: str, stream: Any) -> Any:
-    """The one that ``htj2k`` would choose."""
-    from numbagpu.htj2k.pipeline import device_engine  # It imports numba.cuda.
-
-    ordinal = ordinal_of(device)
-    device_engine.require_device()
-    chosen = device_engine.stream_for(ordinal, None, stream)
-    chosen.refuse_capture("reading DICOM frames")
-    return chosen

@@ -1,0 +1,71 @@
+"""The files that ``numbagpu encode`` reads. None has a sample changed, or a picture left out."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import imagecodecs
+import numpy as np
+import tifffile
+from numpy.typing import NDArray
+
+from numbagpu.cli.errors import describe
+from numbagpu.integrations.archives.outcomes import Foreign
+
+SUFFIXES = (".npy", ".png", ".tif", ".tiff")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SEVERAL = "it holds several pictures; save each in a file of its own"
+
+
+def read(path: Path) -> NDArray[Any]:
+    """(H, W) or (H, W, C) integers of 8 or 16 bits. The contents decide the format."""
+    with path.open("rb") as file:
+        start = file.read(132)
+    if start[128:] == b"DICM":  # Its preamble may be that of a TIFF.
+        raise Foreign("it is DICOM; use numbagpu transcode")
+    readers = {b"\x89PNG": _png, b"\x93NUM": _npy, **dict.fromkeys(_TIFF_STARTS, _tiff)}
+    if (reader := readers.get(start[:4])) is None:
+        is_named_so = path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
+        raise (ValueError if is_named_so else Foreign)("it is not a PNG, TIFF or NumPy file")
+    try:
+        pixels = reader(path)
+    except (OSError, ValueError, MemoryError):
+        raise
+    except Exception as error:  # The decoders raise many types on damaged files.
+        raise ValueError(f"it is damaged ({describe(error)}); copy it again") from error
+    if pixels.dtype.kind not in "biu" or pixels.itemsize > 2:
+        raise ValueError(f"its samples are {pixels.dtype}; save it as integers of 8 or 16 bits")
+    if pixels.ndim not in (2, 3) or not pixels.size:
+        raise ValueError(f"its shape is {pixels.shape}; save it as (H, W) or (H, W, channels)")
+    dtype = np.dtype(np.uint8) if pixels.dtype == bool else pixels.dtype.newbyteorder("=")
+    return np.ascontiguousarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels, dtype)
+
+
+def _png(path: Path) -> NDArray[Any]:
+    data = path.read_bytes()
+    if b"\0\0\0\x08acTL" in data[: data.find(b"IDAT")]:  # The chunk that makes it an animation.
+        raise ValueError(_SEVERAL)
+    return np.asarray(imagecodecs.png_decode(data))
+
+
+def _npy(path: Path) -> NDArray[Any]:
+    return np.asarray(np.load(path, allow_pickle=False))
+
+
+def _tiff(path: Path) -> NDArray[Any]:
+    with tifffile.TiffFile(path) as file:
+        page = file.pages.first
+        if (
+            len(file.pages) > 1
+            or page.subifds
+            or file.series[0].size > page.size
+            or "Z" in page.axes
+        ):
+            raise ValueError(_SEVERAL)
+        kind = tifffile.PHOTOMETRIC(page.photometric).name
+        is_decoded_to_rgb = kind == "YCBCR" and page.compression == tifffile.COMPRESSION.JPEG
+        if kind not in ("MINISBLACK", "RGB") and not is_decoded_to_rgb:
+            raise ValueError(f"its colours are {kind}; save it as grey or RGB")
+        pixels = np.asarray(page.asarray())
+        return np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels

@@ -1,0 +1,52 @@
+"""The encoding plug-in that pydicom knows as "numbagpu". It is lossless in every syntax."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from numbagpu.integrations.archives import coding
+from numbagpu.integrations.dicom import plugin
+from numbagpu.integrations.dicom.errors import DicomError
+from numbagpu.integrations.dicom.frames import integer_dtype
+from numbagpu.integrations.dicom.syntaxes import HIGH_THROUGHPUT, HTJ2K
+from numbagpu.integrations.dicom.writing import samples
+
+ENCODER_DEPENDENCIES = dict.fromkeys(HIGH_THROUGHPUT, ("numbagpu",))  # pydicom looks for this name.
+
+_LABELS = {1: ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"), 3: ("RGB", "YBR_RCT", "YBR_FULL")}
+
+
+def is_available(syntax: str) -> bool:
+    return syntax in HIGH_THROUGHPUT
+
+
+def encode_frame(src: bytes, runner: Any) -> bytes:
+    """pydicom leaves the header as it is, so the codestream has to agree with it."""
+    stated = plugin.stated_format(runner)
+    samples.check_samples(stated)
+    samples.check_depth(stated)
+    if stated.photometric not in _LABELS[stated.samples_per_pixel]:
+        raise _beyond_pydicom(f"PhotometricInterpretation {stated.photometric}")
+    if stated.photometric == "PALETTE COLOR" and runner.transfer_syntax == HTJ2K:
+        raise DicomError("DICOM allows PALETTE COLOR only the lossless syntaxes; use HTJ2KLossless")
+    if stated.samples_per_pixel > 1 and runner.planar_configuration:
+        raise _beyond_pydicom("PlanarConfiguration 1")
+    if stated.bits_allocated == 1:
+        raise _beyond_pydicom("BitsAllocated 1")
+    pixels = np.frombuffer(src, integer_dtype(stated.bits_stored, stated.signed))
+    pixels = samples.within_bits(pixels.reshape(stated.shape), stated.bits_stored)
+    picture = samples.picture(pixels, stated, transforms=stated.photometric == "YBR_RCT")
+    with plugin.device_of(runner) as device:
+        (result,) = coding.code([picture], device)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def _beyond_pydicom(what: str) -> DicomError:
+    return DicomError(
+        f"{what} cannot be encoded through pydicom; save the file, and use "
+        "numbagpu.integrations.dicom.transcode"
+    )

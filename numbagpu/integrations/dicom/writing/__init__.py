@@ -1,0 +1,1 @@
+"""Rewrites a DICOM file around HTJ2K frames."""
