@@ -39,14 +39,15 @@ class Outcome:
     ('converted', True)
     """
 
-    __module__ = "numbagpu.integrations.dicom"
-
     source: Path
     status: Status
     target: Path | None = None
     reason: str = ""
     bytes_before: int = 0
     bytes_after: int = 0
+
+
+Outcome.__module__ = "numbagpu.integrations.dicom"  # Where it is public, for pickles.
 
 
 class Skipped(Exception):
