@@ -17,7 +17,7 @@ from numbagpu.htj2k.options import ordinal_of
 
 # A coefficient is off by less than a step, and the inverse colour transform can double that.
 _MOST_RMS_STEPS = 2.5
-_PLACE_IN_BATCH = re.compile(r"^(image|source|stream) \d+: ")
+_PLACE_IN_BATCH = re.compile(r"^image \d+: ")
 
 
 class Settings(NamedTuple):

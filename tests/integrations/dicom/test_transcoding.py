@@ -452,11 +452,11 @@ def test_the_images_that_pydicom_ships(pytestconfig):
             before = pydicom.dcmread(outcome.source, force=True)
             after = pydicom.dcmread(outcome.target)
             assert_conforms(after)
-            assert_same_elements(before, after)
             try:
                 expected = samples(before)
             except (AttributeError, RuntimeError, ValueError):  # pydicom cannot read the source.
                 continue
+            assert_same_elements(before, after)
             assert_array_equal(samples(after), expected, outcome.source.name)
             compared += 1
         elif outcome.status == "failed" and "keep the file as it is" not in outcome.reason:

@@ -29,10 +29,8 @@ def samples(dataset):
     """With no conversion of colours. Our plug-in is no reference."""
     syntax = dataset.file_meta.TransferSyntaxUID
     plugin = "pylibjpeg" if syntax in uid.JPEG2000TransferSyntaxes else ""
-    # pydicom 3.0 expects a byte for each sample from the decoder, but then counts it as a bit.
-    options = {"bits_allocated": 8} if plugin and dataset.BitsAllocated == 1 else {}
     with warnings.catch_warnings(action="ignore"):
-        return get_decoder(syntax).as_array(dataset, raw=True, decoding_plugin=plugin, **options)[0]
+        return get_decoder(syntax).as_array(dataset, raw=True, decoding_plugin=plugin)[0]
 
 
 def values(dataset, leave_out=()):
