@@ -35,9 +35,10 @@ EXAMPLES = {
 }
 OPTIONAL = re.compile(r"^\s*(?:import|from) (torch|cupy|jax)\b", re.MULTILINE)
 # By page, what writes the files that its examples read into the working directory.
-SET_UPS = dict.fromkeys(
-    ("archives.md", "dicom.md"), "tests.integrations.dicom.files:write_example_series"
-)
+SET_UPS = {
+    "archives.md": "tests.integrations.dicom.files:write_uncompressed_series",
+    "dicom.md": "tests.integrations.dicom.files:write_example_series",
+}
 DECODES = re.compile(r"htj2k|dicom")
 # The first is Numba's own launch.
 NOT_EMULATED = re.compile(r'\w\[.*\]\(|cluster=|dlopen|import cupy|device="cuda"')

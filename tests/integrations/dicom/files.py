@@ -98,7 +98,11 @@ def with_precision(samples, bits, signed):
     return bytes(stream)
 
 
-def write_example_series():
+def write_example_series(make=image):
     Path("ct").mkdir()
     slices = enumerate(volume(6))
-    write("ct", *(image(each, z=2.5 * k, RescaleIntercept=-1024) for k, each in slices))
+    write("ct", *(make(each, z=2.5 * k, RescaleIntercept=-1024) for k, each in slices))
+
+
+def write_uncompressed_series():
+    write_example_series(uncompressed)
