@@ -92,7 +92,7 @@ def test_version():
 def test_a_command_is_required(capsys):
     with pytest.raises(SystemExit, match="2"):
         main([])
-    assert "{decode,demo,info,warmup}" in capsys.readouterr().err
+    assert "{decode,encode,transcode,demo,info,warmup}" in capsys.readouterr().err
 
 
 # The demo from end to end
