@@ -41,7 +41,7 @@ class Tree(BaseTree):
     def __init__(
         self, arrays: list[Any], shape: TreeShape, is_reduced: bool, stream: Stream
     ) -> None:
-        self._arrays, self._shape, self.root = arrays, shape, EMPTY_ROOT
+        self._arrays, self._shape, self.root = tuple(arrays), shape, EMPTY_ROOT
         self._log_sizes = np.array(shape.log_sizes, np.int64)
         starts = [
             x._address + k * x.strides[0] for x in arrays for k in range(arguments.column_count(x))

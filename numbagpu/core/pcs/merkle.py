@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ class BaseTree(abc.ABC):
 
     root: bytes
     _shape: TreeShape
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse, since a copy on the GPU would read at the addresses of the original's columns."""
+        raise TypeError(
+            "a MerkleTree cannot be copied or pickled; keep its root, or build another from the "
+            "columns"
+        )
 
     @property
     def height(self) -> int:

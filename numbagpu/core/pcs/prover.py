@@ -5,7 +5,7 @@ from __future__ import annotations
 import abc
 import itertools
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 
@@ -38,6 +38,12 @@ class BaseProver(abc.ABC):
         self.extensions: list[Any] = []
         self._trees: list[BaseTree] = []
         self._coefficients: list[Any] = []
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse, as its trees do."""
+        raise TypeError(
+            "a Prover cannot be copied or pickled; send its Proof, or commit to the columns again"
+        )
 
     def commit(self, columns: Any, coefficients: bool = False, *, stream: Any = None) -> bytes:
         """Extend some columns, build their tree, and mix its root. It waits for the root.

@@ -1,5 +1,6 @@
 """The device's prover and trees against the reference, on any layout, and what both refuse."""
 
+import copy
 import hashlib
 import inspect
 import pickle
@@ -117,6 +118,28 @@ def test_each_call_may_have_its_own_stream(new_stream):
         prover.commit(x, stream=second)
         proofs.append(prover.prove([[[Z]] * 3], stream=third))
     assert proofs[0] == proofs[1] == proofs[2]
+
+
+@on_both
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_what_holds_addresses_is_not_duplicated(library, duplicate):
+    prover, x = library.circle.pcs.Prover(QUICK, pcs.Channel()), library.zeros((3, 32), "u4")
+    prover.commit(x)
+    for each in prover, library.circle.pcs.MerkleTree(x):
+        with pytest.raises(TypeError, match="cannot be copied or pickled"):
+            duplicate(each)
+
+
+@pytest.mark.usefixtures("prompt_release")
+def test_a_tree_keeps_the_extensions_that_the_caller_drops():
+    proofs = []
+    for library in ng.reference, ng:
+        prover = library.circle.pcs.Prover(QUICK, pcs.Channel())
+        prover.commit([library.to_device(words((3, 32)))])
+        prover.extensions[0].clear()
+        _in_their_place = [library.zeros((3, 64), "u4") for _ in range(8)]
+        proofs.append(prover.prove([[[Z]] * 3]))
+    assert proofs[0] == proofs[1]
 
 
 @pytest.mark.usefixtures("prompt_release")
