@@ -65,8 +65,8 @@ class Tree(BaseTree):
             return Request((), numbers, 3)
         return Request((self._heap,), self._heap._address + 32 * numbers, 3)
 
-    def _fetch(self, requests: Sequence[Request]) -> list[Words]:
-        return fetch(requests, stream_for([self._heap] if self.height else [], None))
+    def _fetch(self, requests: Sequence[Request], stream: Any) -> list[Words]:
+        return fetch(requests, stream_for([self._heap] if self.height else [], stream))
 
 
 class MerkleTree(Tree):

@@ -72,7 +72,7 @@ class BaseTree(abc.ABC):
         """
         leaves = _checked_positions(positions, self.height)
         requests = [self._values(leaves), self._nodes(witness_nodes(leaves, self.height))]
-        values, nodes = self._fetch(requests)
+        values, nodes = self._fetch(requests, None)
         return values % P, hashes_of(nodes)
 
     @abc.abstractmethod
@@ -84,7 +84,7 @@ class BaseTree(abc.ABC):
         """Request nodes, as rows of eight words."""
 
     @abc.abstractmethod
-    def _fetch(self, requests: Sequence[Any]) -> list[Words]:
+    def _fetch(self, requests: Sequence[Any], stream: Any) -> list[Words]:
         """Get what was requested of this tree, or of any others."""
 
 

@@ -141,7 +141,7 @@ class BaseProver(abc.ABC):
         nonce = nonce_of(self._grind(work_seed(channel.digest, config.pow_bits), stream))
         channel.mix_u64(nonce)
         queries = np.unique(channel.draw_queries(config.n_queries, height))
-        values, witnesses, opened = self._open(queries, layers, committed)
+        values, witnesses, opened = self._open(queries, layers, committed, stream)
 
         each = map(tuple, samples.tolist())
         columns = ([*itertools.islice(each, len(wanted))] for wanted in sampling.wanted)
@@ -150,7 +150,7 @@ class BaseProver(abc.ABC):
         return Proof(config, roots, nested, witnesses, values, nonce, opened, last)
 
     def _open(
-        self, queries: Indices, layers: Sequence[fri.Layer], committed: Layers
+        self, queries: Indices, layers: Sequence[fri.Layer], committed: Layers, stream: Any
     ) -> tuple[list[Any], list[list[bytes]], list[FriLayer]]:
         height, requests = layers[0].log_size, list[Any]()
         nodes = witness_nodes(queries, height)
@@ -165,7 +165,7 @@ class BaseProver(abc.ABC):
             above = nodes[nodes < 2 << layer.log_size - layer.folds]
             requests += committed.elements(k, missing), committed.nodes(k, above)
             known = {j >> layer.folds for j in known}
-        fetched, count = self._trees[-1]._fetch(requests), len(self._trees)
+        fetched, count = self._trees[-1]._fetch(requests, stream), len(self._trees)
         words, hashes = [x.tolist() for x in fetched[::2]], [*map(hashes_of, fetched[1::2])]
         elements: Any = ([*map(tuple, rows)] for rows in words[count:])
         opened = map(FriLayer, elements, hashes[count:], committed.roots)

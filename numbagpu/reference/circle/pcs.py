@@ -68,7 +68,7 @@ class MerkleTree(BaseTree):
     def _nodes(self, numbers: Indices) -> Words:
         return self._heap[numbers]
 
-    def _fetch(self, requests: Sequence[Words]) -> list[Words]:
+    def _fetch(self, requests: Sequence[Words], stream: Any) -> list[Words]:
         return list(requests)
 
 

@@ -13,7 +13,7 @@ from numba import cuda, types
 
 import numbagpu as ng
 from numbagpu.circle import P, blake2s, pcs
-from numbagpu.circle.pcs import fri, gathering, grinding, hashing, quotients
+from numbagpu.circle.pcs import fri, gathering, grinding, hashing, quotients, trees
 from numbagpu.jit import compiler
 from tests.circle.pcs.test_vectors import on_both
 
@@ -69,11 +69,11 @@ def test_trees_are_the_references(columns, extra, data):
 @given(st.data(), st.integers(0, 2), st.integers(1, 3), st.booleans())
 def test_proofs_are_the_references(data, last, step, are_coefficients):
     config = pcs.Config(1, 5, 3, last, step, lifting_log_size=7)
-    trees = [[*data.draw(arrays([1, 2, 5])), (words((8,)), LAYOUTS[0])] for _ in range(2)]
+    given = [[*data.draw(arrays([1, 2, 5])), (words((8,)), LAYOUTS[0])] for _ in range(2)]
     provers = [x.circle.pcs.Prover(config, pcs.Channel()) for x in (ng, ng.reference)]
     verifier, points = pcs.Verifier(config, pcs.Channel()), []
     choices = st.lists(st.sampled_from([pcs.shift(Z, k, 6) for k in (0, -1, 16)]), max_size=3)
-    for tree in trees:
+    for tree in given:
         for prover, library in zip(provers, (ng, ng.reference), strict=True):
             root = prover.commit(placed(library, tree), are_coefficients)
         for ours, theirs in zip(*(prover.extensions[-1] for prover in provers), strict=True):
@@ -140,6 +140,15 @@ def test_a_tree_keeps_the_extensions_that_the_caller_drops():
         _in_their_place = [library.zeros((3, 64), "u4") for _ in range(8)]
         proofs.append(prover.prove([[[Z]] * 3]))
     assert proofs[0] == proofs[1]
+
+
+def test_the_openings_are_gathered_on_the_proofs_stream(new_stream, monkeypatch):
+    prover, used = pcs.Prover(QUICK, pcs.Channel()), []
+    first, second = new_stream(), new_stream()
+    prover.commit(ng.to_device(words((1, 32))), stream=first)
+    monkeypatch.setattr(trees, "fetch", lambda *x: used.append(x[1]) or gathering.fetch(*x))
+    prover.prove([[[Z]]], stream=second)
+    assert [stream.handle for stream in used] == [ng.raw_stream(second)]
 
 
 @pytest.mark.usefixtures("prompt_release")
