@@ -66,7 +66,7 @@ class Prover(BaseProver):
     def _extend(
         self, arrays: list[Any], are_coefficients: bool, shape: TreeShape, stream: Any
     ) -> tuple[list[Stack], list[Any], Tree]:
-        chosen, blowup = stream_for(arrays, stream), self.config.log_blowup
+        chosen, blowup = self._stream(stream, *arrays), self.config.log_blowup
         lengths, extensions = np.array([1 << n - blowup for n in shape.log_sizes]), []
         first, stacks = sum(len(tree._shape.log_sizes) for tree in self._trees), {}
         for length in set(lengths.tolist()):
@@ -86,8 +86,10 @@ class Prover(BaseProver):
                     lde(array, blowup, out=target, coefficients_out=kept, stream=chosen)
         return [*stacks.values()], extensions, Tree(extensions, shape, True, chosen)
 
-    def _stream(self, stream: Any) -> Stream:
-        return stream_for([stack.coefficients for stack in self._stacks()][::-1], stream)
+    def _stream(self, stream: Any, *arrays: Any) -> Stream:
+        """New columns must be on the device of those that are committed."""
+        kept = [stack.coefficients for stack in self._stacks()]
+        return stream_for([*arrays, *kept[::-1]], stream)
 
     def _stacks(self) -> list[Stack]:
         return [stack for tree in self._coefficients for stack in tree]

@@ -50,6 +50,8 @@ def next_tree(config: Config, earlier: Sequence[TreeShape], log_sizes: list[int]
             f"2^{MAX_LOG_SIZE} points; split it, or lower log_blowup"
         )
     tree = tree_shape(extended, config.lifting_log_size, "lifting_log_size")
+    if config.lifting_log_size is not None:  # The last tree will be no higher.
+        _check_height_for_fri(config, tree.height)
     for other in earlier[1:]:
         if 0 != other.height != tree.height != 0:
             raise ValueError(
@@ -59,15 +61,19 @@ def next_tree(config: Config, earlier: Sequence[TreeShape], log_sizes: list[int]
     return tree
 
 
-def sampling_of(config: Config, trees: Sequence[TreeShape], points: Any) -> Sampling:
-    height = trees[-1].height if trees else 0
-    if not height:
-        raise ValueError("the last tree must have a column; commit to one first")
+def _check_height_for_fri(config: Config, height: int) -> None:
     if (log_n := height - config.log_blowup) < config.fold_step + config.log_last_layer:
         raise ValueError(
             f"the last tree is for columns of 2^{log_n} words, which is too few for FRI; "
             f"lower fold_step and log_last_layer to a sum of {log_n}"
         )
+
+
+def sampling_of(config: Config, trees: Sequence[TreeShape], points: Any) -> Sampling:
+    height = trees[-1].height if trees else 0
+    if not height:
+        raise ValueError("the last tree must have a column; commit to one first")
+    _check_height_for_fri(config, height)
     numbers: dict[Point, int] = {}
     met: dict[int, tuple[int, Any]] = {}  # Most columns share their points, which are checked once.
     wanted = []

@@ -185,6 +185,7 @@ def test_other_libraries_arrays(name):
         ((2, 4), "i8", {}, TypeError, "uint32 or int32"),
         ((2, 16), "u4", {"lifting_log_size": 4}, ValueError, "a column needs 5"),
         ((0, 16), "u4", {"lifting_log_size": 5}, ValueError, "no columns"),
+        ((1, 4), "u4", {"lifting_log_size": 4, "fold_step": 4}, ValueError, "too few for FRI"),
         ((1, 1 << 15), "u4", {"log_blowup": 16}, ValueError, "lower log_blowup"),
     ],
 )
