@@ -19,6 +19,7 @@ from numbagpu.core.pcs.qm31 import Element
 __all__ = ["FriLayer", "Proof", "VerificationError"]
 
 _USUAL_MOST_BYTES = 16 << 20
+_BYTES_PER_LIST = 16  # As in elements, which have the most lists for their length.
 _DEPTH = 7  # That of the words of an inner layer's witness.
 _KEY = re.compile(rb'"[a-z_]*"')
 _NOT_BRACKETS = bytes(set(range(256)) - set(b'[]{}"'))
@@ -141,7 +142,7 @@ class Proof:
         text : str or bytes
             JSON in UTF-8, 16 or 32, with any white space, order of keys or byte order mark.
         max_bytes : int, default 16 MiB
-            Longer text is refused unread.
+            Longer text is refused unread. So is text with far more lists than a proof so long has.
 
         Returns
         -------
@@ -169,7 +170,7 @@ class Proof:
                 f"the text has {len(text):,} bytes, over the limit of {max_bytes:,}; "
                 "if a proof that large is expected, pass max_bytes"
             )
-        return _read_or_refuse(lambda: _parsed(text))
+        return _read_or_refuse(lambda: _parsed(text, max(max_bytes, _USUAL_MOST_BYTES)))
 
 
 FriLayer.__module__ = Proof.__module__ = PUBLIC_MODULE
@@ -208,13 +209,15 @@ def _written(proof: Proof) -> dict[str, Any]:
     }
 
 
-def _parsed(text: str | bytes | bytearray) -> Any:
+def _parsed(text: str | bytes | bytearray, max_bytes: int) -> Any:
     decoded = text if isinstance(text, str) else text.decode(json.detect_encoding(text))
     decoded = decoded.removeprefix("\ufeff")
     # Python's parser recurses, so the depth is measured first. No string can hide a bracket.
     brackets = _KEY.sub(b"", decoded.encode()).translate(None, _NOT_BRACKETS)
     if b'"' in brackets:
         raise ValueError("it has a string that is none of a proof's keys, or is cut short")
+    if len(brackets) > 2 * (most := max_bytes // _BYTES_PER_LIST):  # Each takes time and memory.
+        raise ValueError(f"it has over {most:,} lists; if that is expected, raise max_bytes")
     steps = np.frombuffer(brackets.translate(bytes.maketrans(b"[{]}", b"\1\1\xff\xff")), np.int8)
     if steps.cumsum(dtype=np.int32).max(initial=0) > _DEPTH:
         raise ValueError("it is nested more deeply than a proof")

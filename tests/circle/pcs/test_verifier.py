@@ -120,6 +120,7 @@ def test_other_text_is_refused(text):
         (lambda _: " " * (1 + (16 << 20)), "pass max_bytes"),
         (lambda _: "[" * 10**6, "nested"),
         (lambda _: '["]",' * 10**5, "none of a proof's keys"),
+        (lambda text: text.replace("[[[", "[[" + "[]," * 2**21 + "[", 1), "raise max_bytes"),
         (lambda _: "1" * 10**6, "digits"),
         (lambda text: text.replace('{"pow_bits"', '{"pow_bits":0,"pow_bits"'), "twice"),
         (lambda text: text.replace('"fold_step":1', '"fold_step":true'), "integer"),
