@@ -74,6 +74,8 @@ def uploaded(powers: list[Any]) -> ng.Array:
 
 def new_channel(config: pcs.Config, log_rows: int, count: int) -> pcs.Channel:
     """Every challenge depends on the parameters and on the statement."""
+    if count < 3 or config.log_blowup != 1 or config.lifting_log_size is not None:
+        raise ValueError("this STARK needs 3 or more columns, a log_blowup of 1 and no lifting")
     channel = pcs.Channel()
     channel.mix_config(config)
     channel.mix_words([log_rows, count])

@@ -40,6 +40,14 @@ def test_the_stark_is_verified_and_then_refused(capsys):
     assert "7 columns of 2^5 rows" in honest and "the constraints do not hold" in changed
 
 
+@pytest.mark.parametrize(
+    ("count", "options"), [(2, {}), (3, {"log_blowup": 2}), (3, {"lifting_log_size": 7})]
+)
+def test_the_stark_refuses_what_it_cannot_prove(count, options):
+    with pytest.raises(ValueError, match="this STARK needs"):
+        wide_fibonacci.main(5, count, ng.circle.pcs.Config(pow_bits=4, **options))
+
+
 def test_the_fused_functions_are_traced_once(monkeypatch):
     signal, window = ng.asarray(welch.noisy_tone(5000, 1.0)), ng.ones(64, dtype="float32")
     echoes = list(map(ng.asarray, matched_filter.noisy_echoes(8, 256, 64)[:2]))
