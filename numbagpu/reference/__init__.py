@@ -1,8 +1,8 @@
 """numbagpu's functions on NumPy arrays, written plainly.
 
 ``import numbagpu.reference as ng`` runs a script without a GPU, and the tests compare the device's
-results with these. They share only the exception classes, the fast lengths, plain argument rules and
-the host's part of the commitment scheme with the GPU code.
+results with these. They share only the exception classes, the fast lengths, plain argument rules
+and the host's part of the commitment scheme with the GPU code.
 
 Every operand is a NumPy array or converts to one. ``device`` is ignored, and so is ``stream``
 unless a graph is capturing it.
