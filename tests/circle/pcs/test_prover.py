@@ -196,6 +196,17 @@ def test_bad_columns_mix_nothing(library, shape, dtype, config, error, message):
     assert (prover.channel.digest, prover.extensions) == (bytes(32), [])
 
 
+@pytest.mark.emulated
+def test_columns_of_a_second_device_mix_nothing(emulator):
+    prover = pcs.Prover(QUICK, pcs.Channel())
+    prover.commit(ng.to_device(words((1, 32))))
+    with emulator.device(1):
+        x, before = ng.to_device(words((1, 32))), prover.channel.digest
+    with pytest.raises(ValueError, match="different devices"):
+        prover.commit(x)
+    assert prover.channel.digest == before
+
+
 def test_columns_in_the_wrong_memory():
     with pytest.raises(TypeError, match="to_device"):
         pcs.Prover(QUICK, pcs.Channel()).commit(words((2, 4)))
