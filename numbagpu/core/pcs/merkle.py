@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,13 @@ class BaseTree(abc.ABC):
 
     root: bytes
     _shape: TreeShape
+
+    def __reduce__(self) -> NoReturn:
+        """Refuse, since a copy on the GPU would read at the addresses of the original's columns."""
+        raise TypeError(
+            "a MerkleTree cannot be copied or pickled; keep its root, or build another from the "
+            "columns"
+        )
 
     @property
     def height(self) -> int:
@@ -65,7 +72,7 @@ class BaseTree(abc.ABC):
         """
         leaves = _checked_positions(positions, self.height)
         requests = [self._values(leaves), self._nodes(witness_nodes(leaves, self.height))]
-        values, nodes = self._fetch(requests)
+        values, nodes = self._fetch(requests, None)
         return values % P, hashes_of(nodes)
 
     @abc.abstractmethod
@@ -77,7 +84,7 @@ class BaseTree(abc.ABC):
         """Request nodes, as rows of eight words."""
 
     @abc.abstractmethod
-    def _fetch(self, requests: Sequence[Any]) -> list[Words]:
+    def _fetch(self, requests: Sequence[Any], stream: Any) -> list[Words]:
         """Get what was requested of this tree, or of any others."""
 
 

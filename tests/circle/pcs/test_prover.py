@@ -1,5 +1,6 @@
 """The device's prover and trees against the reference, on any layout, and what both refuse."""
 
+import copy
 import hashlib
 import inspect
 import pickle
@@ -12,7 +13,7 @@ from numba import cuda, types
 
 import numbagpu as ng
 from numbagpu.circle import P, blake2s, pcs
-from numbagpu.circle.pcs import fri, gathering, grinding, hashing, quotients
+from numbagpu.circle.pcs import fri, gathering, grinding, hashing, quotients, trees
 from numbagpu.jit import compiler
 from tests.circle.pcs.test_vectors import on_both
 
@@ -68,11 +69,11 @@ def test_trees_are_the_references(columns, extra, data):
 @given(st.data(), st.integers(0, 2), st.integers(1, 3), st.booleans())
 def test_proofs_are_the_references(data, last, step, are_coefficients):
     config = pcs.Config(1, 5, 3, last, step, lifting_log_size=7)
-    trees = [[*data.draw(arrays([1, 2, 5])), (words((8,)), LAYOUTS[0])] for _ in range(2)]
+    given = [[*data.draw(arrays([1, 2, 5])), (words((8,)), LAYOUTS[0])] for _ in range(2)]
     provers = [x.circle.pcs.Prover(config, pcs.Channel()) for x in (ng, ng.reference)]
     verifier, points = pcs.Verifier(config, pcs.Channel()), []
     choices = st.lists(st.sampled_from([pcs.shift(Z, k, 6) for k in (0, -1, 16)]), max_size=3)
-    for tree in trees:
+    for tree in given:
         for prover, library in zip(provers, (ng, ng.reference), strict=True):
             root = prover.commit(placed(library, tree), are_coefficients)
         for ours, theirs in zip(*(prover.extensions[-1] for prover in provers), strict=True):
@@ -119,6 +120,37 @@ def test_each_call_may_have_its_own_stream(new_stream):
     assert proofs[0] == proofs[1] == proofs[2]
 
 
+@on_both
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_what_holds_addresses_is_not_duplicated(library, duplicate):
+    prover, x = library.circle.pcs.Prover(QUICK, pcs.Channel()), library.zeros((3, 32), "u4")
+    prover.commit(x)
+    for each in prover, library.circle.pcs.MerkleTree(x):
+        with pytest.raises(TypeError, match="cannot be copied or pickled"):
+            duplicate(each)
+
+
+@pytest.mark.usefixtures("prompt_release")
+def test_a_tree_keeps_the_extensions_that_the_caller_drops():
+    proofs = []
+    for library in ng.reference, ng:
+        prover = library.circle.pcs.Prover(QUICK, pcs.Channel())
+        prover.commit([library.to_device(words((3, 32)))])
+        prover.extensions[0].clear()
+        _in_their_place = [library.zeros((3, 64), "u4") for _ in range(8)]
+        proofs.append(prover.prove([[[Z]] * 3]))
+    assert proofs[0] == proofs[1]
+
+
+def test_the_openings_are_gathered_on_the_proofs_stream(new_stream, monkeypatch):
+    prover, used = pcs.Prover(QUICK, pcs.Channel()), []
+    first, second = new_stream(), new_stream()
+    prover.commit(ng.to_device(words((1, 32))), stream=first)
+    monkeypatch.setattr(trees, "fetch", lambda *x: used.append(x[1]) or gathering.fetch(*x))
+    prover.prove([[[Z]]], stream=second)
+    assert [stream.handle for stream in used] == [ng.raw_stream(second)]
+
+
 @pytest.mark.usefixtures("prompt_release")
 def test_a_prover_that_is_dropped_frees_its_memory():
     def prove():
@@ -153,6 +185,7 @@ def test_other_libraries_arrays(name):
         ((2, 4), "i8", {}, TypeError, "uint32 or int32"),
         ((2, 16), "u4", {"lifting_log_size": 4}, ValueError, "a column needs 5"),
         ((0, 16), "u4", {"lifting_log_size": 5}, ValueError, "no columns"),
+        ((1, 4), "u4", {"lifting_log_size": 4, "fold_step": 4}, ValueError, "too few for FRI"),
         ((1, 1 << 15), "u4", {"log_blowup": 16}, ValueError, "lower log_blowup"),
     ],
 )
@@ -161,6 +194,17 @@ def test_bad_columns_mix_nothing(library, shape, dtype, config, error, message):
     with pytest.raises(error, match=message):
         prover.commit(library.zeros(shape, dtype))
     assert (prover.channel.digest, prover.extensions) == (bytes(32), [])
+
+
+@pytest.mark.emulated
+def test_columns_of_a_second_device_mix_nothing(emulator):
+    prover = pcs.Prover(QUICK, pcs.Channel())
+    prover.commit(ng.to_device(words((1, 32))))
+    with emulator.device(1):
+        x, before = ng.to_device(words((1, 32))), prover.channel.digest
+    with pytest.raises(ValueError, match="different devices"):
+        prover.commit(x)
+    assert prover.channel.digest == before
 
 
 def test_columns_in_the_wrong_memory():
