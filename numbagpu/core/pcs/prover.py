@@ -79,6 +79,8 @@ class BaseProver(abc.ABC):
         >>> prover.commit(columns)[:4].hex(), [x.shape for x in prover.extensions[0]]
         ('868111a6', [(8,), (4,)])
         """
+        if not isinstance(coefficients, bool | np.bool_):
+            raise TypeError("coefficients must be True or False; pass a stream as stream=")
         arrays, log_sizes = arguments.arrays_of(columns, self._adopt)
         shape = shapes.next_tree(self.config, [tree._shape for tree in self._trees], log_sizes)
         kept, extensions, tree = self._extend(arrays, bool(coefficients), shape, stream)

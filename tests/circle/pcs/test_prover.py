@@ -207,6 +207,11 @@ def test_columns_of_a_second_device_mix_nothing(emulator):
     assert prover.channel.digest == before
 
 
+def test_a_stream_is_not_taken_for_the_flag(new_stream):
+    with pytest.raises(TypeError, match="stream="):
+        pcs.Prover(QUICK, pcs.Channel()).commit(ng.zeros(4, "u4"), new_stream())
+
+
 def test_columns_in_the_wrong_memory():
     with pytest.raises(TypeError, match="to_device"):
         pcs.Prover(QUICK, pcs.Channel()).commit(words((2, 4)))
