@@ -154,7 +154,9 @@ def test_fri(case, library):
     last = fri.last_coefficients(committed.last.T, config.log_last_layer + config.log_blowup)
     channel.mix_elements(last)
     queries = np.unique(channel.draw_queries(config.n_queries, height))
-    proof = pcs.Proof(config, [], [], [], [], 0, prover._open(queries, layers, committed)[2], last)
+    proof = pcs.Proof(
+        config, [], [], [], [], 0, prover._open(queries, layers, committed, None)[2], last
+    )
     text = proof.to_json().partition('"fri_proof":')[2][:-1]
     assert sha256(text.encode()) == case["text_sha256"]
 
