@@ -78,6 +78,17 @@ class Plan:
         If `kind` is unknown, `fftn` would refuse `axes`, `s` or `norm`, or a function has over 16
         arrays.
 
+    Notes
+    -----
+    A `load` or `store` runs in a pass of its own, with the same results, in these cases:
+
+    - `s` pads or crops, a length is 1, an axis is repeated, or there are more than three axes.
+    - The batch lies on both sides of the transformed axes or between them, or has over 2^30 items.
+    - The transform is ``irfft`` over several axes, or ``rfft`` whose halved axis is not the
+      innermost of its axes.
+    - A length has a prime factor over 127, or cuFFT is older than 11.3.
+    - cuFFT refuses to link the functions, which shows only after the first execution.
+
     Examples
     --------
     >>> def power(out, i, value):

@@ -187,6 +187,20 @@ def cleanup(payload: Any, jobs: Any, targets: Sequence[Any], *, stream: Any = No
     CaptureError
         If a graph is being captured.
 
+    Notes
+    -----
+    A row of `jobs` has these fields:
+
+    - ``offset`` and ``length`` locate the segment in the payload. A length of 0 writes zeros.
+    - ``target`` is the index of a target, and ``x`` and ``y`` are the block's top left in it.
+    - ``width`` and ``height`` are each from 1 to 1024, with at most 4096 samples in all.
+    - ``skipped_planes`` is the number of missing bit-planes, plus the number of the HT set.
+    - ``magnitude_planes`` is the sub-band's Mb, which is over ``skipped_planes`` and at most 31.
+    - ``step`` is the quantiser's step, for a float32 target.
+
+    The jobs are checked before anything is launched, and all arrays must be on one device. With no
+    jobs, nothing is launched. `finish_all` finishes several passes with one transfer.
+
     Examples
     --------
     >>> job = np.zeros(1, ng.htj2k.JOB_DTYPE)  # A segment of no bytes is a block of zeros.

@@ -39,6 +39,18 @@ class Limits(NamedTuple):
     expansion : int
         The bytes that each byte of input adds to `image_bytes` and to `call_bytes`.
 
+    Notes
+    -----
+    The defaults are 2^31 pixels, 2^32 samples, 65,535 tiles, 4,096 components, 2^22 precincts,
+    2^24 packets, 2^23 blocks and 2^28 parsing steps.
+
+    Working memory is about 10 bytes a sample. Classic code-blocks add about 1.3 bytes a sample, and
+    a bit for each bit-plane. `host_bytes` and `device_bytes` do not count the results, and never
+    split a single image. A part of classic streams may take up to twice `device_bytes`.
+
+    The limits bound time only loosely. A forged stream of classic code-blocks can take a few tenths
+    of a millisecond of one core for each of its bytes.
+
     Examples
     --------
     >>> ng.htj2k.Limits().pixels == 2**31  # The defaults

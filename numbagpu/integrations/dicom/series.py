@@ -30,13 +30,15 @@ class Series:
     spacing : tuple of float
         Millimetres between slices, rows and columns. NaN where that is unknown or uneven.
     orientation : tuple of float or None
-        ImageOrientationPatient: the direction along a row, then that down a column.
+        ImageOrientationPatient: the direction along a row, then that down a column. None if it is
+        missing or all zero.
     positions : numpy.ndarray or None
         Each slice's ImagePositionPatient, as (slices, 3).
     photometric : str
         That of `pixels`, so "RGB" for all that is converted to it.
     names : tuple of str
-        Where each slice came from, volume by volume.
+        Each slice's path, or else its place in the list, and in a multi-frame file its frame's
+        number from 1. They go volume by volume.
     affine : numpy.ndarray or None
         4 x 4, from (slice, row, column, 1) to the patient's (x, y, z, 1) in millimetres. None where
         that is unknown or uneven.
