@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -50,22 +51,46 @@ def _png(path: Path) -> NDArray[Any]:
 
 
 def _npy(path: Path) -> NDArray[Any]:
-    return np.asarray(np.load(path, allow_pickle=False))
+    with path.open("rb") as file:
+        pixels = np.asarray(np.load(file, allow_pickle=False))
+        if file.read(1):  # Arrays may be saved one after another.
+            raise ValueError("more data follows its array; save each array in a file of its own")
+    return pixels
 
 
 def _tiff(path: Path) -> NDArray[Any]:
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        if (
-            len(file.pages) > 1
-            or page.subifds
-            or file.series[0].size > page.size
-            or "Z" in page.axes
-        ):
+        if _has_several(file):
             raise ValueError(_SEVERAL)
+        if not _is_whole(file):
+            raise ValueError("it is truncated or damaged; copy it again")
         kind = tifffile.PHOTOMETRIC(page.photometric).name
-        is_decoded_to_rgb = kind == "YCBCR" and page.compression == tifffile.COMPRESSION.JPEG
+        is_jpeg = page.compression == tifffile.COMPRESSION.JPEG
+        is_decoded_to_rgb = kind == "YCBCR" and is_jpeg and page.axes == "YXS"
         if kind not in ("MINISBLACK", "RGB") and not is_decoded_to_rgb:
             raise ValueError(f"its colours are {kind}; save it as grey or RGB")
         pixels = np.asarray(page.asarray())
         return np.moveaxis(pixels, 0, -1) if page.axes == "SYX" else pixels
+
+
+def _has_several(file: tifffile.TiffFile) -> bool:
+    page = file.pages.first
+    return bool(
+        len(file.pages) > 1
+        or page.subifds
+        or "Z" in page.axes
+        or (file.imagej_metadata or {}).get("images", 1) > 1
+        or file.series[0].size > page.size
+    )
+
+
+def _is_whole(file: tifffile.TiffFile) -> bool:
+    """tifffile only logs that a page, strip or tile is missing, and reads what is left."""
+    page, handle = file.pages.first, file.filehandle
+    ends = [
+        start + size for start, size in zip(page.dataoffsets, page.databytecounts, strict=False)
+    ]
+    handle.seek(file.pages.next_page_offset or 0)
+    has_lost_page = any(handle.read(file.tiff.offsetsize))
+    return len(ends) >= math.prod(page.chunked) and max(ends) <= handle.size and not has_lost_page

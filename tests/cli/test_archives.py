@@ -120,6 +120,36 @@ def test_what_would_lose_something_fails_and_the_rest_go_on(run):
     assert "9 of 10 files failed" in printed.err
 
 
+def test_a_file_of_which_only_part_would_be_read_fails(run):
+    def cut(name, length):
+        Path(name).write_bytes(Path(name).read_bytes()[:length])
+
+    grey = picture((64, 64))
+    with Path("in/arrays.npy").open("wb") as file:
+        np.save(file, grey)
+        np.save(file, grey)
+    tifffile.imwrite("in/page.tif", np.stack([grey, grey]), metadata=None)
+    with tifffile.TiffFile("in/page.tif") as file:
+        cut("in/page.tif", file.pages[1].offset)
+    tifffile.imwrite("in/stack.tif", np.stack([grey, grey]), imagej=True, truncate=True)
+    cut("in/stack.tif", -50)
+    tifffile.imwrite("in/strip.tif", grey, compression="jpeg")
+    cut("in/strip.tif", -50)
+    tifffile.imwrite("in/strips.tif", grey, rowsperstrip=16, compression="zlib")
+    with tifffile.TiffFile("in/strips.tif", mode="r+") as file:
+        counts = file.pages.first.tags["StripByteCounts"]
+        counts.overwrite(counts.value[:2])
+    assert "5 of 5 files failed" in run("encode", "in", status=1).err
+
+
+def test_a_tiff_whose_colours_stay_ycbcr_fails(run):
+    options = {"photometric": "ycbcr", "compression": "jpeg", "subsampling": (1, 1)}
+    tifffile.imwrite("in/planes.tif", RGB.transpose(2, 0, 1), planarconfig="separate", **options)
+    tifffile.imwrite("in/usual.tif", RGB, tile=(16, 16), bigtiff=True, **options)
+    assert "planes.tif: failed: its colours are YCBCR" in run("encode", "in", status=1).err
+    assert outputs() == ["usual.jph"]
+
+
 @pytest.mark.parametrize("force", [[], ["--force"]])
 def test_two_pictures_never_share_a_result(run, force):
     np.save("in/a.npy", RGB)
