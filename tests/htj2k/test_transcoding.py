@@ -136,8 +136,23 @@ def test_boxes_and_comments_are_kept():
     assert result.endswith(b"\xff\xd9" + metadata)
     assert palette + mapping in result
     assert comment in result
-    with pytest.raises(htj2k.UnsupportedError, match="several codestreams"):
-        htj2k.transcode(streams.container(codestream) + box(b"jp2c", codestream), device="cpu")
+
+
+def test_no_codestream_is_left_out():
+    one = classic(picture((9, 9)))
+    length = one.index(b"\xff\x90\0\x0a") + 6
+    open_ended, file = one[:length] + bytes(4) + one[length + 4 :], streams.container(one)
+    assert checked(one + bytes(3)) == checked(open_ended)
+    for source in (
+        one + one,
+        one + b"\0" + file,
+        open_ended + open_ended,
+        streams.container(one + one),
+        file + box(b"jp2c", one),
+        file + box(b"mdat", box(b"jp2c", one)) + box(b"moov", b""),
+    ):
+        with pytest.raises(htj2k.UnsupportedError, match="several codestreams"):
+            htj2k.transcode(source, device="cpu")
 
 
 @on_both

@@ -8,10 +8,13 @@ from numbagpu.htj2k.codestream.boxes import GREY, SRGB
 from numbagpu.htj2k.encoder.codestream.parameters import Picture
 from numbagpu.htj2k.errors import UnsupportedError
 
+SEVERAL_CODESTREAMS = "a file with several codestreams cannot be transcoded"
 _COLOUR, _OPACITY, _UNSPECIFIED = 0, 1, 0xFFFF
 _JPEG_2000 = 7
 # These name the old codestream's features, or positions in it.
 _OUTDATED = (b"ftyp", b"rreq", b"iptr", b"cidx", b"fidx")
+# A table of fragments, a film, and the signature of a further file.
+_HOLD_OTHERS = (b"ftbl", b"moov", b"jP  ")
 
 
 def _box(kind: bytes, content: bytes) -> bytes:
@@ -44,8 +47,8 @@ def carried_boxes(file: memoryview, start: int) -> tuple[bytes, bytes]:
         if size == 1:
             size = int.from_bytes(file[position + 8 : position + 16], "big")
         end = position + size if size >= 8 else len(file)
-        if kind == b"ftbl" or (kind == b"jp2c" and position >= start):
-            raise UnsupportedError("a file with several codestreams cannot be transcoded")
+        if kind in _HOLD_OTHERS or (kind == b"jp2c" and position >= start):
+            raise UnsupportedError(SEVERAL_CODESTREAMS)
         if kind != b"jp2c" and kind not in _OUTDATED:
             (before if position < start else after).append(bytes(file[position:end]))
         position = end

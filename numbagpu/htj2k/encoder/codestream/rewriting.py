@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 from numbagpu.htj2k.codestream.index import marker_segments
 from numbagpu.htj2k.codestream.markers import COC, COD, QCC, QCD, RGN, SIZ, SOT
 from numbagpu.htj2k.codestream.state import RLCP, RPCL
 from numbagpu.htj2k.encoder.codestream.assembly import Frame
-from numbagpu.htj2k.encoder.codestream.containers import carried_boxes
+from numbagpu.htj2k.encoder.codestream.containers import SEVERAL_CODESTREAMS, carried_boxes
 from numbagpu.htj2k.encoder.codestream.outlines import Outline, make_outline
 from numbagpu.htj2k.encoder.codestream.parameters import HT_CAPABILITIES, marker_segment
+from numbagpu.htj2k.errors import UnsupportedError
 from numbagpu.htj2k.styles import CAUSAL, HT
 
 _CRG, _COM = 0xFF63, 0xFF64
 # The others describe the old order and lengths of packets, or the old capabilities.
 _KEPT = (SIZ, COD, COC, QCD, QCC, RGN, _CRG, _COM)
 _SOT_BYTES, _FIRST_COMPONENT = 12, 42
+_NEXT_CODESTREAM = re.compile(rb"\xff\xd9[\0\xff]*(\xff\x4f\xff\x51|\0\0\0\x0cjP  )")
 
 
 def frame_of(source: memoryview, image: Any) -> Frame:
@@ -55,13 +58,16 @@ def _tile_markers(
 ) -> list[tuple[int, list[tuple[int, memoryview]]]]:
     """The tiles whose headers have something to keep, each with those segments."""
     found: dict[int, list[tuple[int, memoryview]]] = {}
+    unclaimed = position  # Where the bytes start that no tile-part's length accounts for.
     while position + _SOT_BYTES <= len(data) and data[position] << 8 | data[position + 1] == SOT:
         tile, length = divmod(int.from_bytes(data[position + 4 : position + 10], "big"), 1 << 32)
-        end = position + length if length else len(data)
+        end, unclaimed = position + length if length else len(data), position + length
         for marker, _, content in marker_segments(data[:end], position + _SOT_BYTES):
             if marker in _KEPT:
                 found.setdefault(tile, []).append((marker, content))
         position = end
+    if _NEXT_CODESTREAM.search(data, unclaimed):  # A decoder stops at the end of the first.
+        raise UnsupportedError(SEVERAL_CODESTREAMS)
     return [*found.items()]
 
 
