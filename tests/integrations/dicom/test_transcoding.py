@@ -430,6 +430,29 @@ def test_what_would_lose_something_is_refused(reason):
     assert list(TARGET.parent.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("syntax", "coder"),
+    [
+        (uid.JPEGBaseline8Bit, imagecodecs.jpeg8_encode),
+        (uid.JPEGLSLossless, imagecodecs.jpegls_encode),
+        (uid.JPEG2000Lossless, part_1),
+    ],
+)
+def test_a_second_picture_in_a_fragment_is_not_lost(syntax, coder):
+    grey = picture((6, 8))
+    outcome = outcome_of(image(grey, codestreams=[bytes(coder(grey)) * 2], syntax=syntax))
+    assert "more pixels than its header describes" in outcome.reason
+
+
+def test_rle_rows_beyond_the_header_are_not_lost(monkeypatch):
+    monkeypatch.delitem(get_decoder(uid.RLELossless)._available, "pylibjpeg", raising=False)
+    source = uncompressed(UNSIGNED[0])
+    source.compress(uid.RLELossless)
+    faithful(source)
+    source.Rows -= 1
+    assert "more pixels than its header describes" in outcome_of(source).reason
+
+
 def test_colours_are_not_left_to_a_plug_in_that_converts_them(monkeypatch):
     decoder = get_decoder(uid.JPEGBaseline8Bit)
     monkeypatch.delitem(decoder._available, "pylibjpeg")

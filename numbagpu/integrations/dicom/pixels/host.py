@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 import struct
 from typing import Any
@@ -21,6 +22,7 @@ _FRAME_MARKERS = {*range(0xC0, 0xD0), 0xDE, 0xF7} - {0xC4, 0xC8, 0xCC}  # SOFn, 
 _START_OF_SCAN, _ADOBE = 0xDA, 0xEE
 _MOST_RLE_RATIO = 64  # Two bytes make a run of 128.
 _FRAME_HEADER = struct.Struct(">BHHB")
+_RLE_HEADER = struct.Struct("<16I")
 
 
 def decoder_for(frame: Frame) -> Any:
@@ -93,6 +95,23 @@ def is_near_lossless(data: bytes) -> bool:
     """Whether the first scan of a JPEG-LS codestream allows any error (T.87 C.2.3)."""
     scan = _segment(data, {_START_OF_SCAN})
     return bool(scan) and any(scan[1 + 2 * scan[0] :][:1])
+
+
+def longest_rle_segment(data: bytes) -> int:
+    """In decoded bytes (PS3.5 G.3). pydicom cuts a segment to the size that the header gives."""
+    count, *starts = _RLE_HEADER.unpack_from(data.ljust(_RLE_HEADER.size, b"\0"))
+    longest = 0
+    for at, stop in itertools.pairwise([*starts[:count], len(data)]):
+        length, stop = 0, min(stop, len(data))
+        while at + 1 < stop:
+            if (code := data[at]) < 128:
+                length, at = length + min(code + 1, stop - at - 1), at + code + 2
+            elif code > 128:
+                length, at = length + 257 - code, at + 2
+            else:
+                at += 1
+        longest = max(longest, length)
+    return longest
 
 
 def _decode(

@@ -3,25 +3,44 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator
+
+from pydicom import uid
 
 from numbagpu.integrations.archives.coding import Picture, Stream
 from numbagpu.integrations.dicom import syntaxes
 from numbagpu.integrations.dicom.errors import DicomError, check_size
 from numbagpu.integrations.dicom.frames import Frame, stored_bits
 from numbagpu.integrations.dicom.parser.data_sets import PIXEL_DATA
-from numbagpu.integrations.dicom.pixels import jpeg2000
+from numbagpu.integrations.dicom.pixels import host, jpeg2000
 from numbagpu.integrations.dicom.writing import contents, history, icons, samples
 from numbagpu.integrations.dicom.writing.overlays import EmbeddedOverlays
 from numbagpu.integrations.dicom.writing.samples import KEEP
 
 _PALETTE = "PALETTE COLOR"
+# The end of a codestream, and then the start of JPEG, of JPEG 2000 or of a JP2 file.
+_NEXT_CODESTREAM = re.compile(rb"\xff\xd9[\0\xff]*(\xff\xd8\xff|\xff\x4f\xff\x51|\0\0\0\x0cjP  )")
 
 
 def streams_of(frames: list[Frame], *, is_final: bool = False) -> Iterator[Stream]:
     stated = frames[0].format
     nbytes = math.prod(stated.shape) * stated.dtype.itemsize
     return (Stream(frame.codestream, nbytes, is_final) for frame in frames)
+
+
+def _check_is_one_picture(frame: Frame) -> None:
+    """A decoder would pass over the rest, so comparing samples would not show its loss."""
+    syntax, data, stated = frame.transfer_syntax, frame.codestream, frame.format
+    if syntax == uid.RLELossless:
+        has_more = host.longest_rle_segment(data) > stated.rows * stated.columns + 1
+    else:
+        has_more = syntax not in syntaxes.UNCOMPRESSED and bool(_NEXT_CODESTREAM.search(data))
+    if has_more:
+        raise DicomError(
+            f"{frame.name} holds more pixels than its header describes, which would be lost; "
+            f"correct the header if it is wrong, or {KEEP}"
+        )
 
 
 class Image:
@@ -37,6 +56,8 @@ class Image:
     def items(self) -> Iterator[Picture | Stream]:
         syntax = self._frames[0].transfer_syntax
         samples.check_samples(self._stated)
+        for frame in self._frames:
+            _check_is_one_picture(frame)
         icons.decompress(self._data_set, syntax, self._device)
         if syntax in syntaxes.JPEG_2000:
             yield from self._from_jpeg_2000()
