@@ -9,13 +9,14 @@ import numpy as np
 from numbagpu.integrations.archives import coding
 from numbagpu.integrations.dicom import plugin
 from numbagpu.integrations.dicom.errors import DicomError
-from numbagpu.integrations.dicom.frames import integer_dtype
+from numbagpu.integrations.dicom.frames import PixelFormat, integer_dtype
 from numbagpu.integrations.dicom.syntaxes import HIGH_THROUGHPUT, HTJ2K
 from numbagpu.integrations.dicom.writing import samples
 
 ENCODER_DEPENDENCIES = dict.fromkeys(HIGH_THROUGHPUT, ("numbagpu",))  # pydicom looks for this name.
 
 _LABELS = {1: ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"), 3: ("RGB", "YBR_RCT", "YBR_FULL")}
+_CHECKED_OPTION = "numbagpu_high_bytes_checked"
 
 
 def is_available(syntax: str) -> bool:
@@ -35,6 +36,7 @@ def encode_frame(src: bytes, runner: Any) -> bytes:
         raise _beyond_pydicom("PlanarConfiguration 1")
     if stated.bits_allocated == 1:
         raise _beyond_pydicom("BitsAllocated 1")
+    _check_high_bytes(runner, stated)
     pixels = np.frombuffer(src, integer_dtype(stated.bits_stored, stated.signed))
     pixels = samples.within_bits(pixels.reshape(stated.shape), stated.bits_stored)
     picture = samples.picture(pixels, stated, transforms=stated.photometric == "YBR_RCT")
@@ -43,6 +45,15 @@ def encode_frame(src: bytes, runner: Any) -> bytes:
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def _check_high_bytes(runner: Any, stated: PixelFormat) -> None:
+    """pydicom cuts them off each frame unseen, so this looks at all of its source, once."""
+    is_cut = stated.bits_stored <= 8 < stated.bits_allocated and not runner.is_array
+    if is_cut and not runner.get_option(_CHECKED_OPTION):
+        whole = np.frombuffer(runner.src, stated.dtype, len(runner.src) // 2)
+        samples.within_bits(whole, stated.bits_stored)
+        runner.set_option(_CHECKED_OPTION, True)
 
 
 def _beyond_pydicom(what: str) -> DicomError:

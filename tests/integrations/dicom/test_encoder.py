@@ -57,6 +57,7 @@ def test_the_label_chooses_the_colour_transform(label):
         ),
         (uncompressed(np.ones((4, 4), "u4")), "BitsAllocated is 32"),
         (uncompressed(VOLUME[0], BitsStored=10), "beyond the 10 of BitsStored"),
+        (uncompressed(*VOLUME, BitsStored=8), "beyond the 8 of BitsStored"),
     ],
 )
 def test_what_its_header_could_not_describe_is_refused(dataset, reason):
