@@ -15,6 +15,7 @@ from pydicom.pixels import get_decoder
 
 from numbagpu.integrations import dicom
 from numbagpu.integrations.dicom.writing import contents
+from numbagpu.integrations.dicom.writing.samples import stored
 from tests.htj2k.end_to_end import encode, on_both, picture
 from tests.integrations.dicom.files import (
     UNCOMPRESSED,
@@ -175,6 +176,15 @@ def test_overlays_in_unused_bits_become_overlay_data(frames):
         assert_array_equal(result.overlay_array(group), plane.squeeze())
 
 
+@pytest.mark.parametrize("syntax", [uid.JPEG2000Lossless, uid.JPEGLSLossless])
+def test_no_overlay_is_made_up_from_a_sign(syntax):
+    source = uncompressed(picture((32, 40), "int16", bits=12), BitsStored=12, HighBit=11)
+    source.compress(syntax)
+    for number, value in (0x10, 32), (0x11, 40), (0x100, 16), (0x102, 15):
+        source.add_new((0x6000, number), "US", value)
+    assert 0x6000_3000 not in faithful(source)
+
+
 def test_frames_that_the_header_does_not_count():
     result = transcoded(uncompressed(*SIGNED, NumberOfFrames=None))
     assert_array_equal(samples(result), SIGNED)
@@ -191,6 +201,17 @@ def test_bits_stored_follows_the_codestream():
 def test_the_codestream_follows_the_pixel_representation():
     result = faithful(classic(SIGNED[0], codestreams=[part_1(SIGNED[0].view(np.uint16))]))
     assert_array_equal(samples(result), SIGNED[0])
+
+
+def test_a_lossy_frame_that_is_encoded_anew_is_decoded_alike_for_either_device(monkeypatch):
+    def submit(frames, device):
+        devices.append(device)
+        return dicom.submit(frames, device=device)
+
+    devices, stated = [], dicom.PixelFormat(16, 24, 3, 8, 8, False, "YBR_ICT")
+    monkeypatch.setattr("numbagpu.integrations.dicom.writing.samples.submit", submit)
+    stored(dicom.Frame("a", lossy_stream(RGB), stated), "gpu")
+    assert devices == ["cpu"]
 
 
 @pytest.mark.parametrize(

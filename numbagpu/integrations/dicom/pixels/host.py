@@ -97,6 +97,11 @@ def is_near_lossless(data: bytes) -> bool:
     return bool(scan) and any(scan[1 + 2 * scan[0] :][:1])
 
 
+def precision(data: bytes) -> int:
+    """That of a JPEG or JPEG-LS codestream, or 0 if it has no frame header."""
+    return int.from_bytes(_segment(data, _FRAME_MARKERS)[:1])
+
+
 def longest_rle_segment(data: bytes) -> int:
     """In decoded bytes (PS3.5 G.3). pydicom cuts a segment to the size that the header gives."""
     count, *starts = _RLE_HEADER.unpack_from(data.ljust(_RLE_HEADER.size, b"\0"))

@@ -51,7 +51,7 @@ class Image:
         self._data_set, self._stated = file.data_set, frames[0].format
         self._syntax = syntaxes.HTJ2K_RPCL
         self._labels: set[str] = set()
-        self._overlays = EmbeddedOverlays(self._data_set, self._stated, len(frames))
+        self._overlays = EmbeddedOverlays(self._data_set, frames)
 
     def items(self) -> Iterator[Picture | Stream]:
         syntax = self._frames[0].transfer_syntax

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from numbagpu.integrations.dicom.frames import PixelFormat
+from numbagpu.integrations.dicom.frames import Frame
+from numbagpu.integrations.dicom.writing import samples
 from numbagpu.integrations.dicom.writing.elements import DataSet
 
 _GROUPS = range(0x6000_0000, 0x6020_0000, 0x2_0000)
@@ -21,8 +22,8 @@ _BITS_ALLOCATED, _BIT_POSITION, _DATA = 0x100, 0x102, 0x3000
 class EmbeddedOverlays:
     """Those that cover all of every frame. ``mask`` has the bits that they occupy."""
 
-    def __init__(self, data_set: DataSet, stated: PixelFormat, frames: int) -> None:
-        self._data_set, self._frames = data_set, frames
+    def __init__(self, data_set: DataSet, frames: list[Frame]) -> None:
+        self._data_set, self._frames, stated = data_set, len(frames), frames[0].format
         self._positions = {
             group: position
             for group in _GROUPS
@@ -30,7 +31,8 @@ class EmbeddedOverlays:
             and stated.bits_stored <= position < stated.bits_allocated
             and not data_set.raw(group | _DATA)
             and (data_set.short(group | _ROWS), data_set.short(group | _COLUMNS)) == stated.shape
-            and data_set.text(group | _FRAMES) in ("", str(frames))
+            and data_set.text(group | _FRAMES) in ("", str(len(frames)))
+            and any(position < samples.depth(frame) for frame in frames)
         }
         self._planes: dict[int, list[NDArray[np.bool_]]] = {each: [] for each in self._positions}
         self.mask = sum({1 << position for position in self._positions.values()})

@@ -64,12 +64,22 @@ def jpeg_2000_colours(stated: PixelFormat, coded: jpeg2000.Coded) -> str:
     return "YBR_FULL" if stated.photometric == "YBR_ICT" else colours(stated.photometric)
 
 
+def depth(frame: Frame) -> int:
+    """The bits that a sample has in the file. A decoder fills any higher ones with its sign."""
+    if frame.transfer_syntax in syntaxes.JPEG_2000:
+        return next(jpeg2000.summaries([frame.codestream], [frame])).bits
+    if frame.transfer_syntax in syntaxes.JPEG | syntaxes.JPEG_LS:
+        return host.precision(frame.codestream)
+    return frame.format.bits_allocated
+
+
 def stored(frame: Frame, device: str) -> tuple[NDArray[Any], str]:
     """With all their bits and no conversion of colours, and their photometric interpretation."""
     stated = frame.format
     if frame.transfer_syntax in syntaxes.JPEG_2000:
         (coded,) = jpeg2000.summaries([frame.codestream], [frame])
         unlabelled = dataclasses.replace(frame, format=stated._replace(photometric=""))
+        device = "cpu" if coded.is_lossy else device  # Devices round the 9/7 differently.
         pixels = submit([unlabelled], device=device).finish()
         return (pixels if device == "cpu" else to_host(pixels))[0], jpeg_2000_colours(stated, coded)
     host.check_length(frame, len(frame.codestream))
