@@ -41,6 +41,8 @@ _INERT = (
     types.MemberDescriptorType,
 )
 _INERT_NAMES = {"logging.Logger", "logging.RootLogger", "torch.device", "torch.dtype"}
+_RANDOM_NAMES = {"random", "urandom"}
+_CLOCKS_AND_CHANCE = re.compile(r"(_?random|numpy\.random|secrets|uuid|time|datetime)(\..*)?")
 _MISSING = object()
 
 
@@ -48,14 +50,14 @@ class State:
     """What can be reached from ``roots`` now. ``arrays`` are the device arrays there, by id.
 
     It reads the code of the roots' own packages, and any that is not installed. ``is_complete``
-    is false if it passed over the contents of a large container, a large or pinned host array,
-    or a library's object that may change, such as a random generator.
+    is false if it passed over anything that may change. ``has_unwatched_values`` says that some of
+    that is plain data: a large container, a large host array, random numbers or a clock.
     """
 
     def __init__(self, roots: list[Any]) -> None:
         self._packages = {_package_of(each) for root in roots for each in (root, type(root))}
         self.arrays: dict[int, Any] = {}
-        self.is_complete = True
+        self.is_complete, self.has_unwatched_values = True, False
         # Each puts a plain number in the place of one that a fused function has stored.
         self.stored_numbers: list[Callable[[], Any]] = []
         self._readers: list[Callable[[], Any]] = []
@@ -132,7 +134,9 @@ class State:
         if isinstance(value, _PLAIN) or value is _MISSING or id(value) in self._seen:
             return
         self._seen[id(value)] = value
-        if isinstance(value, types.FunctionType):
+        if _gives_new_values(value):
+            self._pass_over_values()
+        elif isinstance(value, types.FunctionType):
             self._visit_function(value)
         elif isinstance(value, types.MethodType):
             self._pending += value.__func__, value.__self__
@@ -146,13 +150,14 @@ class State:
             self._visit_whole(value)
         elif isinstance(value, np.ndarray):
             # A graph reads pinned memory at each launch, so that is free to change.
-            is_small = 0 < value.size <= _MOST_ITEMS
-            if is_small and pinning_of(value, value.ctypes.data) is Pinning.NONE:
+            if value.size and pinning_of(value, value.ctypes.data) is not Pinning.NONE:
+                self.is_complete = False
+            elif value.size > _MOST_ITEMS:
+                self._pass_over_values()
+            elif value.size:
                 self._dumps.append(value.tobytes)
                 if value.flags.writeable:
                     self._undo.append(functools.partial(np.copyto, value, value.copy()))
-            elif value.size:
-                self.is_complete = False
         elif isinstance(value, types.ModuleType | type):
             if self._is_users(value):
                 self._owners.append((value, set()))
@@ -171,6 +176,9 @@ class State:
         elif not _is_inert(value):
             self.is_complete = False
 
+    def _pass_over_values(self) -> None:
+        self.is_complete, self.has_unwatched_values = False, True
+
     def _is_users(self, thing: Any) -> bool:
         """Whether a module, class or function is the caller's own, rather than a library's."""
         package = _package_of(thing)
@@ -180,13 +188,12 @@ class State:
         return package in self._packages or not any(folder in path for folder in _INSTALLED)
 
     def _visit_container(self, value: Any) -> None:
-        if not isinstance(value, tuple):
-            self._watch_size(value)
-        if len(value) > _MOST_ITEMS:
-            self.is_complete = False
-            return
         if isinstance(value, tuple):
             self._pending += value
+            return
+        self._watch_size(value)
+        if len(value) > _MOST_ITEMS:
+            self._pass_over_values()
         else:
             read = dict.__getitem__ if isinstance(value, dict) else operator.getitem
             for key in list(value) if isinstance(value, dict) else range(len(value)):
@@ -198,8 +205,8 @@ class State:
 
     def _visit_whole(self, value: Any) -> None:
         """A container whose items cannot be watched in their places."""
-        if len(value) > _MOST_ITEMS:
-            self.is_complete = False
+        if len(value) > _MOST_ITEMS and not isinstance(value, frozenset):
+            self._pass_over_values()
         elif isinstance(value, bytearray):
             self._dumps.append(functools.partial(bytes, value))
             self._undo.append(functools.partial(value.__setitem__, slice(None), bytes(value)))
@@ -218,6 +225,8 @@ class State:
             return
         names = set(_names_in(function.__code__))
         self._names |= names
+        if names & _RANDOM_NAMES:  # Libraries' attributes are not followed.
+            self._pass_over_values()
         for name in "__code__", "__defaults__", "__kwdefaults__":  # Reloaders replace these.
             self._watch_attribute(function, name, functools.partial(getattr, function))
         for name in names & function.__globals__.keys():
@@ -238,6 +247,13 @@ class State:
                 self._watch_attribute(owner, name, functools.partial(getattr, owner))
             elif name in own:
                 self._watch_attribute(owner, name, own.get)
+
+
+def _gives_new_values(value: Any) -> bool:
+    if isinstance(value, types.ModuleType):
+        return bool(_CLOCKS_AND_CHANCE.fullmatch(value.__name__))
+    owner = value if isinstance(value, type) or inspect.isroutine(value) else type(value)
+    return bool(_CLOCKS_AND_CHANCE.fullmatch(str(getattr(owner, "__module__", ""))))
 
 
 def _same(a: Any, b: Any) -> bool:

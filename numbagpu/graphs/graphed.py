@@ -273,7 +273,8 @@ class _Graphed:
                 old.is_drifting = False
                 return previous if old.may_copy(arguments.arrays) else None
         roots = [self._function, *arguments.objects]
-        before = State(roots)
+        if (before := State(roots)).has_unwatched_values:  # A graph would keep the first ones.
+            return None
         capture, inputs, result = self._capture(arguments, key.device, before)
         plan, _ = executables.instantiate(capture, previous)
         new = _CapturedCall(capture, arguments.scalars, inputs, result, State(roots))

@@ -5,11 +5,18 @@ import numbagpu as ng
 from numbagpu.arrays.captured_state import State
 
 
-@pytest.mark.parametrize("make", [list, tuple, dict.fromkeys, np.array])
+@pytest.mark.parametrize("make", [list, dict.fromkeys, np.array])
 @pytest.mark.parametrize(("size", "is_complete"), [(0, True), (256, True), (257, False)])
 def test_it_says_whether_it_passed_over_something(make, size, is_complete):
     table = make(range(size))
     assert State([lambda: table]).is_complete is is_complete
+
+
+def test_a_long_tuple_is_watched_whole():
+    table = (*range(300), [1])
+    state = State([lambda: table])
+    table[-1][0] = 2
+    assert state.is_complete and not state.is_unchanged()
 
 
 def test_it_passes_over_pinned_memory():

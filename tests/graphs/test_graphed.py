@@ -3,6 +3,8 @@
 import collections
 import concurrent.futures
 import pickle
+import random
+import time
 import types
 
 import numpy as np
@@ -416,3 +418,31 @@ def test_one_that_is_sent_by_value_names_only_the_decorator(new_stream):
         assert (function.stats().entries, function.stats().misses) == (1, 1)
         function.invalidate()
         assert function.stats().entries == 0
+
+
+@pytest.mark.parametrize("make", [list, np.array])
+def test_a_change_inside_a_large_table_is_seen(make):
+    table = make([1.0] * 257)
+    f = ng.graphed(lambda x: ng.scale(x, table[0]))
+    f(x := numbers(1))
+    table[0] = 5.0
+    assert f(x).item() == 5
+
+
+RNG, now = np.random.default_rng(), time.perf_counter
+
+
+@pytest.mark.parametrize("wrap", [ng.graphed, ng.fuse])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: random.gauss(),
+        lambda: np.random.rand(),
+        lambda: RNG.normal(),
+        lambda: time.perf_counter() % 1,
+        lambda: now() % 1,
+    ],
+)
+def test_random_numbers_and_clocks_are_read_at_every_call(wrap, draw):
+    f, x = wrap(lambda x: x * draw()), ng.ones(1, dtype="float64")
+    assert len({f(x).item() for _ in range(4)}) == 4
