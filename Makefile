@@ -7,13 +7,14 @@ PYTEST = pytest -n auto --maxprocesses 8 $$($(SETUP) pytest-options) $(ARGS)
 # Or every process, of which the tests start hundreds, would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-lowest lint sanitize wheel bench python
+.PHONY: help demo test test-lowest lint docs sanitize wheel bench python
 
 help:
 	@echo "make demo [IMAGE=photo.jpg]   decode HTJ2K, filter it and extend a trace, on the GPU if there is one"
 	@echo "make test [ARGS='-k fft']     lint, check types and test, on the GPU if there is one"
 	@echo "make test-lowest [ARGS=...]   test with the oldest versions that pyproject.toml allows"
 	@echo "make lint                     only lint and check types"
+	@echo "make docs                     build the manual as a site, in build/site"
 	@echo "make sanitize [ARGS='-k fft'] run the GPU tests under memcheck, then racecheck"
 	@echo "make wheel                    build the wheel into dist/, and try one in a clean environment"
 	@echo "make bench [ARGS=NAME]        time numbagpu beside CuPy, PyTorch and nvImageCodec"
@@ -35,6 +36,12 @@ test: lint
 test-lowest: python
 	@$(SETUP) install lowest "$(VENV)-lowest"
 	"$(VENV)-lowest/bin/python" -m $(PYTEST)
+
+docs: python
+	@$(SETUP) install docs "$(VENV)"
+	"$(BIN)/sphinx-build" --quiet --fail-on-warning --fresh-env --conf-dir docs \
+		--doctree-dir build/doctrees . build/site
+	@echo "Open build/site/docs/index.html in a browser."
 
 sanitize: python
 	@$(SETUP) install test "$(VENV)"

@@ -3,9 +3,11 @@
 import functools
 import glob
 import importlib.util
+import inspect
 import os
 import pkgutil
 import re
+import runpy
 import shlex
 import sys
 import tomllib
@@ -19,6 +21,7 @@ import pytest
 import numbagpu
 from numbagpu import cli
 from tests.htj2k.end_to_end import encode, picture
+from tests.test_docstrings import PUBLIC
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = {
@@ -26,12 +29,15 @@ PAGES = {
     for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
 }
 ARCHIVES = ROOT / "docs" / "archives.md"
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 MANUAL = "\n".join(PAGES.values())
 COMMANDS = "".join(re.findall(r"```sh\n(.*?)```", MANUAL, re.DOTALL))
+BLOCKS = {page: re.findall(r"```python\n(.*?)```", text, re.DOTALL) for page, text in PAGES.items()}
+BLOCKS[TUTORIAL] = ["\n".join(BLOCKS[TUTORIAL])]  # Each of its blocks continues the one before.
 EXAMPLES = {
     f"{page.name}-{number}": code
-    for page, text in PAGES.items()
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    for page, blocks in BLOCKS.items()
+    for number, code in enumerate(blocks)
 }
 OPTIONAL = re.compile(r"^\s*(?:import|from) (torch|cupy|jax)\b", re.MULTILINE)
 # By page, what writes the files that its examples read into the working directory.
@@ -87,11 +93,11 @@ def test_example(name, request, monkeypatch):
     exec(EXAMPLES[name], {})
 
 
-def test_the_readme_example_runs_on_the_reference():
-    code = EXAMPLES["README.md-0"]
-    scope = {}
-    exec(code.replace("import numbagpu as", "import numbagpu.reference as"), scope)
-    assert type(scope["loudest"]).__module__ == "numpy"
+@pytest.mark.parametrize("name", ["README.md-0", "tutorial.md-0"])
+def test_it_also_runs_on_the_reference(name, tmp_path):
+    script = tmp_path / "script.py"  # The reference reads a kernel's source.
+    script.write_text(EXAMPLES[name].replace("import numbagpu as", "import numbagpu.reference as"))
+    assert isinstance(runpy.run_path(script)["x"], np.ndarray)
 
 
 @pytest.mark.xdist_group("htj2k")
@@ -136,6 +142,21 @@ def test_every_name_exists():
     assert "fft.spectral_filter" in names
     for name in names:
         pkgutil.resolve_name(f"numbagpu.{name}")
+
+
+def test_the_api_reference_has_every_public_name():
+    """A module's directive finds its functions and classes, but not Numba's device functions."""
+    text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.rst"))
+    whole_modules, named = set(), set()
+    for kind, name in re.findall(r"^\.\. auto(\w+):: (.*)", text, re.MULTILINE):
+        if kind == "module":
+            module = name
+            whole_modules.add(module)
+        else:
+            named.add(name if "." in name else f"{module}.{name}")
+    for name, thing in PUBLIC.items():
+        is_plain = inspect.isfunction(thing) or inspect.isclass(thing)
+        assert name in named or (is_plain and name.rpartition(".")[0] in whole_modules)
 
 
 def test_every_path_exists():

@@ -71,6 +71,8 @@ def has_device() -> bool:
 def extras_for(target: str, generation: str | None) -> set[str]:
     if target == "demo":
         return {"demo", generation} if generation else {"demo"}
+    if target == "docs":
+        return {"docs"}
     # Even without a GPU the tests need NVIDIA's compiler and headers, and a C compiler.
     testing = {"demo", "test"} | (set() if shutil.which("cc") else {"cc"})
     if target == "test":
@@ -133,7 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     installer = commands.add_parser("install", help="bring an environment up to date")
-    installer.add_argument("target", choices=("demo", "test", "lowest", "bench"))
+    installer.add_argument("target", choices=("demo", "docs", "test", "lowest", "bench"))
     installer.add_argument("venv", type=Path)
     commands.add_parser("pytest-options", help="print --gpu if there is a device")
     arguments = parser.parse_args()

@@ -1,0 +1,37 @@
+"""Sphinx's settings for the manual's site, which `make docs` builds."""
+
+import numbagpu
+
+project = "numbagpu"
+release = numbagpu.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+
+# The source is the whole checkout, so that a relative link means the same here and on the site.
+root_doc = "docs/index"
+include_patterns = ["docs/**", "examples/README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
+exclude_patterns = [".*", "build"]
+myst_heading_anchors = 4
+
+default_role = "py:obj"
+autodoc_default_options = {"members": True, "inherited-members": "BaseException, ndarray, tuple"}
+autodoc_typehints = "none"  # The docstrings give the types in words.
+napoleon_use_ivar = True
+napoleon_use_rtype = False
+add_module_names = False
+toc_object_entries_show_parents = "hide"
+
+html_theme = "furo"
+html_title = f"numbagpu {release}"
+html_show_copyright = False
+html_copy_source = False
+
+
+def without_typing_context(app, what, name, thing, options, signature, result):
+    """Numba passes an intrinsic a first argument that its caller does not."""
+    if hasattr(thing, "_defn") and signature:
+        return f"({signature[1:-1].partition(', ')[2]})", result
+    return None
+
+
+def setup(app):
+    app.connect("autodoc-process-signature", without_typing_context)
