@@ -11,11 +11,13 @@ root_doc = "docs/index"
 include_patterns = ["docs/**", "examples/README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 4
+smartquotes = False
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "inherited-members": "BaseException, ndarray, tuple"}
 autodoc_typehints = "none"  # The docstrings give the types in words.
-napoleon_use_ivar = True
+napoleon_use_param = False  # Those words are not names to link to.
+napoleon_custom_sections = [("Attributes", "params_style")]
 napoleon_use_rtype = False
 add_module_names = False
 toc_object_entries_show_parents = "hide"
@@ -33,5 +35,11 @@ def without_typing_context(app, what, name, thing, options, signature, result):
     return None
 
 
+def is_numpys(app, what, name, thing, skip, options):
+    """The dtypes are NumPy's classes, which its own manual describes."""
+    return True if getattr(thing, "__module__", None) == "numpy" else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", is_numpys)
     app.connect("autodoc-process-signature", without_typing_context)

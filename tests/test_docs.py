@@ -3,7 +3,6 @@
 import functools
 import glob
 import importlib.util
-import inspect
 import os
 import pkgutil
 import re
@@ -145,7 +144,7 @@ def test_every_name_exists():
 
 
 def test_the_api_reference_has_every_public_name():
-    """A module's directive finds its functions and classes, but not Numba's device functions."""
+    """A module's directive finds its functions and classes, but not Numba's intrinsics."""
     text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.rst"))
     whole_modules, named = set(), set()
     for kind, name in re.findall(r"^\.\. auto(\w+):: (.*)", text, re.MULTILINE):
@@ -155,8 +154,9 @@ def test_the_api_reference_has_every_public_name():
         else:
             named.add(name if "." in name else f"{module}.{name}")
     for name, thing in PUBLIC.items():
-        is_plain = inspect.isfunction(thing) or inspect.isclass(thing)
-        assert name in named or (is_plain and name.rpartition(".")[0] in whole_modules)
+        assert name in named or (
+            not hasattr(thing, "_defn") and name.rpartition(".")[0] in whole_modules
+        )
 
 
 def test_every_path_exists():

@@ -58,7 +58,9 @@ def test_without_a_driver_the_demo_gets_no_wheels(monkeypatch):
 def test_every_package_that_users_get_is_pinned_to_a_version_that_they_may_have():
     pins = dict(pin.split("==") for pin in environment.lowest_pins())
     extras = PROJECT["optional-dependencies"]
-    for_users = {name for name in extras if not name.startswith(("test", "bench", "cc", "cu13"))}
+    for_users = {
+        name for name in extras if not name.startswith(("test", "bench", "cc", "cu13", "docs"))
+    }
     lines = PROJECT["dependencies"] + [line for name in for_users for line in extras[name]]
     for requirement in map(Requirement, lines):
         if requirement.name != "numbagpu":

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from bench.report.headlines import Bar
+from bench.report.headlines import Bar, ratio
 
 _LEVEL = 1.05  # Within this factor of 1, a bar counts as a tie.
 _FASTER, _TIED, _SLOWER, _INK, _GRID = "#2a78c2", "#8c959f", "#d9662b", "#1f2328", "#e4e7eb"
 
 
 def caption(bar: Bar) -> str:
-    return f"{bar.speed:.{1 if bar.speed >= 2 else 2}f}x {bar.peer}"
+    return ratio(bar.peer, bar.speed)
 
 
 def description(bars: Sequence[Bar]) -> str:
@@ -44,7 +44,7 @@ def figure(bars: Sequence[Bar]) -> Any:
         axes.barh(place, bar.speed - 1, left=1, height=0.68, color=_colour(bar.speed))
         tip = (max(bar.speed, 1), place)
         axes.annotate(caption(bar), tip, (4, 0), textcoords="offset points", va="center", c=_INK)
-    low, high = min(1, *speeds) / 1.2, max(1, *speeds) * 2.2  # With room for the captions.
+    low, high = min(1, *speeds) / 1.2, max(1, *speeds) * 3.2  # With room for the captions.
     ticks = [2.0**k for k in range(math.ceil(math.log2(low)), math.floor(math.log2(high)) + 1)]
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_yticks(range(len(bars)), [bar.work for bar in bars])

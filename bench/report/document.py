@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bench import ROOT
@@ -16,9 +15,10 @@ CHART = ROOT / "docs" / "ratios.svg"
 
 
 def regenerate(document: str, names: Iterable[str], folder: Path) -> str:
-    for name in names:
-        document = fill(document, name, _section(name, folder))
-    return document
+    groups = {name: results.load(name, folder) for name in names}
+    for name, saved in groups.items():
+        document = fill(document, name, _section(name, saved))
+    return fill(document, "machines", _machines([saved for saved in groups.values() if saved]))
 
 
 def with_headlines(readme: str, folder: Path) -> str:
@@ -40,14 +40,23 @@ def fill(document: str, name: str, content: str) -> str:
     return f"{document[: marked.start(1)]}\n\n{content}\n\n{document[marked.end(1) :]}"
 
 
-def _section(name: str, folder: Path) -> str:
-    saved = results.load(name, folder)
+def _section(name: str, saved: results.Results | None) -> str:
     if saved is None:
         return f"No results are saved; `python -m bench {name}` measures them."
-    host = saved.environment
-    versions = ", ".join(f"{package} {version}" for package, version in host.versions.items())
-    origin = (
-        f"`python -m bench {name}` on {saved.date} at commit `{saved.commit}`: "
-        f"{host.card}, driver {host.driver}, {host.cpu}. {versions}."
-    )
-    return f"{tables.markdown(saved.rows)}\n\n{textwrap.fill(origin, 100, break_on_hyphens=False)}"
+    origin = f"Group `{name}`: {saved.environment.card}, {saved.date}, commit `{saved.commit}`."
+    return f"{tables.markdown(saved.rows)}\n\n{origin}"
+
+
+def _machines(groups: Sequence[results.Results]) -> str:
+    """Each part of the set-up once. Where groups differ, the rarer values name their groups."""
+    users: dict[str, dict[str, list[str]]] = {}
+    for saved in groups:
+        host = saved.environment
+        for part, value in {"Driver": host.driver, "CPU": host.cpu, **host.versions}.items():
+            users.setdefault(part, {}).setdefault(value, []).append(saved.name)
+    lines = ["| Part | Version |", "| --- | --- |"]
+    for part, values in users.items():
+        usual, *others = sorted(values, key=lambda value: -len(values[value]))
+        exceptions = (f"{value} for {', '.join(values[value])}" for value in others)
+        lines.append(f"| {part} | {'; '.join([usual, *exceptions])} |")
+    return "\n".join(lines)

@@ -9,35 +9,25 @@ from typing import NamedTuple
 from bench.harness import results
 from bench.harness.rows import COPY, CUPY, NUMBA, OURS, TORCH, Row
 
-_PEERS = (TORCH, CUPY, NUMBA, "nvmath-python", "nvImageCodec", "OpenJPH", "pydicom")
+_COMPILERS = ("torch.compile", "cupy.fuse")
+_DECODERS = ("nvImageCodec", "OpenJPH", "pydicom")
+_PEERS = (TORCH, CUPY, NUMBA, "nvmath-python", *_COMPILERS, *_DECODERS)
 
-# A bar's title, its group, and a pattern for its row's label, or None for the first with a target.
-# Ties and losses belong here as much as wins.
+# A bar's title, its group and its row's label, in which * stands for a detail that may vary.
+# There are at most a dozen, and ties and losses belong here as much as wins.
 _BARS = (
     ("Five whole programs, mean", "programs", "geometric mean of the five programs"),
     ("Fused a * b + c", "arrays", "fused a [*] b + c"),
-    ("sum of 2^27", "arrays", "sum"),
-    ("sort of 2^24", "arrays", "sort, 2^24"),
-    ("A small x + y", "arrays", "x + y, 1,024 items"),
-    ("convolve, 2^26 samples, 257 taps", "filters", "convolve, 2^26 float32 with 257 taps"),
-    ("dct, n = 1,024", "filters", "dct, type 2, n = 1,024, float32"),
-    ("spectral_filter, n = 1,024", "filters", "spectral_filter, n = 1,024, complex64"),
-    ("ifft, n = 1,024", "filters", "ifft, n = 1,024, complex64"),
-    ("fft, n = 4,096", "fft", "fft, 16384 x 4096 complex64"),
-    ("rfft2, 8192 x 16384", "fft", "rfft2, 8192 x 16384 float32"),
-    ("einsum, mean of 16, tuned", "einsum", "geometric mean, tuned"),
-    ("einsum, mean of 16, untuned", "einsum", "geometric mean, untuned"),
+    ("FFT of rows of 4,096", "fft", "fft, 16384 x 4096 complex64"),
+    ("Filter of rows of 1,000", "lengths", "spectral_filter, 1,000 complex64"),
+    ("Welch's spectrum", "signal", "welch, 1024 by hops of 256"),
+    ("einsum, mean of 16", "einsum", "geometric mean, untuned"),
     ("HTJ2K, 512 CT slices", "htj2k", "512 CT slices, decode_batch"),
-    ("HTJ2K, 32 lossless 4K frames", "htj2k", "32 4K frames, lossless, 10.6 MB"),
-    ("HTJ2K, a CT slice on one CPU thread", "htj2k", "CPU, one thread: one CT slice"),
-    ("DICOM series, peer in one process", "dicom", None),
+    ("HTJ2K, one slice on one CPU thread", "htj2k", "CPU, one thread: one CT slice"),
+    ("Classic JPEG 2000, 512 CT slices", "part1", "512 CT slices, lossless"),
     ("DICOM series, peer in many processes", "dicom", "* processes"),
-    ("Upload of ordinary memory", "transfers", "pageable upload"),
-    ("Launch of your own kernel", "graphs", "ng.launch, on Numba's arrays"),
-    ("20 steps as a graph", "graphs", "20 steps as a graph"),
-    ("A small rfft on CuPy's arrays", "calls", "rfft, allocating, on CuPy arrays"),
     ("A small rfft on PyTorch's tensors", "calls", "rfft, allocating, on PyTorch arrays"),
-    ("A small scale on PyTorch's tensors", "calls", "scale, out=, on PyTorch arrays"),
+    ("A small x + y of a new shape", "shapes", "x + y, new shape"),
 )
 
 
@@ -56,38 +46,126 @@ def bars(folder: Path) -> list[Bar]:
     for work, group, label in _BARS:
         if (saved := results.load(group, folder)) is None:
             continue
-        row = _row(saved, label)
-        peers = [name for name in _PEERS if name in row.values] or [row.targets[0].against]
-        peer = min(peers, key=row.values.__getitem__)
-        found.append(Bar(work, peer, row.values[peer] / row.values[OURS], saved.environment.card))
+        found.append(Bar(work, *_against_fastest(_row(saved, label)), saved.environment.card))
     return sorted(found, key=lambda bar: -bar.speed)
 
 
 def table(folder: Path) -> str:
-    """In Markdown, the headline figures that the chart does not have."""
+    """In Markdown, what each family is for and how it compares."""
 
-    def speed(group: str, label: str, against: str) -> float:
+    def row(group: str, label: str) -> Row:
         if (saved := results.load(group, folder)) is None:
             raise ValueError(f"the README needs results of {group}; run python -m bench {group}")
-        values = _row(saved, label).values
-        return values[against] / values[OURS]
+        return _row(saved, label)
 
-    copies = 1 / speed("circle", "evaluate, 2^20 x 256", COPY)
-    untuned, tuned = (speed("einsum", f"geometric mean, {k}", TORCH) for k in ("untuned", "tuned"))
-    graph = speed("graphs", "20 steps as a graph", NUMBA)
-    return f"""\
-| Work | numbagpu's speed |
-|---|---|
-| Circle FFT of 256 columns of 2^20 | The time of {copies:.1f} device copies |
-| `einsum`, geometric mean of 16 contractions | {untuned:.1f} times PyTorch, and {tuned:.1f} tuned |
-| 20 steps as a graph | {graph:.0f} times Numba's launches |"""
+    def speed(group: str, label: str, against: str | None = None) -> str:
+        found = row(group, label)
+        if against is None:
+            return ratio(*_against_fastest(found))
+        return ratio(against, found.values[against] / found.values[OURS])
+
+    def on_their_arrays(call: str) -> str:
+        speeds = (speed("calls", f"{call}, allocating, on {peer} arrays") for peer in (TORCH, CUPY))
+        return f"{' and '.join(speeds)} on their own arrays"
+
+    circle = row("circle", "evaluate, 2^20 x 256").values
+    fused = "fused a [*] b + c"
+    families = (
+        (
+            "[Arrays](docs/arrays.md) and [arithmetic](docs/arithmetic.md)",
+            "NumPy's operators, reductions and indexing",
+            f"A large sum is {speed('arrays', 'sum')}. "
+            f"A small `scale` is {on_their_arrays('scale')}",
+        ),
+        (
+            "[Fusion](docs/fusion.md)",
+            "Several steps in one kernel",
+            f"`a * b + c` is {speed('arrays', fused, TORCH)} "
+            f"and {speed('arrays', fused, 'torch.compile')}",
+        ),
+        (
+            "[Transfers](docs/transfers.md)",
+            "Moving NumPy arrays to the GPU and back",
+            f"An upload is {speed('transfers', 'pageable upload')}, "
+            f"or {speed('transfers', 'pinned upload')} from pinned memory",
+        ),
+        (
+            "[FFT](docs/fft.md)",
+            "Fourier, cosine and sine transforms",
+            f"A large `fft` is {speed('fft', 'fft, 16384 x 4096 complex64')}, "
+            f"and its inverse {speed('fft', 'ifft, 16384 x 4096 complex64')}. "
+            f"A small `rfft` is {on_their_arrays('rfft')}",
+        ),
+        (
+            "[Filters](docs/filters.md)",
+            "Convolving and filtering signals and images",
+            "Convolving a long signal with 257 taps is "
+            f"{speed('filters', 'convolve, 2^26 float32 with 257 taps')}",
+        ),
+        (
+            "[Signals](docs/signal.md)",
+            "SciPy's spectrograms, power spectra and resampling",
+            f"`stft` is {speed('signal', 'stft, 1024 by hops of 256')}",
+        ),
+        (
+            "[Contractions](docs/contractions.md)",
+            "`einsum` and matrix products",
+            f"The mean of 16 large ones is {speed('einsum', 'geometric mean, untuned')}. "
+            "A small `matmul` of a new shape is only "
+            f"{speed('shapes', 'matmul, new rows by 64 x 64*')}",
+        ),
+        (
+            "[Circle FFT](docs/circle.md)",
+            "The transforms of circle STARKs",
+            f"256 columns of 2^20 take as long as {circle[OURS] / circle[COPY]:.1f} copies of them",
+        ),
+        (
+            "[Commitments](docs/commitments.md)",
+            "Turning a trace into a proof that stwo accepts",
+            "It has no saved measurement",
+        ),
+        (
+            "[JPEG 2000](docs/htj2k.md)",
+            "Decoding batches of images, and parts of huge ones",
+            f"512 CT slices are {speed('htj2k', '512 CT slices, decode_batch')} as HTJ2K, "
+            f"and {speed('part1', '512 CT slices, lossless')} as classic JPEG 2000",
+        ),
+        (
+            "[Encoding](docs/encoding.md)",
+            "Writing HTJ2K, and [converting archives](docs/archives.md) to it",
+            "It has no saved measurement",
+        ),
+        (
+            "[DICOM](docs/dicom.md)",
+            "Reading a folder of slices as one volume",
+            f"An HTJ2K series is {speed('dicom', '* processes')} with a process on each core",
+        ),
+        (
+            "[Your kernels](docs/kernels.md) and [graphs](docs/graphs.md)",
+            "Launching `@cuda.jit` kernels with less of Python's time",
+            f"A launch on Numba's arrays is {speed('graphs', 'ng.launch, on Numba?s arrays')}. "
+            f"A graph of 20 steps is {speed('graphs', '20 steps as a graph', NUMBA)}, "
+            f"and {speed('graphs', '20 steps as a graph', TORCH)}'s graph",
+        ),
+    )
+    lines = (f"| {name} | {use} | {comparison} |" for name, use, comparison in families)
+    return "\n".join(["| Family | What it is for | Its speed |", "|---|---|---|", *lines])
 
 
-def _row(saved: results.Results, label: str | None) -> Row:
+def ratio(peer: str, speed: float) -> str:
+    """With more decimals near 1, where they decide between a win and a loss."""
+    return f"{speed:.{0 if speed >= 10 else 1 if speed >= 2 else 2}f}x {peer}"
+
+
+def _against_fastest(row: Row) -> tuple[str, float]:
+    peer = min((name for name in _PEERS if name in row.values), key=row.values.__getitem__)
+    return peer, row.values[peer] / row.values[OURS]
+
+
+def _row(saved: results.Results, label: str) -> Row:
     for row in saved.rows:
-        if fnmatchcase(row.label, label) if label else row.targets:
+        if fnmatchcase(row.label, label):
             return row
-    wanted = "with a target" if label is None else repr(label)
     raise ValueError(
-        f"{saved.name} has no row {wanted}; choose another in bench/report/headlines.py"
+        f"{saved.name} has no row {label!r}; choose another in bench/report/headlines.py"
     )

@@ -83,11 +83,7 @@ def regenerate(page: str, folder: Path) -> str:
     report = load(folder)
     if report is None:
         return document.fill(page, NAME, "No run is saved; `python -m bench soak` makes one.")
-    parts = [_summary(report)]
-    for titles, *rows in _tables(report.outcome):
-        rule = ["---", *["--:"] * (len(titles) - 1)]
-        parts.append("\n".join(f"| {' | '.join(line)} |" for line in (titles, rule, *rows)))
-    return document.fill(page, NAME, "\n\n".join(parts))
+    return document.fill(page, NAME, _summary(report))
 
 
 def _summary(report: Report) -> str:

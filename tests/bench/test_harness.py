@@ -158,14 +158,26 @@ def test_the_text_table_is_aligned_and_has_no_empty_column():
 def test_only_the_marked_parts_of_the_document_change(tmp_path):
     results.save(RESULTS, tmp_path)
     old = "A\n<!-- begin demo -->stale<!-- end demo -->\nB\n<!-- begin new --><!-- end new -->\nC"
+    old += "<!-- begin machines --><!-- end machines -->"
     new = document.regenerate(old, ["demo", "new"], tmp_path)
-    first, second = new.split("<!-- end demo -->\nB\n<!-- begin new -->")
+    new_tables, machines = new.split("<!-- begin machines -->")
+    first, second = new_tables.split("<!-- end demo -->\nB\n<!-- begin new -->")
     assert first.startswith(f"A\n<!-- begin demo -->\n\n{tables.markdown(ROWS)}\n")
-    assert all(fact in first for fact in ("abc123", "2000-01-02", "Card", "Chip", "2.9"))
+    assert all(fact in first for fact in ("abc123", "2000-01-02", "Card"))
+    assert all(fact in machines and fact not in first for fact in ("Chip", "2.9"))
     assert "stale" not in first
     assert "No results" in second
     assert second.endswith("<!-- end new -->\nC")
     assert document.regenerate(new, ["demo", "new"], tmp_path) == new
+
+
+def test_a_group_that_ran_on_another_set_up_is_named(tmp_path):
+    names = {"a": "1", "b": "2", "c": "2"}
+    for name, version in names.items():
+        host = environment.Environment("Card", "580", "Chip", {"numba": version})
+        results.save(results.Results(name, "abc123", "2000-01-02", host, ROWS), tmp_path)
+    page = "".join(f"<!-- begin {name} --><!-- end {name} -->" for name in [*names, "machines"])
+    assert "| CPU | Chip |\n| numba | 2; 1 for a |" in document.regenerate(page, names, tmp_path)
 
 
 def test_a_group_needs_a_place_in_the_document(tmp_path):

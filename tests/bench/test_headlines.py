@@ -8,7 +8,7 @@ import pytest
 
 from bench import RESULTS
 from bench.harness import results
-from bench.harness.rows import OURS, Row, speed_at_least
+from bench.harness.rows import OURS, Row
 from bench.report import chart, document, headlines
 
 ADVICE = "run python -m bench --docs"
@@ -36,33 +36,32 @@ def test_the_readme_and_its_chart_are_current():
 
 def test_new_results_redraw_both_and_the_same_results_change_nothing(folder, tmp_path):
     pytest.importorskip("matplotlib")
-    rows = [
-        Row("20 steps as a graph", {OURS: 2, "Numba": 154, "PyTorch": 1, "switched off": 0.1}),
-        Row("ng.launch, on Numba's arrays", {OURS: 1, "Numba": 3}),
-    ]
-    save("graphs", rows, folder)
+    rows = [Row("stft, 1024 by hops of 256", {OURS: 2, "CuPy": 154})]
+    rows.append(Row("welch, 1024 by hops of 256", {OURS: 2, "CuPy": 9, "PyTorch": 1, "copy": 0.1}))
+    save("signal", rows, folder)
     readme, picture = tmp_path / "README.md", tmp_path / "chart.svg"
     shutil.copy(document.README, readme)
     document.update_readme(folder, readme, picture)
-    assert "77 times Numba's launches" in readme.read_text(encoding="utf-8")
-    assert "20 steps as a graph: 0.50x PyTorch" in described(picture)
+    assert "`stft` is 77x CuPy" in readme.read_text(encoding="utf-8")
+    assert "Welch's spectrum: 0.50x PyTorch" in described(picture)
     first = readme.read_bytes(), picture.read_bytes()
     document.update_readme(folder, readme, picture)
     assert (readme.read_bytes(), picture.read_bytes()) == first
 
 
-def test_dicom_has_bars_once_it_has_results(folder):
-    def found():
-        return [(bar.peer, bar.speed) for bar in headlines.bars(folder) if "DICOM" in bar.work]
+def test_the_chart_is_short_and_shows_wins_ties_and_losses():
+    speeds = [bar.speed for bar in headlines.bars(RESULTS)]
+    assert len(speeds) <= 12
+    assert min(speeds) < 0.95 and max(speeds) > 1.05
+    assert any(0.95 < speed < 1.05 for speed in speeds)
 
-    (folder / "dicom.json").unlink(missing_ok=True)
-    assert found() == []
-    series = Row("a series", {OURS: 1, "pydicom": 8}, [speed_at_least(5, "pydicom")])
-    save("dicom", [Row("a series, in 16 processes", {OURS: 1, "pydicom": 2}), series], folder)
-    assert found() == [("pydicom", 8), ("pydicom", 2)]
+
+def test_a_group_without_results_has_no_bar(folder):
+    (folder / "dicom.json").unlink()
+    assert len(headlines.bars(folder)) == len(headlines.bars(RESULTS)) - 1
 
 
 def test_a_renamed_row_is_not_dropped_in_silence(folder):
-    save("transfers", [Row("another", {OURS: 1})], folder)
-    with pytest.raises(ValueError, match="transfers has no row 'pageable upload'"):
+    save("signal", [Row("another", {OURS: 1})], folder)
+    with pytest.raises(ValueError, match="signal has no row 'welch, "):
         headlines.bars(folder)

@@ -306,7 +306,7 @@ def test_docs_shows_a_run_and_does_not_hide_its_failures(tmp_path, monkeypatch):
         report.save(saved, tmp_path)
         assert cli.main(["--docs", "--output", str(tmp_path)]) == 0
         page = soak.DOCUMENT.read_text(encoding="utf-8")
-        for fact in (verdict, "Card", "| fft | 12,345 |", "| threads | 1 | 2 | 3 | 4 |"):
+        for fact in (verdict, "Card", "12,345 results"):
             assert fact in page
 
 
