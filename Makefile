@@ -39,8 +39,8 @@ test-lowest: python
 
 docs: python
 	@$(SETUP) install docs "$(VENV)"
-	"$(BIN)/sphinx-build" --quiet --fail-on-warning --fresh-env --conf-dir docs \
-		--doctree-dir build/doctrees . build/site
+	"$(BIN)/sphinx-build" --quiet --fail-on-warning --fresh-env --jobs auto \
+		--conf-dir docs --doctree-dir build/doctrees . build/site
 	@echo "Open build/site/docs/index.html in a browser."
 
 sanitize: python

@@ -11,7 +11,6 @@ root_doc = "docs/index"
 include_patterns = ["docs/**", "examples/README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
 exclude_patterns = [".*", "build"]
 myst_heading_anchors = 4
-smartquotes = False
 
 default_role = "py:obj"
 autodoc_default_options = {"members": True, "inherited-members": "BaseException, ndarray, tuple"}
@@ -28,13 +27,6 @@ html_show_copyright = False
 html_copy_source = False
 
 
-def without_typing_context(app, what, name, thing, options, signature, result):
-    """Numba passes an intrinsic a first argument that its caller does not."""
-    if hasattr(thing, "_defn") and signature:
-        return f"({signature[1:-1].partition(', ')[2]})", result
-    return None
-
-
 def is_numpys(app, what, name, thing, skip, options):
     """The dtypes are NumPy's classes, which its own manual describes."""
     return True if getattr(thing, "__module__", None) == "numpy" else None
@@ -42,4 +34,3 @@ def is_numpys(app, what, name, thing, skip, options):
 
 def setup(app):
     app.connect("autodoc-skip-member", is_numpys)
-    app.connect("autodoc-process-signature", without_typing_context)

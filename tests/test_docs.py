@@ -147,7 +147,7 @@ def test_the_api_reference_has_every_public_name():
     """A module's directive finds its functions and classes, but not Numba's intrinsics."""
     text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.rst"))
     whole_modules, named = set(), set()
-    for kind, name in re.findall(r"^\.\. auto(\w+):: (.*)", text, re.MULTILINE):
+    for kind, name in re.findall(r"^\.\. auto(\w+):: ([\w.]+)", text, re.MULTILINE):
         if kind == "module":
             module = name
             whole_modules.add(module)

@@ -77,7 +77,8 @@ def extras_for(target: str, generation: str | None) -> set[str]:
     testing = {"demo", "test"} | (set() if shutil.which("cc") else {"cc"})
     if target == "test":
         generation = generation or "cu13"
-        return testing | {generation, f"test-{generation}"}
+        # With Sphinx, so that `make test docs` runs pip once.
+        return testing | {"docs", generation, f"test-{generation}"}
     if target == "lowest":
         return testing | {"cu12"}  # Without PyTorch, which would pin newer NVIDIA libraries.
     if generation is None:
