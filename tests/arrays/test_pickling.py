@@ -121,7 +121,7 @@ class UsersError(ng.CaptureError):
 
 
 def test_every_exception_survives_under_a_public_name():
-    modules = [ng, ng.htj2k]
+    modules = [ng, ng.circle.pcs, ng.htj2k]
     if importlib.util.find_spec("pydicom"):
         modules.append(importlib.import_module("numbagpu.integrations.dicom"))
     public = {

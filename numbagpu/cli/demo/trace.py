@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 import numbagpu
 from numbagpu import reference
-from numbagpu.circle import pcs
 from numbagpu.cli.errors import CommandError
 from numbagpu.core.circle_rules import P
+from numbagpu.reference.circle import pcs
 
 LOG_ROWS = 8
 CONFIG = pcs.Config(log_blowup=2, n_queries=40, pow_bits=16)  # Work that the reference can do.
