@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagpu.core.fast_lengths import next_smooth
 from numbagpu.core.layout import DType, View, real_dtype
 from numbagpu.fft import rules
 from numbagpu.fft.block import clusters, rows
 from numbagpu.fft.block import planner as block
 from numbagpu.fft.block.stockham.butterflies import chirp, chirp_response
-from numbagpu.fft.block.stockham.groups import padded_lengths
 from numbagpu.fft.cufft import planner as cufft
 from numbagpu.fft.host_tables import add_table
 from numbagpu.fft.operands import with_last
@@ -67,7 +67,7 @@ def _padded_length(builder: Builder, least: int, work: DType) -> int:
     """A power of two if one kernel can filter that, since all lengths near it share the kernel."""
     power = ceiling_power(least)
     has_kernel = any(kind.group_for(power, work, builder.device) for kind in (rows, clusters))
-    return power if has_kernel else min(padded_lengths(least))
+    return power if has_kernel else next_smooth(least, (3, 5, 7))
 
 
 def _add_filter(builder: Builder, padded: View, inputs: int, response: View) -> None:

@@ -436,4 +436,5 @@ def test_nvimagecodec_reads_the_streams(options):
     streams = htj2k.encode_batch([*map(ng.to_device, images)], **options)
     for stream, image in zip(streams, nvimagecodec._decoder(0)(streams, None), strict=True):
         error = np.abs(nvimagecodec._on_host(image).astype(int) - ours(stream)).max()
-        assert error <= (3 if "step" in options else 0)
+        # Decoders round the 9/7 differently, and the more so the more bits a sample has.
+        assert error <= (3 * ours(stream).itemsize if "step" in options else 0)

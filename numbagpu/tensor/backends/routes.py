@@ -61,14 +61,15 @@ def needs_no_library(pair: Pair) -> bool:
     if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes) <= SMALL_PRODUCT:
         return True
     # A large batch of tiny matrices would leave most of each tile empty.
-    is_tiny = max(map(volume, (rows, columns, summed))) <= _WIDEST_TINY_MATRIX
+    side = _WIDEST_TINY_MATRIX
+    is_tiny = volume(summed) <= side and volume(rows) * volume(columns) <= side * side
     return is_tiny and volume(pair.modes) > kernels.FEW_PRODUCTS
 
 
 def for_integers(pair: Pair) -> Route:
     """Of integers and booleans, the libraries multiply only int8. Every route is exact."""
     source = pair.lhs.view.dtype
-    if source.kind == "b" or source.itemsize > 1 or volume(pair.modes) < _LARGE_PRODUCT:
+    if source.kind == "b" or source.itemsize > 1 or volume(pair.modes) <= SMALL_PRODUCT:
         return KERNEL
     m, n, k = map(volume, pair.groups[1:])
     is_matrix = min(m, n) > 1 and k >= _SHORTEST_INT8_SUM and m * n * k >= _SMALLEST_INT8_MATRIX

@@ -134,12 +134,14 @@ def test_small_arrays_share_the_kernel_of_a_power_of_two(name, n, more, axis):
     ("n", "dtype"), [(20011, "complex64"), (8209, "complex128"), on_gpu(1000003, "complex64")]
 )
 def test_a_prime_too_long_for_a_block(n, dtype):
-    check(ng.fft.ifft, np.fft.ifft, random((2, n), dtype))
+    host = random((2, n), dtype)
+    found, expected = ng.to_host(ng.fft.ifft(ng.to_device(host))), np.fft.ifft(host.astype("G"))
+    assert error(found, expected) < 6 * np.finfo(dtype).eps  # It takes two long transforms.
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("n", [*LENGTHS, *MORE, 10007, 100003])
+@pytest.mark.parametrize("n", [*LENGTHS, *MORE, 10007, 100003, 1000003])
 def test_the_error_is_within_twice_cuffts(n, dtype):
     cupy = pytest.importorskip("cupy")
     host = random((1 + 131072 // n, n), dtype)

@@ -76,7 +76,8 @@ def test_the_device_function(kind, n, dtype):
     pairs = signal.view("complex128")
     source, expected = (spectrum, n * pairs) if kind.startswith("i") else (pairs, spectrum)
     found = in_a_users_kernel(ng.fft.block_fft(n, dtype, kind), source.astype(dtype))
-    assert error(found, expected) < 2.5 * np.finfo(dtype).eps
+    transforms = 2 if n % 1009 == 0 else 1  # Bluestein's algorithm takes two.
+    assert error(found, expected) < 2.5 * transforms * np.finfo(dtype).eps
 
 
 def test_the_device_function_refuses_what_it_cannot_do():
@@ -110,7 +111,7 @@ def test_every_length_is_accurate_and_needs_no_plan(n, kind, dtype):
     host = input_for(kind, n, dtype, rows=131072 // n + 1)
     before = ng.cache.stats()
     found = ng.to_host(getattr(ng.fft, kind)(ng.to_device(host), norm="ortho"))
-    is_too_long = dtype == "complex128" and n > 8192
+    is_too_long = dtype == "complex128" and n > 8192 and "r" not in kind
     assert (
         ng.cache.stats().hits + ng.cache.stats().misses > before.hits + before.misses
     ) == is_too_long

@@ -96,12 +96,9 @@ def of_power_of_two(n: int, per_thread: int, dtype: str) -> ThreadGroup:
     return ThreadGroup(n, n // per_thread, radices, dtype)
 
 
-def padded_lengths(least: int) -> list[int]:
-    return [odd << ((least - 1) // odd).bit_length() for odd in _ODD_PARTS]
-
-
 def _padded(n: int, dtype: str) -> ThreadGroup | None:
-    lengths = padded_lengths(2 * n - 2)  # The chirp is symmetric, so its ends may share a place.
+    least = 2 * n - 2  # The chirp is symmetric, so its two ends may share a place.
+    lengths = (odd << ((least - 1) // odd).bit_length() for odd in _ODD_PARTS)
     groups = filter(None, (_direct(length, dtype) for length in lengths)) if n > 2 else ()
     best = min(groups, key=lambda group: group.n * cost(group), default=None)
     return best and best._replace(n=n)
