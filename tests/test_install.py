@@ -123,7 +123,7 @@ def test_the_wheel_works_in_a_clean_environment(wheel, tmp_path):
     assert Path(*ast.literal_eval(location)).is_relative_to(tmp_path)
 
     assert f"numbagpu {numbagpu.__version__}" in output(command, "info")
-    assert "The extension has low degree" in output(command, "demo")
+    assert "bytes, is verified" in output(command, "demo")
     assert (tmp_path / "demo.png").is_file()
 
     (tmp_path / "script.py").write_text(USERS_SCRIPT)

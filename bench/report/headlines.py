@@ -69,6 +69,7 @@ def table(folder: Path) -> str:
         return f"{' and '.join(speeds)} on their own arrays"
 
     circle = row("circle", "evaluate, 2^20 x 256").values
+    commit, prove = (row("commitments", f"{x}, 2^20 x 256").values for x in ("commit", "prove"))
     fused = "fused a [*] b + c"
     families = (
         (
@@ -122,7 +123,8 @@ def table(folder: Path) -> str:
         (
             "[Commitments](docs/commitments.md)",
             "Turning a trace into a proof that stwo accepts",
-            "It has no saved measurement",
+            f"256 columns of 2^20 take {1e3 * commit[OURS]:.1f} ms to commit to, "
+            f"and {1e3 * prove[OURS]:.1f} ms to prove",
         ),
         (
             "[JPEG 2000](docs/htj2k.md)",
@@ -133,7 +135,7 @@ def table(folder: Path) -> str:
         (
             "[Encoding](docs/encoding.md)",
             "Writing HTJ2K, and [converting archives](docs/archives.md) to it",
-            "It has no saved measurement",
+            f"512 CT slices are {speed('encoding', '512 CT slices, lossless')}",
         ),
         (
             "[DICOM](docs/dicom.md)",

@@ -1,9 +1,4 @@
-"""``numpy.fft`` and the rest of ``scipy.fft``, filters and convolution, on the device.
-
-Two engines do the transforms: ``cufft``, and our own kernels in ``block``. ``transforms``, ``dct``
-and ``convolution`` each choose between them, and ``plan``, ``hankel`` and ``scipy_backend`` build
-on those.
-"""
+"""``numpy.fft`` and the rest of ``scipy.fft``, filters and convolution, on the device."""
 
 from numbagpu.core import publishing as _publishing
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
