@@ -46,6 +46,10 @@ def _if_it_pays(group: ThreadGroup | None, view: View) -> ThreadGroup | None:
     )
 
 
+def _sample_dtype(stage: Stage, work: DType) -> DType:
+    return work if stage.kind == C2C else real_dtype(work)
+
+
 def _row_group(view: View, n: int, dtype: DType, device: Device) -> ThreadGroup | None:
     return _if_it_pays(rows.group_for(n, dtype, device), view)
 
@@ -58,7 +62,7 @@ def _fastest_other(view: View, axis: int) -> int | None:
 
 def group_for_stage(stage: Stage, x: View, work: DType, device: Device) -> ThreadGroup | None:
     """The group of the kernel that takes this stage with no copy, for data that lies as ``x``."""
-    sample = work if stage.kind == C2C else real_dtype(work)
+    sample = _sample_dtype(stage, work)
     if has_rows(with_last(x, stage.axis)):
         return _row_group(x, stage.n, sample, device)
     is_usual = stage.kind == C2C and stage.n >= rows.SHORTEST  # The filters share its kernel.
@@ -88,9 +92,7 @@ def add_stage(
                 )
             )
             return True
-    group = _row_group(
-        source, stage.n, work if stage.kind == C2C else real_dtype(work), builder.device
-    )
+    group = _row_group(source, stage.n, _sample_dtype(stage, work), builder.device)
     if group:
         operation = _REAL_OPERATIONS.get(stage.kind, "ifft" if inverse else "fft")
         rows_of = readable(
@@ -108,10 +110,7 @@ def add_tiles(builder: Builder, problem: Problem) -> bool:
     outer, inner = sorted(problem.stages, key=lambda stage: -abs(x.strides[stage.axis]))
     if outer.kind != C2C or problem.name not in tiles.PASSES:
         return False
-    sample, axes = (
-        problem.work if inner.kind == C2C else real_dtype(problem.work),
-        (outer.axis, inner.axis),
-    )
+    sample, axes = _sample_dtype(inner, problem.work), (outer.axis, inner.axis)
     tiling = tiles.tiling_for(outer.n, inner.n, sample, device)
     nbytes = math.prod(problem.shape) * problem.dtype.itemsize
     if not tiling or not is_worth_compiling((outer.n, inner.n), nbytes):
