@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays.transfer.download import to_host
-from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.circle import arithmetic
 from numbagpu.circle.blake2s import compress, initialize
 from numbagpu.circle.domains import half_coset
@@ -35,24 +34,27 @@ _times_twiddle = straight_line(arithmetic.times_doubled)
 
 
 class Layers:
-    """Commits to ``first``, which has a row for each element, and to the layers that follow it."""
+    """Commits to ``first``, which has a row for each element, and to the layers that follow it.
+
+    ``channel`` is a digest on the device, which this changes.
+    """
 
     def __init__(
-        self, first: Any, layers: tuple[Layer, ...], digest: bytes, last: int, stream: Stream
+        self, first: Any, layers: tuple[Layer, ...], channel: Any, last: int, stream: Stream
     ) -> None:
-        channel = to_device(np.frombuffer(digest, WORD), stream=stream)
         rows: Any = run(_plan, layers, (first, channel), None, stream)
         self._arrays, count = (first, rows), len(layers)
         starts = [rows._address + 32 * row for row in _first_rows(layers)]
-        self._heaps, self._elements = starts[2::2], [first._address, *starts[3::2]]
+        self._heaps = np.array(starts[2::2])
+        self._elements = np.array([first._address, *starts[3::2]])
         head = to_host(rows[: count + -(-last // 2)], stream=stream)
         self.roots, self.last = hashes_of(head[:count]), head[count:].reshape(-1, 4)[:last]
 
-    def elements(self, layer: int, positions: Indices) -> Request:
-        return Request(self._arrays, self._elements[layer] + 16 * positions, 2)
+    def elements(self, layers: Indices, positions: Indices) -> Request:
+        return Request(self._arrays, self._elements[layers] + 16 * positions, 2)
 
-    def nodes(self, layer: int, numbers: Indices) -> Request:
-        return Request((), self._heaps[layer] + 32 * numbers, 3)
+    def nodes(self, layers: Indices, numbers: Indices) -> Request:
+        return Request((), self._heaps[layers] + 32 * numbers, 3)
 
 
 def _first_rows(layers: Sequence[Layer]) -> list[int]:

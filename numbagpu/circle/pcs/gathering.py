@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.download import to_host
 from numbagpu.arrays.transfer.upload import to_device
-from numbagpu.circle.operands import WORD
+from numbagpu.circle.operands import WORD, word_at
 from numbagpu.core.pcs.merkle import Indices, Words
 from numbagpu.jit.intrinsics.access import loader, storer
 from numbagpu.jit.intrinsics.indexing import block_index, thread_index
@@ -57,7 +57,7 @@ def gather() -> Callable[..., None]:
         index = block_index() * _THREADS + thread_index()
         if index < count:
             _load(address, 0, table + 8 * (index >> log_words))
-            _load(word, 0, address[0] + 4 * (index & (1 << log_words) - 1))
+            word[0] = word_at(address[0] + 4 * (index & (1 << log_words) - 1))
             _store(target + 4 * index, word, 0)
 
     return gather_words

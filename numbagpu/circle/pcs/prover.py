@@ -9,6 +9,7 @@ import numpy as np
 
 from numbagpu.arrays.creation import empty
 from numbagpu.arrays.transfer.download import to_host
+from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.circle.fft.transforms import evaluate, lde
 from numbagpu.circle.operands import WORD
 from numbagpu.circle.pcs import fri, grinding, quotients
@@ -18,7 +19,7 @@ from numbagpu.circle.sampling import eval_at_point
 from numbagpu.core.pcs import arguments, qm31
 from numbagpu.core.pcs.config import PUBLIC_MODULE
 from numbagpu.core.pcs.fri import Layer
-from numbagpu.core.pcs.merkle import Words
+from numbagpu.core.pcs.merkle import Indices, Words
 from numbagpu.core.pcs.prover import BaseProver
 from numbagpu.core.pcs.quotients import Fraction
 from numbagpu.core.pcs.shapes import Sampling, TreeShape
@@ -97,42 +98,41 @@ class Prover(BaseProver):
     def _sample(self, sampling: Sampling, stream: Any) -> Words:
         """Evaluate each stack's points over the span of the rows that want them."""
         chosen, log_n = self._stream(stream), sampling.height - self.config.log_blowup
-        calls, places, size = [], dict[tuple[int, int], int](), 0
+        columns, queued = sampling.columns, []
         for stack in self._stacks():
-            columns = stack.columns.tolist()
-            for (first, last), points in _spans([sampling.wanted[k] for k in columns]).items():
-                pairs = [
-                    (column, point) for column in columns[first : last + 1] for point in points
-                ]
-                places.update(zip(pairs, range(size, size := size + len(pairs)), strict=True))
-                moved = [qm31.doubled(sampling.points[k], log_n - stack.log_size) for k in points]
-                calls.append((stack.coefficients[first : last + 1], moved, size - len(pairs), size))
-        values = empty((size, 4), WORD, stream=chosen)
-        for rows, moved, start, stop in calls:
-            out = values[start:stop].reshape(-1, len(moved), 4)
-            eval_at_point(rows, *zip(*moved, strict=True), out=out, stream=chosen)
-        order = [places[c, point] for c, wanted in enumerate(sampling.wanted) for point in wanted]
-        return to_host(values, stream=chosen)[order]
+            own, rows = stack.find(columns)
+            for (first, last), alike in _spans(sampling.wanted[own], rows).items():
+                points = (qm31.doubled(sampling.points[k], log_n - stack.log_size) for k in alike)
+                x, y = zip(*points, strict=True)
+                values = eval_at_point(stack.coefficients[first : last + 1], x, y, stream=chosen)
+                queued.append((values, [(own[at], rows[at] - first) for at in alike.values()]))
+        samples = np.empty((len(columns), 4), WORD)
+        for values, places in queued:
+            found = to_host(values, stream=chosen)
+            for k, (own, rows) in enumerate(places):
+                samples[own] = found[rows, k]
+        return samples
 
     def _commit_layers(
         self, fractions: list[Fraction], layers: tuple[Layer, ...], stream: Any
     ) -> fri.Layers:
         chosen, config, height = self._stream(stream), self.config, layers[0].log_size
+        # An upload waits for its stream, so this one goes before the quotient's kernels.
+        channel = to_device(np.frombuffer(self.channel.digest, WORD), stream=chosen)
         first = quotients.quotient(fractions, self._stacks(), height, config.log_blowup, chosen)
-        return fri.Layers(first, layers, self.channel.digest, 1 << config.log_last_layer, chosen)
+        return fri.Layers(first, layers, channel, 1 << config.log_last_layer, chosen)
 
     def _grind(self, seed: bytes, stream: Any) -> int:
         return grinding.grind(seed, self.config.pow_bits, self._stream(stream))
 
 
-def _spans(wanted: list[list[int]]) -> dict[tuple[int, int], list[int]]:
-    """Group points by the first and the last row that has them, so that they share a pass."""
-    first: dict[int, int] = {}
-    last, spans = {}, collections.defaultdict(list)
-    for row, points in enumerate(wanted):
-        for point in points:
-            first.setdefault(point, row)
-            last[point] = row
-    for point, row in first.items():
-        spans[row, last[point]].append(point)
+def _spans(points: Indices, rows: Indices) -> dict[tuple[int, int], dict[int, Indices]]:
+    """Group points by the first and the last row that has them, so that they share a pass.
+
+    The arguments have an item for each sample. Each point is given with its samples.
+    """
+    spans = collections.defaultdict[tuple[int, int], dict[int, Indices]](dict)
+    for point in set(points.tolist()):
+        samples = np.flatnonzero(points == point)
+        spans[int(rows[samples[0]]), int(rows[samples[-1]])][point] = samples
     return spans

@@ -65,6 +65,12 @@ class Stack(NamedTuple):
     def log_size(self) -> int:
         return int(self.coefficients.shape[1]).bit_length() - 1
 
+    def find(self, columns: Indices) -> tuple[Indices, Indices]:
+        """Which of some columns are here, and in which rows."""
+        rows = self.columns[:-1].searchsorted(columns)
+        own = np.flatnonzero(self.columns[rows] == columns)
+        return own, rows[own]
+
 
 def quotient(
     fractions: Sequence[Fraction], stacks: Sequence[Stack], height: int, blowup: int, stream: Stream
@@ -96,11 +102,12 @@ def _weighted_rows(
 ) -> Iterator[tuple[Stack, range, Any]]:
     """Each stack that has a term, the span of those rows, and their weights filled with zeros."""
     for stack in stacks:
-        rows = np.searchsorted(stack.columns, fraction.columns).clip(max=len(stack.columns) - 1)
-        if len(rows := rows[is_own := stack.columns[rows] == fraction.columns]):
+        own, rows = stack.find(fraction.columns)
+        if len(rows):
             span = range(rows[0], rows[-1] + 1)
             weights = np.zeros((len(span) + -len(span) % _AHEAD, 4), np.uint64)
-            np.add.at(weights, rows - rows[0], fraction.weights[is_own])
+            firsts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
+            weights[rows[firsts] - rows[0]] = np.add.reduceat(fraction.weights[own], firsts)
             yield stack, span, (weights % P).astype(WORD)
 
 

@@ -43,11 +43,9 @@ class Tree(BaseTree):
     ) -> None:
         self._arrays, self._shape, self.root = tuple(arrays), shape, EMPTY_ROOT
         self._log_sizes = np.array(shape.log_sizes, np.int64)
-        starts = [
-            x._address + k * x.strides[0] for x in arrays for k in range(arguments.column_count(x))
-        ]
-        self._starts = np.array(starts, np.int64)
-        if not starts:
+        starts = (x._address + x.strides[0] * np.arange(arguments.column_count(x)) for x in arrays)
+        self._starts = np.concatenate([np.empty(0, np.int64), *starts])
+        if not shape.log_sizes:
             return
         order = np.argsort(self._log_sizes, kind="stable")
         form = hashing.stages_of(sorted(shape.log_sizes)), shape.height, is_reduced
@@ -57,8 +55,8 @@ class Tree(BaseTree):
         self.root = to_host(self._heap[1], stream=stream).tobytes()
 
     def _values(self, positions: Indices) -> Request:
-        places = lifted(positions, self.height, self._log_sizes[:, None])
-        return Request(self._arrays, self._starts[:, None] + 4 * places, 0)
+        offsets = 4 * lifted(positions, self.height, np.arange(self.height + 1)[:, None])
+        return Request(self._arrays, self._starts[:, None] + offsets[self._log_sizes], 0)
 
     def _nodes(self, numbers: Indices) -> Request:
         if not self.height:

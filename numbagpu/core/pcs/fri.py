@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from numbagpu.core.circle_group import domain_points
 from numbagpu.core.circle_rules import P
 from numbagpu.core.pcs import qm31
 from numbagpu.core.pcs.config import Config
+from numbagpu.core.pcs.merkle import Indices, lacking
 from numbagpu.core.pcs.qm31 import Element
 
 
@@ -30,15 +32,27 @@ class Layer(NamedTuple):
     def height(self) -> int:
         return self.log_size - self.leaf_bits
 
-    def opened(self, queries: Iterable[int]) -> list[int]:
+    def opened(self, queries: Indices) -> Indices:
         """All the positions that are folded together with these."""
-        count = 1 << self.folds
-        return [j + k for j in sorted({j & -count for j in queries}) for k in range(count)]
+        groups = np.unique(queries >> self.folds)
+        return ((groups[:, None] << self.folds) + np.arange(1 << self.folds)).ravel()
 
 
 def layers_of(config: Config, height: int) -> tuple[Layer, ...]:
     last, step = config.log_last_layer + config.log_blowup, config.fold_step
     return tuple(Layer(m, min(step, m - last)) for m in range(height, last, -step))
+
+
+def witness_elements(layers: Sequence[Layer], queries: Indices) -> tuple[Indices, Indices]:
+    """The layer and the position of each element that is opened but does not follow from others."""
+    height, first, found = layers[0].log_size, 0, []
+    for folds, alike in itertools.groupby(layers, lambda layer: layer.folds):
+        shifts = np.array([height - layer.log_size for layer in alike])
+        rows, positions = lacking(queries >> shifts[:, None], folds)
+        found.append((first + rows, positions))
+        first += len(shifts)
+    numbers, positions = np.concatenate(found, axis=1)
+    return numbers, positions
 
 
 def line_points(log_size: int, positions: Any) -> Any:

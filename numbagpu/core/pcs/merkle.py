@@ -100,9 +100,23 @@ def hashes_of(words: Words) -> list[bytes]:
 
 def witness_nodes(positions: Indices, height: int) -> Indices:
     """List the siblings that the leaves' paths lack, level by level from the leaves."""
-    paths = np.unique((positions + (1 << height)) >> np.arange(height)[:, None])
-    siblings = np.setdiff1d(paths ^ 1, paths, assume_unique=True)
-    return siblings[np.lexsort((siblings, -np.frexp(siblings)[1]))]
+    paths = (np.sort(positions) + (1 << height)) >> np.arange(height)[:, None]
+    return lacking(paths, 1)[1]
+
+
+def lacking(rows: Indices, bits: int) -> tuple[Indices, Indices]:
+    """Find what ascending rows lack of each aligned group of 2^bits numbers that they touch.
+
+    Each such number is given with its row, in order.
+    """
+    known = (rows + (np.arange(len(rows)) << 32)[:, None]).ravel()
+    groups = known >> bits
+    is_first = np.ones(len(known), bool)
+    is_first[1:] = groups[1:] != groups[:-1]
+    every = (groups[is_first, None] << bits) + np.arange(1 << bits)
+    every[is_first.cumsum() - 1, known & (1 << bits) - 1] = -1
+    found = every[every >= 0]
+    return found >> 32, found & 0xFFFFFFFF
 
 
 def check_leaves(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
@@ -22,11 +22,11 @@ class Layers(Protocol):
     roots: list[bytes]
     last: Words
 
-    def elements(self, layer: int, positions: Indices) -> Any:
-        """Request rows of four words."""
+    def elements(self, layers: Indices, positions: Indices) -> Any:
+        """Request a row of four words for each pair of a layer and a position."""
 
-    def nodes(self, layer: int, numbers: Indices) -> Any:
-        """Request rows of eight words."""
+    def nodes(self, layers: Indices, numbers: Indices) -> Any:
+        """Request a row of eight words for each pair of a layer and a node."""
 
 
 class BaseProver(abc.ABC):
@@ -145,9 +145,7 @@ class BaseProver(abc.ABC):
         queries = np.unique(channel.draw_queries(config.n_queries, height))
         values, witnesses, opened = self._open(queries, layers, committed, stream)
 
-        each = map(tuple, samples.tolist())
-        columns = ([*itertools.islice(each, len(wanted))] for wanted in sampling.wanted)
-        nested: Any = [[*itertools.islice(columns, len(tree))] for tree in values]
+        nested = _split(_split(_elements_of(samples), sampling.counts), map(len, values))
         roots = [tree.root for tree in self._trees]
         return Proof(config, roots, nested, witnesses, values, nonce, opened, last)
 
@@ -160,18 +158,19 @@ class BaseProver(abc.ABC):
             positions = shapes.positions_in(tree._shape, queries, height)
             own = nodes if tree.height == height else witness_nodes(positions, tree.height)
             requests += tree._values(positions), tree._nodes(own)
-        known = set(queries.tolist())
-        for k, layer in enumerate(layers):
-            missing = np.array([j for j in layer.opened(known) if j not in known], np.int64)
-            # From the roots of the opened groups upwards, the paths are those of the queries.
-            above = nodes[nodes < 2 << layer.log_size - layer.folds]
-            requests += committed.elements(k, missing), committed.nodes(k, above)
-            known = {j >> layer.folds for j in known}
-        fetched, count = self._trees[-1]._fetch(requests, stream), len(self._trees)
-        words, hashes = [x.tolist() for x in fetched[::2]], [*map(hashes_of, fetched[1::2])]
-        elements: Any = ([*map(tuple, rows)] for rows in words[count:])
-        opened = map(FriLayer, elements, hashes[count:], committed.roots)
-        return words[:count], hashes[:count], [*opened]
+        owners, positions = fri.witness_elements(layers, queries)
+        # From the roots of the opened groups upwards, the paths are those of the queries.
+        is_above = nodes < np.array([[2 << layer.log_size - layer.folds] for layer in layers])
+        heaps, places = np.nonzero(is_above)
+        requests += committed.elements(owners, positions), committed.nodes(heaps, nodes[places])
+        *trees, elements, hashes = self._trees[-1]._fetch(requests, stream)
+        opened = map(
+            FriLayer,
+            _split(_elements_of(elements), np.bincount(owners, minlength=len(layers)).tolist()),
+            _split(hashes_of(hashes), is_above.sum(1).tolist()),
+            committed.roots,
+        )
+        return [x.tolist() for x in trees[::2]], [*map(hashes_of, trees[1::2])], [*opened]
 
     @staticmethod
     @abc.abstractmethod
@@ -197,3 +196,11 @@ class BaseProver(abc.ABC):
     @abc.abstractmethod
     def _grind(self, seed: bytes, stream: Any) -> int:
         """Give the number of the first valid candidate."""
+
+
+def _elements_of(rows: Words) -> list[Any]:
+    return [*zip(*rows.T.tolist(), strict=True)]
+
+
+def _split(items: list[Any], counts: Iterable[int]) -> list[list[Any]]:
+    return [items[a:b] for a, b in itertools.pairwise(itertools.accumulate(counts, initial=0))]

@@ -39,15 +39,15 @@ def fractions_of(sampling: Sampling, samples: NDArray[Any], alpha: Element) -> l
         later = qm31.moved(sampling.points[point], generator(sampling.height - log_size))
         return numbers.setdefault(later, len(numbers))
 
-    terms, first = [], 0
-    for column, wanted in enumerate(sampling.wanted):
-        if len(wanted) == 2:  # stwo also proves that such a column repeats, as a lifted one does.
-            terms.append((a_period_later(wanted[1], sampling.log_sizes[column]), column, first + 1))
-        for point in wanted:
-            terms.append((point, column, first))
-            first += 1
-    points, columns, rows = np.array(terms, np.int64).reshape(-1, 3).T
-    powers, values = qm31.powers(alpha, len(terms)), samples[rows].astype(np.uint64)
+    # stwo also proves that a column with two points repeats, as a lifted one does.
+    counts = np.array(sampling.counts)
+    pairs = np.flatnonzero(counts == 2)
+    seconds, log_sizes = counts.cumsum()[pairs] - 1, [sampling.log_sizes[k] for k in pairs.tolist()]
+    points, rows = sampling.wanted, np.arange(len(samples))
+    if later := [*map(a_period_later, points[seconds].tolist(), log_sizes)]:
+        points, rows = np.insert(points, seconds - 1, later), np.insert(rows, seconds - 1, seconds)
+    columns, values = sampling.columns[rows], samples[rows].astype(np.uint64)
+    powers = qm31.powers(alpha, len(rows))
     return [
         _fraction(point, columns[own], powers[own], values[own])
         for point, k in numbers.items()

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from numbagpu.core.circle_rules import MAX_LOG_SIZE
 from numbagpu.core.pcs import arguments
@@ -19,15 +23,21 @@ class TreeShape(NamedTuple):
 
 
 class Sampling(NamedTuple):
-    """``wanted`` has each column's indices into ``points``, for one tree after another.
+    """``wanted`` has each sample's index into ``points``, in the order of trees and columns.
 
-    ``log_sizes`` are the columns' too, and ``height`` is that of the last tree.
+    ``counts`` of samples and ``log_sizes`` are the columns', and ``height`` is the last tree's.
     """
 
     points: list[Point]
-    wanted: list[list[int]]
+    wanted: NDArray[np.int64]
+    counts: list[int]
     log_sizes: list[int]
     height: int
+
+    @property
+    def columns(self) -> NDArray[np.int64]:
+        """Each sample's column."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
 
 
 def tree_shape(log_sizes: list[int], height: Any, name: str = "height") -> TreeShape:
@@ -75,25 +85,46 @@ def sampling_of(config: Config, trees: Sequence[TreeShape], points: Any) -> Samp
         raise ValueError("the last tree must have a column; commit to one first")
     _check_height_for_fri(config, height)
     numbers: dict[Point, int] = {}
-    met: dict[int, tuple[int, Any]] = {}  # Most columns share their points, which are checked once.
-    wanted = []
+    wanted, counts = list[int](), list[int]()
     lists = arguments.items("points", points, "lists, one for each tree", len(trees))
     for t, (tree, given) in enumerate(zip(trees, lists, strict=True)):
-        count = len(tree.log_sizes)
-        columns = arguments.items(f"points[{t}]", given, "lists, one for each column", count)
-        for c, (log_size, column) in enumerate(zip(tree.log_sizes, columns, strict=True)):
-            own = arguments.items(name := f"points[{t}][{c}]", column, "points")
-            if own and log_size > height:
-                raise ValueError(
-                    f"{name} is for a column that is longer than those of the last tree; "
-                    "give it no points, or set lifting_log_size"
-                )
-            for k, point in enumerate(own):
-                if id(point) not in met:
-                    checked = _sample_point(f"{name}[{k}]", point)
-                    met[id(point)] = numbers.setdefault(checked, len(numbers)), point
-            wanted.append([met[id(point)][0] for point in own])
-    return Sampling([*numbers], wanted, [n for tree in trees for n in tree.log_sizes], height)
+        name, count = f"points[{t}]", len(tree.log_sizes)
+        columns = _lists(name, arguments.items(name, given, "lists, one for each column", count))
+        if tree.height > height:
+            _check_longer_columns(name, tree, columns, height)
+        wanted += _numbered(name, columns, numbers)
+        counts += map(len, columns)
+    log_sizes = [*itertools.chain.from_iterable(tree.log_sizes for tree in trees)]
+    return Sampling([*numbers], np.array(wanted, np.int64), counts, log_sizes, height)
+
+
+def _lists(name: str, columns: list[Any]) -> list[Any]:
+    return [
+        column if type(column) is list else arguments.items(f"{name}[{c}]", column, "points")
+        for c, column in enumerate(columns)
+    ]
+
+
+def _check_longer_columns(name: str, tree: TreeShape, columns: list[Any], height: int) -> None:
+    for c, (log_size, column) in enumerate(zip(tree.log_sizes, columns, strict=True)):
+        if column and log_size > height:
+            raise ValueError(
+                f"{name}[{c}] is for a column that is longer than those of the last tree; "
+                "give it no points, or set lifting_log_size"
+            )
+
+
+def _numbered(name: str, columns: list[Any], numbers: dict[Point, int]) -> list[int]:
+    """Most columns share their points, so each object is checked once."""
+    met, wanted = dict[int, int](), []
+    for c, column in enumerate(columns):
+        for point in column:
+            if (number := met.get(id(point))) is None:
+                k = [*map(id, column)].index(id(point))
+                checked = _sample_point(f"{name}[{c}][{k}]", point)
+                number = met[id(point)] = numbers.setdefault(checked, len(numbers))
+            wanted.append(number)
+    return wanted
 
 
 def _sample_point(name: str, value: Any) -> Point:

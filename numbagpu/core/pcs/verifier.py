@@ -116,7 +116,7 @@ class Verifier:
             ("config", proof.config, config),
             ("commitments", proof.commitments, self._roots),
             ("number of sampled columns", [*map(len, proof.sampled_values)], counts),
-            ("number of samples", samples, [*map(len, sampling.wanted)]),
+            ("number of samples", samples, sampling.counts),
             ("number of queried columns", [*map(len, proof.queried_values)], counts),
             ("number of decommitments", len(proof.decommitments), len(counts)),
             ("number of FRI layers", len(proof.fri_layers), len(layers)),
@@ -168,7 +168,7 @@ def _next_layer(
     count = len(np.unique(queries >> layer.folds)) << layer.folds
     if len(sent.fri_witness) != count - len(queries):
         raise VerificationError(f"{name} has a witness of the wrong length")
-    positions, rows = np.array(layer.opened(queries.tolist())), np.empty((count, 4), np.int64)
+    positions, rows = layer.opened(queries), np.empty((count, 4), np.int64)
     is_known = np.isin(positions, queries)
     rows[is_known], rows[~is_known] = known.T, np.array(sent.fri_witness).reshape(-1, 4)
     leaves = positions[:: 1 << layer.leaf_bits] >> layer.leaf_bits

@@ -101,10 +101,10 @@ class Prover(BaseProver):
         return _each_column(kept), extensions, MerkleTree(extensions, shape.height)
 
     def _sample(self, sampling: Sampling, stream: Any) -> Words:
-        columns, values = itertools.chain(*self._coefficients), list[HostArray]()
-        for column, wanted, log_size in zip(columns, *sampling[1:3], strict=True):
-            points = (qm31.doubled(sampling.points[k], sampling.height - log_size) for k in wanted)
-            values += (transforms.eval_at_point(column, *point) for point in points)
+        columns, values = [*itertools.chain(*self._coefficients)], list[HostArray]()
+        for c, k in zip(sampling.columns.tolist(), sampling.wanted.tolist(), strict=True):
+            point = qm31.doubled(sampling.points[k], sampling.height - sampling.log_sizes[c])
+            values.append(transforms.eval_at_point(columns[c], *point))
         return np.array(values, np.uint32).reshape(-1, 4)
 
     def _commit_layers(
@@ -144,11 +144,15 @@ class _Layers:
                 values, beta = fri.fold(values, twiddles, beta), qm31.multiply(beta, beta)
         self.last = values.T[:last].astype(np.uint32)
 
-    def elements(self, layer: int, positions: Indices) -> Words:
-        return self._rows[layer][positions]
+    def elements(self, layers: Indices, positions: Indices) -> Words:
+        return _rows_of(self._rows, layers, positions)
 
-    def nodes(self, layer: int, numbers: Indices) -> Words:
-        return self._heaps[layer][numbers]
+    def nodes(self, layers: Indices, numbers: Indices) -> Words:
+        return _rows_of(self._heaps, layers, numbers)
+
+
+def _rows_of(tables: list[Words], owners: Indices, rows: Indices) -> Words:
+    return np.concatenate([table[rows[owners == k]] for k, table in enumerate(tables)])
 
 
 def _each_column(arrays: list[HostArray]) -> list[HostArray]:

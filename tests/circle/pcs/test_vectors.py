@@ -145,7 +145,8 @@ def test_fri(case, library):
     prover._trees.append(library.circle.pcs.MerkleTree([]))
     if library is ng:
         rows, stream = ng.to_device(first.T.copy()), choose_stream(None, None)
-        committed = device_fri.Layers(rows, layers, channel.digest, count, stream)
+        digest = ng.to_device(np.frombuffer(channel.digest, "uint32"))
+        committed = device_fri.Layers(rows, layers, digest, count, stream)
     else:
         committed = library.circle.pcs._Layers(first.astype(np.int64), layers, pcs.Channel(), count)
     assert [root.hex() for root in committed.roots] == case["fri_roots"]
