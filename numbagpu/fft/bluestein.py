@@ -6,16 +6,16 @@ for the device while it plans one, which no capture survives.
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from numbagpu.core.fast_lengths import next_smooth
-from numbagpu.core.layout import DType, View, real_dtype
+from numbagpu.core.layout import View, real_dtype
 from numbagpu.fft import rules
-from numbagpu.fft.block import clusters, rows
-from numbagpu.fft.block import planner as block
+from numbagpu.fft.block import four_step, rows
 from numbagpu.fft.block.stockham.butterflies import chirp, chirp_response
 from numbagpu.fft.cufft import planner as cufft
 from numbagpu.fft.host_tables import add_table
@@ -26,6 +26,8 @@ from numbagpu.ops.engine.loops import ceiling_power
 from numbagpu.ops.steps import add_fill, add_map, add_product
 from numbagpu.runtime.dispatch.programs import Builder
 
+Form = tuple[int, bool, int, int, int]
+
 
 def add_stage(
     builder: Builder, problem: Problem, stage: Stage, source: View, target: View, factor: float
@@ -34,7 +36,10 @@ def add_stage(
     source, target = with_last(source, stage.axis), with_last(target, stage.axis)
     work, batch, last = problem.work, source.shape[:-1], len(source.shape) - 1
     inputs, outputs, inverse = source.shape[-1], target.shape[-1], problem.is_backward
-    length = _padded_length(builder, max(inputs + outputs - 1, rows.SHORTEST), work)
+    least = max(inputs + outputs - 1, rows.SHORTEST)
+    group = rows.group_for(ceiling_power(least), work, builder.device)
+    matrix = None if group else four_step.matrix_for(least, work, builder.device)
+    length = group.n if group else matrix.length if matrix else next_smooth(least, (3, 5, 7))
     padded = builder.temporary((*batch, length), work)
     before = add_table(builder, _factors, (stage.n, inverse, stage.kind == C2R), stage.n, work)
     for start, stop, is_real in _runs(stage, inputs):
@@ -43,7 +48,11 @@ def add_stage(
         )
         add_product(builder, part.real() if is_real else part, factors, work, into)
     form = stage.n, inverse, inputs, outputs, length
-    _add_filter(builder, padded, inputs, add_table(builder, _response, form, length, work))
+    if matrix:
+        table = add_table(builder, _table, (form, matrix), math.prod(matrix.table_shape), work)
+        four_step.add_filter(builder, matrix, padded, table, inputs, outputs)
+    else:
+        _add_filter(builder, padded, inputs, add_table(builder, _response, form, length, work))
     after = add_table(builder, _factors, (stage.n, inverse, False), stage.n, work)
     value = apply("multiply", item(0, work), item(1, work))
     value = apply("multiply_parts", value, scalar(0, work))
@@ -63,13 +72,6 @@ def _runs(stage: Stage, inputs: int) -> list[tuple[int, int, bool]]:
     return [(0, 1, True), (1, middle, False), (middle, inputs, True)]
 
 
-def _padded_length(builder: Builder, least: int, work: DType) -> int:
-    """A power of two if one kernel can filter that, since all lengths near it share the kernel."""
-    power = ceiling_power(least)
-    has_kernel = any(kind.group_for(power, work, builder.device) for kind in (rows, clusters))
-    return power if has_kernel else next_smooth(least, (3, 5, 7))
-
-
 def _add_filter(builder: Builder, padded: View, inputs: int, response: View) -> None:
     """In place. Only the first ``inputs`` items of each row have been written."""
     last, length, work = len(padded.shape) - 1, response.size, padded.dtype
@@ -78,8 +80,6 @@ def _add_filter(builder: Builder, padded: View, inputs: int, response: View) -> 
         rows.add_rows(builder, "filter", group, (source, response, padded), 1 / length)
         return
     add_fill(builder, padded.narrow(last, inputs, length))
-    if block.add_filter(builder, padded, response, padded, last, work):
-        return
     forward, backward = (
         rules.problem_of(name, padded.shape, work, None, (last,), None)._replace(factor=1.0)
         for name in ("fft", "ifft")
@@ -97,5 +97,9 @@ def _factors(form: tuple[int, bool, bool]) -> NDArray[Any]:
     return factors
 
 
-def _response(form: tuple[int, bool, int, int, int]) -> NDArray[Any]:
+def _response(form: Form) -> NDArray[Any]:
     return chirp_response(_factors((*form[:2], False)), *form[2:])
+
+
+def _table(form: tuple[Form, four_step.Matrix]) -> NDArray[Any]:
+    return four_step.table_of(_response(form[0]), form[1])

@@ -88,7 +88,7 @@ def test_the_bound_in_bytes():
     assert ng.cache.stats().retained_bytes <= 2 * one
     ng.cache.clear()
     assert (ng.cache.stats().entries, ng.cache.stats().retained_bytes) == (0, 0)
-    assert counts()[:2] == (0, 3)  # The chirp, its spectrum, and the plan of the padded length.
+    assert counts()[:2] == (0, 2)  # The chirp and its spectrum.
 
 
 def test_a_cache_of_no_entries_still_computes():

@@ -171,6 +171,22 @@ def _filter(work: Work) -> list[Output]:
     return scaled(in_order(member, items), factors.real)
 
 
+def _twiddled_filter(work: Work) -> list[Output]:
+    """For a row of ``four_step``, whose twiddles follow the bins of its response."""
+    member, source, response, factors = work
+    assert response
+    n, threads, *_ = member.group
+
+    def twiddles() -> Items:
+        own = response.read(Index(member.thread, n))
+        return [own * response.read(Index(0, n + threads + k)) for k in range(len(member.indices))]
+
+    items = [x * w for x, w in zip(samples_of(member, source), twiddles(), strict=True)]
+    # Reading them again spares the registers that would hold them through both transforms.
+    results = zip(filtered(member, items, response), twiddles(), strict=True)
+    return scaled(in_order(member, [x * w.conjugate() for x, w in results]), factors.real)
+
+
 def _filtered_item(
     own: Complex, mirror: Complex, low: Complex, high: Complex, w: Complex
 ) -> Complex:
@@ -208,5 +224,6 @@ OPERATIONS: dict[str, Operation] = {
     "rfft": _rfft,
     "irfft": _irfft,
     "filter": _filter,
+    "twiddled filter": _twiddled_filter,
     "real filter": _real_filter,
 }

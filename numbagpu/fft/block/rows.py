@@ -37,7 +37,7 @@ from numbagpu.runtime.dispatch.launcher import Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 SHORTEST = 32
-_GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter")
+_GIVE_COMPLEX = ("fft", "ifft", "rfft", "filter", "twiddled filter")
 _USUAL_THREADS = 128
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.core.fast_lengths import prime_factors
-from numbagpu.fft.block import planner
+from numbagpu.fft.block import four_step, planner
 from numbagpu.fft.block.stockham import exchanges, groups
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.launcher import Launch
@@ -131,12 +131,30 @@ def test_small_arrays_share_the_kernel_of_a_power_of_two(name, n, more, axis):
 
 
 @pytest.mark.parametrize(
-    ("n", "dtype"), [(20011, "complex64"), (8209, "complex128"), on_gpu(1000003, "complex64")]
+    ("name", "n", "dtype"),
+    [
+        ("ifft", 20011, "complex64"),
+        ("ifft", 8209, "complex128"),
+        ("rfft", 2 * 10007, "complex64"),
+        ("irfft", 2 * 10007, "complex64"),
+        *(on_gpu("fft", n, "complex64") for n in (8209, 12007, 14009, 1000003, 3000017, 5000011)),
+        *(on_gpu("irfft", n, "complex128") for n in (100003, 1000003, 2000003)),
+    ],
 )
-def test_a_prime_too_long_for_a_block(n, dtype):
-    host = random((2, n), dtype)
-    found, expected = ng.to_host(ng.fft.ifft(ng.to_device(host))), np.fft.ifft(host.astype("G"))
+def test_a_prime_too_long_for_a_block(name, n, dtype, kernels):
+    host = input_for(name, n, dtype, rows=2)[:, :-3]
+    found = ng.to_host(getattr(ng.fft, name)(ng.to_device(host), n))
+    expected = getattr(np.fft, name)(host.astype(np.result_type(host, np.longdouble)), n)
     assert error(found, expected) < 6 * np.finfo(dtype).eps  # It takes two long transforms.
+    assert kernels.count("over_columns") == 2
+
+
+def test_a_prime_too_long_for_a_matrix_of_blocks(monkeypatch, kernels):
+    monkeypatch.setattr(four_step, "matrix_for", lambda *_: None)
+    host = random((2, 20011), "complex64")
+    found, expected = ng.to_host(ng.fft.ifft(ng.to_device(host))), np.fft.ifft(host.astype("G"))
+    assert error(found, expected) < 6 * np.finfo("complex64").eps
+    assert "over_columns" not in kernels
 
 
 @pytest.mark.gpu

@@ -186,6 +186,7 @@ VARIANTS = [
     ("dct3", 256, False),
     ("ifft", 8192, True),
     ("filter", 1000, True),
+    ("twiddled filter", 4096, True),
     ("ifft", 1009, True),
 ]
 ALL_VARIANTS = itertools.product(launches.OPERATIONS, (512, 8192), (True,))
@@ -195,7 +196,7 @@ ALL_VARIANTS = itertools.product(launches.OPERATIONS, (512, 8192), (True,))
     ("name", "n", "is_whole"), [*VARIANTS, *(on_gpu(*variant) for variant in ALL_VARIANTS)]
 )
 def test_machine_code(name, n, is_whole, monkeypatch):
-    is_real = name not in ("fft", "ifft", "fft or inverse", "filter")
+    is_real = name not in ("fft", "ifft", "fft or inverse", "filter", "twiddled filter")
     group = groups.group_of(n, "complex64")._replace(is_paired=is_real)
     bins = View((3, 2 * n if is_whole else 1), (16 * n, 8), np.dtype("complex64"))
     samples = bins._replace(strides=(16 * n, 4), dtype=np.dtype("float32")) if is_real else bins
