@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from numbagpu.tensor.einsum import einsum
     from numbagpu.tensor.products import matmul, tensordot, transpose
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2024.12"
 
 __all__ = [
