@@ -23,7 +23,8 @@ VARIANTS = 3
 class Turn(NamedTuple):
     """One run of a case, within ``ng.stream(stream)``. ``delay()`` may hold that stream back,
     and ``note(event)`` counts something for the report. ``side`` is the thread's second stream,
-    which ``delay_side()`` always holds back.
+    which ``delay_side()`` always holds back. ``despite_caps(call)`` repeats a call for as long as a
+    cap on the pool makes it run out of memory.
     """
 
     variant: int
@@ -33,6 +34,7 @@ class Turn(NamedTuple):
     note: Callable[[str], None]
     side: Any
     delay_side: Callable[[], None]
+    despite_caps: Callable[[Callable[[], Any]], Any]
 
 
 class Queued(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,12 +12,12 @@ from numba import cuda
 
 import numbagpu as ng
 from bench.harness import checks
-from bench.soak import reuse, transfers
+from bench.soak import proofs, reuse, transfers
 from bench.soak.cases import Case, Host, Samples, computed
 from numbagpu import reference
 
-N = 1024  # Our block FFTs take this length, and leave the next to cuFFT.
-AWKWARD = 1000
+N = 1024  # Our block FFTs take this length.
+AWKWARD = 1000  # They take this one only at a card's sizes.
 
 
 def arrays(sample: Samples) -> Iterator[Case]:
@@ -34,6 +35,39 @@ def arrays(sample: Samples) -> Iterator[Case]:
     yield computed("bit_reverse", lambda xp, x: xp.bit_reverse(x), x, tolerance=0)
 
 
+def arithmetic(sample: Samples) -> Iterator[Case]:
+    def add_and_square(_: Any, x: Any, row: Any) -> Any:
+        x += row
+        return x * x
+
+    x, words = sample("float32", sample.rows, N), sample("int32", 2 * sample.rows * AWKWARD)
+    yield computed("operators", add_and_square, x, sample("float32", N), tolerance=0)
+    yield computed("sums of rows", lambda _, x: x.sum(axis=1), x)
+    yield computed("one long sum", lambda _, x: x.sum(keepdims=True), words)
+    yield computed("cumulative_sum", lambda xp, x: xp.cumulative_sum(x), words, on_host=np.cumsum)
+    yield computed("mask", lambda _, x: x[x > 0], x, tolerance=0)
+    yield computed("sort", lambda xp, x: xp.sort(x), words, on_host=np.sort)
+    stable = functools.partial(np.argsort, kind="stable")
+    yield computed("argsort of rows", lambda xp, x: xp.argsort(x), x, on_host=stable)
+
+
+def fusion(sample: Samples) -> Iterator[Case]:
+    def accumulate(total: Any, x: Any, row: Any) -> Any:
+        total += 0.5 * x * row
+        return total
+
+    def power(xp: Any, x: Any, window: Any) -> Any:
+        spectra = xp.fft.rfft((x - x.mean(axis=1, keepdims=True)) * window)
+        return (abs(spectra) ** 2).sum(axis=0)
+
+    total, x = (sample("float32", sample.rows, N) for _ in range(2))
+    row = sample("float32", N)
+    in_place, in_steps = ng.fuse(accumulate), ng.fuse(lambda x, window: power(ng, x, window))
+    yield computed("in place", lambda _, *xs: in_place(*xs), total, x, row, on_host=accumulate)
+    on_host = functools.partial(power, np)
+    yield computed("round an FFT", lambda _, *xs: in_steps(*xs), x, row, on_host=on_host)
+
+
 def _halved(x: Any, i: int) -> Any:
     return x[i] * np.float32(0.5)
 
@@ -43,8 +77,15 @@ def fft(sample: Samples) -> Iterator[Case]:
     yield computed("fft", lambda xp, z: xp.fft.fft(z), z)
     yield computed("ifft in place", lambda xp, z: xp.fft.ifft(z, out=z), z)
     yield computed("rfft2 and back", lambda xp, x: xp.fft.irfft2(xp.fft.rfft2(x)), x)
-    prime = sample("complex128", sample.rows, 1009)  # Bluestein's algorithm takes a work area.
+    yield computed(
+        "odd length", lambda xp, z: xp.fft.ifft(z), sample("complex64", sample.rows, 945)
+    )
+    prime = sample("complex128", sample.rows, 1009)
     yield computed("prime length", lambda xp, z: xp.fft.fft(z), prime, tolerance=checks.DOUBLE)
+    long_prime = sample("complex64", sample.rows // 4, 10007)  # In passes, with cached tables.
+    yield computed("long prime length", lambda xp, z: xp.fft.fft(z), long_prime)
+    tiles = sample("float32", sample.rows, 32, 32)
+    yield computed("rfft2 of tiles", lambda xp, x: xp.fft.rfft2(x), tiles)
 
     def brief(_: Any, x: Any) -> Any:
         with ng.fft.Plan(x.shape, x.dtype, kind="rfft", axes=(1,)) as plan:
@@ -61,14 +102,14 @@ def filters(sample: Samples) -> Iterator[Case]:
     def apply(xp: Any, x: Any, response: Any) -> Any:
         return xp.fft.spectral_filter(x, response)
 
-    for n in (N, AWKWARD):
+    for n in (N, 28 * 37):  # Only cuFFT takes the second.
         operands = sample("complex64", sample.rows, n), sample("complex64", n)
         yield computed(f"spectral_filter of {n}", apply, *operands)
 
 
 def convolution(sample: Samples) -> Iterator[Case]:
-    signal, taps = sample("float32", sample.rows * AWKWARD), sample("float32", 65)
-    yield computed("convolve", lambda xp, a, b: xp.fft.convolve(a, b, "same"), signal, taps)
+    x, taps = sample("float32", sample.rows * AWKWARD), sample("float32", 65)
+    yield computed("convolve", lambda xp, a, b: xp.fft.convolve(a, b, "same"), x, taps)
     picture, patch = sample("float32", sample.rows + 8, 200), sample("float32", 5, 7)
     yield computed("correlate in 2-D", lambda xp, a, b: xp.fft.correlate(a, b), picture, patch)
 
@@ -77,6 +118,16 @@ def cosines(sample: Samples) -> Iterator[Case]:
     yield computed("dct", lambda xp, x: xp.fft.dct(x), sample("float32", sample.rows, N))
     x = sample("float32", sample.rows, AWKWARD)
     yield computed("idst of type 4", lambda xp, x: xp.fft.idst(x, 4, norm="ortho"), x)
+
+
+def signal(sample: Samples) -> Iterator[Case]:
+    def stft(xp: Any, x: Any) -> Any:
+        return xp.signal.stft(x)[2]
+
+    x = sample("float32", 2, sample.rows * AWKWARD // 2)
+    yield computed("welch", lambda xp, x: xp.signal.welch(x)[1], x)
+    yield computed("stft", stft, x)
+    yield computed("stft and back", lambda xp, x: xp.signal.istft(stft(xp, x))[1], x)
 
 
 def contractions(sample: Samples) -> Iterator[Case]:
@@ -113,9 +164,15 @@ def circle(sample: Samples) -> Iterator[Case]:
 
 
 def htj2k(sample: Samples) -> Iterator[Case]:
-    from bench.soak import images  # Only this family needs imagecodecs.
+    from bench.soak import images  # Only this family and the next need imagecodecs.
 
     return images.cases(sample)
+
+
+def encoding(sample: Samples) -> Iterator[Case]:
+    from bench.soak import images
+
+    return images.encodings(sample)
 
 
 def _steps(xp: Any, z: Any, factor: float = 2.0) -> Any:
@@ -174,13 +231,18 @@ FAMILIES: dict[str, Callable[[Samples], Iterator[Case]]] = {
     "transfers": transfers.cases,
     "reuse": reuse.cases,
     "arrays": arrays,
+    "arithmetic": arithmetic,
+    "fusion": fusion,
     "fft": fft,
     "filters": filters,
     "convolution": convolution,
     "cosines": cosines,
+    "signal": signal,
     "contractions": contractions,
     "circle": circle,
+    "commitments": proofs.cases,
     "htj2k": htj2k,
+    "encoding": encoding,
     "graphs": graphs,
     "launch": launch,
 }

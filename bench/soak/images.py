@@ -1,7 +1,8 @@
-"""HTJ2K decoding, of sound and of damaged streams."""
+"""JPEG 2000: decoding of sound and of damaged streams, and encoding."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,16 +12,26 @@ import numpy as np
 import numbagpu as ng
 from bench.harness.checks import WrongResultError
 from bench.soak import damage
-from bench.soak.cases import VARIANTS, Case, Host, Queued, Samples, Turn
+from bench.soak.cases import VARIANTS, Case, Host, Queued, Samples, Turn, computed
 from numbagpu import htj2k
 
 _DAMAGED_STREAMS = 24
 
 
-def cases(samples: Samples) -> Iterator[Case]:
+def _pictures(samples: Samples) -> tuple[list[Host], list[Host]]:
+    """Grey ones of 12 bits, and RGB ones."""
     height = 20 + samples.rows
     grey = [x >> 4 for x in samples("uint16", height, height + 9)]
-    colour = samples("uint8", height - 3, height + 20, 3)
+    return grey, samples("uint8", height - 3, height + 20, 3)
+
+
+def _classic(picture: Host) -> bytes:
+    return bytes(imagecodecs.jpeg2k_encode(picture, codecformat="j2k", reversible=True))
+
+
+def cases(samples: Samples) -> Iterator[Case]:
+    grey, colour = _pictures(samples)
+    height, classics = len(grey[0]), [*map(_classic, grey)]
     greys = [bytes(imagecodecs.htj2k_encode(x)) for x in grey]
     colours = [bytes(imagecodecs.htj2k_encode(x, tile=(128, 128))) for x in colour]
 
@@ -32,6 +43,11 @@ def cases(samples: Samples) -> Iterator[Case]:
     def batch(turn: Turn) -> Queued:
         images = htj2k.decode_batch([greys[turn.variant], colours[turn.variant]])
         return Queued(lambda: images, [grey[turn.variant], colour[turn.variant]])
+
+    def mixed(turn: Turn) -> Queued:
+        turn.delay()
+        decoding = htj2k.submit([classics[turn.variant], colours[turn.variant]])
+        return Queued(decoding.finish, [grey[turn.variant], colour[turn.variant]])
 
     orders = [np.roll(np.arange(8) % VARIANTS, shift) for shift in range(VARIANTS)]
     stacks = [np.stack([grey[k] for k in order]) for order in orders]
@@ -45,9 +61,30 @@ def cases(samples: Samples) -> Iterator[Case]:
     yield Case("decode", decode)
     yield Case("decode_batch", batch)
     yield Case("submit", submit)
+    yield Case("Part 1 beside HTJ2K", mixed)
     yield _truncated(greys)
     yield _corrupted(samples.rng, greys, grey)
     yield from (_ruined(fatal, greys, grey) for fatal in damage.FATAL)
+
+
+def encodings(samples: Samples) -> Iterator[Case]:
+    """OpenJPH must decode each stream to the picture."""
+    grey, colour = _pictures(samples)
+    classics = [*map(_classic, grey)]
+    decoded = functools.cache(imagecodecs.htj2k_decode)  # The same few streams come every time.
+
+    def encode_batch(_: Any, stack: Any) -> Host:
+        return np.stack([*map(decoded, htj2k.encode_batch(stack))])
+
+    def transcode(turn: Turn) -> Queued:
+        turn.delay()
+        stream = htj2k.transcode(classics[turn.variant])
+        return Queued(lambda: [decoded(stream)], [grey[turn.variant]])
+
+    yield computed("encode", lambda _, x: decoded(htj2k.encode(x)), colour, on_host=np.asarray)
+    stacks = [np.stack([x, x[::-1]]) for x in grey]
+    yield computed("encode_batch", encode_batch, stacks, on_host=np.asarray)
+    yield Case("transcode", transcode, weight=2)
 
 
 def _truncated(streams: list[bytes]) -> Case:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import contextlib
 import random
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY, Tally
 if TYPE_CHECKING:
     from bench.soak.rig import Rig
 
+_T = TypeVar("_T")
 _MOST_UNCHECKED = 3
 _LONGEST_DELAY_SECONDS = 0.01
 _SIDE_DELAY_SECONDS = 0.02  # Outlasts a few calls, though all the threads compete for the GIL.
@@ -76,9 +77,15 @@ class Worker:
 
     def start(self, family: str, case: Case, variant: int) -> Pending | None:
         """None if it failed or ran out of memory."""
-        note = self._shared.tally.count
         turn = Turn(
-            variant, self.stream, self._random, self._delay, note, self._side, self._delay_side
+            variant,
+            self.stream,
+            self._random,
+            self._delay,
+            self._shared.tally.count,
+            self._side,
+            self._delay_side,
+            self._despite_caps,
         )
         with self._attempt(f"{family}: {case.name}"):
             return Pending(family, case, case.start(turn))
@@ -100,12 +107,15 @@ class Worker:
 
     def _download(self, result: Any, via_copy: bool) -> Host:
         """Waits out any cap, so that no result goes unchecked."""
-        cap = self._shared.cap
-        while not isinstance(result, np.ndarray):
+        if isinstance(result, np.ndarray):
+            return result
+        return self._despite_caps(lambda: ng.to_host(ng.copy(result) if via_copy else result))
+
+    def _despite_caps(self, call: Callable[[], _T]) -> _T:
+        while True:
             with self._tolerating_caps():
-                return np.asarray(ng.to_host(ng.copy(result) if via_copy else result))
-            cap.is_lifted.wait()
-        return result
+                return call()
+            self._shared.cap.is_lifted.wait()
 
     @contextlib.contextmanager
     def _attempt(self, where: str) -> Iterator[None]:
