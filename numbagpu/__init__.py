@@ -250,7 +250,7 @@ _HOMES = {
     "arrays.creation": ("asarray", "empty"),
     "arrays.transfer.download": ("to_host",),
     "ops.copies": ("copy", "fill", "scale", "zeros", "_astype"),
-    "ops.namespace.indexing": ("_assign", "_getitem", "_setitem"),
+    "ops.namespace._keys": ("_assign", "_getitem", "_setitem"),
     "ops.namespace.inspection": ("__array_namespace_info__",),
     "launch.interop": ("device_pointer", "raw_stream", "workspace"),
     "launch.kernels": ("launch",),

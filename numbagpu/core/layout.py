@@ -219,6 +219,10 @@ class View(NamedTuple):
         axes = enumerate(zip(self.shape, self.strides, strict=True))
         return self._replace(shape=tuple(n if step or k in kept else 1 for k, (n, step) in axes))
 
+    def repeated(self, shape: Ints) -> View:
+        """Broadcast along new axes at its end, which give it that shape."""
+        return View(shape, self.strides + (0,) * (len(shape) - len(self.shape)), *self[2:])
+
     def permute(self, axes: Sequence[int]) -> View:
         return self._replace(
             shape=tuple(self.shape[a] for a in axes), strides=tuple(self.strides[a] for a in axes)

@@ -1,1 +1,1 @@
-"""Operations on the items of any strided array: fills, copies, casts, products and reversal."""
+"""Work on the items of any strided array: copies, arithmetic, reductions, indexing and fusion."""

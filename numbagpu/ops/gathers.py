@@ -1,4 +1,4 @@
-"""The planners of gathers, scatters, and selections by a mask.
+"""The planners of gathers and scatters.
 
 No kernel here touches memory by an index that it has not checked. One that meets an index out of
 range sets a *flag*, a 0-d int32, to that index array's number plus one.
@@ -7,7 +7,6 @@ range sets a *flag*, a 0-d int32, to that index array's number plus one.
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,8 +41,8 @@ from numbagpu.ops.engine.expressions import (
 )
 from numbagpu.ops.engine.loops import SHORT, counter
 from numbagpu.ops.engine.maps import map_launch
-from numbagpu.ops.engine.scans import add_scan, scanned
-from numbagpu.ops.steps import add_copy, add_fill, apart, dense_copy, readable, staged, writable
+from numbagpu.ops.scalars import packed
+from numbagpu.ops.steps import add_copy, add_fill, apart, readable, staged, writable
 from numbagpu.ops.traversal import CARRIERS
 from numbagpu.runtime.dispatch.programs import Builder
 
@@ -73,24 +72,20 @@ class Gather(NamedTuple):
         rest, at = x.permute([k for k in range(len(x.shape)) if k not in self.axes]), self.place
         shape, after = (*rest.shape[:at], *common, *rest.shape[at:]), len(rest.shape) - at
         base = View(shape, (*rest.strides[:at], *[0] * len(common), *rest.strides[at:]), *x[2:])
-        padded = [View(i.shape + (1,) * after, i.strides + (0,) * after, *i[2:]) for i in indices]
+        padded = [i.repeated(i.shape + (1,) * after) for i in indices]
         return base, [each.broadcast_to(shape) for each in padded]
 
     def words(self, x: View, strides: Ints | None = None) -> bytes:
         """The scalars of ``_located``: each gathered axis's extent and stride."""
         steps = strides or [x.strides[axis] for axis in self.axes]
-        return _scalars(
-            *(n for a, s in zip(self.axes, steps, strict=True) for n in (x.shape[a], s))
+        return packed(
+            INT64, *(n for a, s in zip(self.axes, steps, strict=True) for n in (x.shape[a], s))
         )
 
     def refuse_empty_axes(self, x: View, shape: Ints) -> None:
         for axis in self.axes:
             if not x.shape[axis] and 0 not in shape:
                 raise IndexError(f"every index is out of bounds for axis {axis}, which is empty")
-
-
-def _scalars(*numbers: int) -> bytes:
-    return struct.pack("q8x" * len(numbers), *numbers)
 
 
 def _located(indices: Sequence[View], start: Node, slot: int = 0) -> tuple[Node, list[Node]]:
@@ -140,7 +135,7 @@ def plan_check(builder: Builder, extents: Ints) -> None:
             (fault,) = _located([index], _ZERO)[1]
             operands = [index, builder.out.broadcast_to(index.shape)]
             report = write(address(1), constant(k, _INT32), fault)
-            builder.steps.append(map_launch((report,), operands, _scalars(extent, 0)))
+            builder.steps.append(map_launch((report,), operands, packed(INT64, extent, 0)))
 
 
 def plan_gather(builder: Builder, gather: Gather) -> None:
@@ -223,57 +218,3 @@ def _add_contest(
     is_winner = node("equal", BOOL, read(place, dtype), cast(address(count + 2), dtype))
     more = [start.broadcast_to(shape), numbers.broadcast_to(shape)]
     return is_winner, more, gather.words(x) + words
-
-
-def plan_select(builder: Builder, count: int) -> None:
-    """``x[mask]`` for inputs of one shape, where the mask has so many true items."""
-    x, mask = (_flat(builder, each) for each in builder.inputs)
-    target = builder.result((count,), x.dtype)
-    _add_compaction(builder, mask, [item(2, x.dtype)], target, [x])
-
-
-def plan_nonzero(builder: Builder, count: int) -> None:
-    """One row for each axis of the input, which has so many true items."""
-    (mask,) = builder.inputs
-    target, rest, values = builder.result((len(mask.shape), count), INT64), address(2), []
-    for slot in range(len(mask.shape), 1, -1):
-        values.append(apply("remainder", rest, scalar(slot, INT64)))
-        rest = apply("floor_divide", rest, scalar(slot, INT64))
-    positions = counter((mask.size,), (1,))
-    _add_compaction(
-        builder, _flat(builder, mask), [rest, *values[::-1]], target, [positions], mask.shape[1:]
-    )
-
-
-def _flat(builder: Builder, x: View) -> View:
-    flat = views.reshape(x, (x.size,)) if x.is_aligned() else None
-    return flat or views.reshape(dense_copy(builder, x), (x.size,))  # type: ignore[return-value]
-
-
-def _add_compaction(
-    builder: Builder,
-    mask: View,
-    values: list[Node],
-    target: View,
-    operands: list[View],
-    numbers: Ints = (),
-) -> None:
-    """Packs each value's selected items into a row of the dense target.
-
-    The values may use operands from number 2 on, and scalars from slot 2 on.
-    """
-    count, size = target.shape[-1], target.dtype.itemsize
-    if not count:
-        return
-    chosen = cast(item(0, mask.dtype), BOOL)
-    one = cast(chosen, _INT32 if mask.size < SHORT else INT64)
-    number = cast(scanned(one), INT64)
-    # Another thread's work could have changed the mask since it was counted.
-    is_written = apply("logical_and", chosen, node("less_equal", BOOL, number, scalar(0, INT64)))
-    place, effects = apply("add", address(1), apply("multiply", number, constant(size, INT64))), []
-    for value in values:
-        effects.append(write(place, value, is_written))
-        place = apply("add", place, scalar(1, INT64))
-    before = View(mask.shape, (0,), target.dtype, target.offset - size, target.slot)
-    scalars = _scalars(count, count * size, *numbers)
-    add_scan(builder, "add", one, tuple(effects), [mask, before, *operands], scalars)

@@ -79,15 +79,23 @@ def plan_linspace(builder: Builder, parameters: tuple[int, bool, DType, DType]) 
     _add_ramp(builder, value, count, dtype, 0, has_last - count)
 
 
+# It rises from zero, and then goes on with the negative numbers, as the bins of an FFT do.
+BIN_NUMBER = apply("where", _is_negative(1), address(0), address(2))
+
+
+def add_bins(builder: Builder, value: Node, count: int, rising: int, dtype: DType) -> None:
+    """The result is a function of ``BIN_NUMBER``, which is not negative for ``rising`` items."""
+    _add_ramp(builder, value, count, dtype, 0, -rising, -count)
+
+
 def add_frequencies(builder: Builder, count: int, rising: int, dtype: DType) -> None:
     """Multiples of the scalar: ``rising`` of them from zero, then the negative ones.
 
     They are computed in double precision, so that a narrower dtype gets NumPy's, correctly rounded.
     """
     builder.encode = encoder(_DOUBLE)
-    multiple = apply("where", _is_negative(1), address(0), address(2))
-    value = apply("multiply", cast(multiple, _DOUBLE), scalar(0, _DOUBLE))
-    _add_ramp(builder, value, count, dtype, 0, -rising, -count)
+    value = apply("multiply", cast(BIN_NUMBER, _DOUBLE), scalar(0, _DOUBLE))
+    add_bins(builder, value, count, rising, dtype)
 
 
 def _diagonals(builder: Builder, shape: Ints, comparison: str) -> tuple[View, Node]:

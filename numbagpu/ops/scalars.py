@@ -10,6 +10,7 @@ import numpy as np
 
 from numbagpu.core.layout import DType
 from numbagpu.runtime.dispatch.foreign import is_on_device
+from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES
 from numbagpu.runtime.dispatch.tracing import TracedNumber
 
 _PYTHON_TYPES = (bool, int, float, complex)
@@ -53,3 +54,9 @@ def encoder(dtype: DType) -> Callable[[Any], bytes]:
             return by_numpy(value)
 
     return encode
+
+
+def packed(dtype: DType, *numbers: float) -> bytes:
+    """A launch's scalars, one in each slot."""
+    encode = encoder(dtype)
+    return b"".join([encode(x).ljust(SCALAR_BYTES, b"\0") for x in numbers])

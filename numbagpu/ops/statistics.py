@@ -193,7 +193,7 @@ def plan_reduction(builder: Builder, reduction: Reduction) -> None:
     else:
         target = builder.result(shape, dtype, reduction.result_order(x) if rank > 1 else None)
     written = target if out is None else writable(builder, target, [source])
-    views = [source, View(source.shape, written.strides + (0,) * len(extents), *written[2:])]
+    views = [source, written.repeated(source.shape)]
     if counted := reduction.counter(shape, extents):
         views.append(counted)
     add_reduction(builder, terms, effects, views, rank)

@@ -149,10 +149,11 @@ def _scaled(x: Node, work: DType, factor: float, conjugate: bool) -> tuple[Node,
 def add_sum(builder: Builder, source: View, target: View) -> None:
     """Along the source's last axis, in its dtype. It is aligned, and apart from the target."""
     written = writable(builder, target)
-    still = written._replace(shape=source.shape, strides=(*written.strides, 0))
     terms = (Term("add", (item(0, source.dtype),)),)
     effects = _stored(expressions.combined(0, 0, source.dtype), 1, target.dtype)
-    add_reduction(builder, terms, effects, [source, still], len(target.shape))
+    add_reduction(
+        builder, terms, effects, [source, written.repeated(source.shape)], len(target.shape)
+    )
     add_copy(builder, written, target)
 
 

@@ -6,9 +6,12 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from numbagpu.arrays.namespace import ng
 from numbagpu.arrays.viewing import form_of
 from numbagpu.core.errors import warn
+from numbagpu.ops.copies import plan_like
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import is_on_device
 from numbagpu.signal import grids, planner, rules, windows
@@ -22,10 +25,8 @@ def analyse(
     x, is_averaged = signals[0], request.result in AVERAGES
     forms = [(form.shape, form.dtype) for form in map(form_of, signals)]
     if 0 in forms[0][0] or 0 in forms[-1][0]:
-        shape = rules.empty_shape([shape for shape, _ in forms], request)
-        return tuple(
-            run(grids.plan_empty, shape, signals, None, stream) for _ in range(3 - is_averaged)
-        )
+        empty = rules.empty_shape([shape for shape, _ in forms], request), np.dtype("float64")
+        return tuple(run(plan_like, empty, signals, None, stream) for _ in range(3 - is_averaged))
     described, operands = windows.described(window, stream)
     analysis, warnings = rules.analysis_of(request, described, rules.named_detrend(detrend), *forms)
     for text in warnings:

@@ -7,23 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.core.layout import Ints
-from numbagpu.ops.engine.expressions import (
-    BOOL,
-    INT64,
-    address,
-    apply,
-    cast,
-    constant,
-    item,
-    node,
-    scalar,
-)
+from numbagpu.ops.engine.expressions import address, apply, cast, item, scalar
 from numbagpu.ops.engine.loops import counter
-from numbagpu.ops.steps import CALLS_SCALAR, add_map, readable
+from numbagpu.ops.ramps import BIN_NUMBER, add_bins
+from numbagpu.ops.scalars import packed
+from numbagpu.ops.steps import add_map, readable
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.signal.terms import packed, times, total
+from numbagpu.signal.terms import times, total
 
 _DOUBLE = np.dtype("float64")
 _NUMBERS = struct.Struct("d8x" * 3)
@@ -43,14 +34,9 @@ def sample_times(like: Any, count: int, first: float, step: float, fs: float, st
 def _plan_grid(builder: Builder, counts: tuple[int, int]) -> None:
     """``(first + k step) / divisor``, where k rises from zero for so many items, and is negative
     for the rest. The input only says where the result is to be."""
-    count, rising = counts
     builder.encode = lambda numbers: _NUMBERS.pack(*numbers)
-    is_rising = node("less", BOOL, address(1), constant(0, INT64))
-    k = apply("where", is_rising, address(0), address(2))
-    value = total(scalar(0, _DOUBLE), times(scalar(1, _DOUBLE), k))
-    counters = [counter((count,), (1,), start) for start in (0, -rising, -count)]
-    target = builder.result((count,), _DOUBLE)
-    add_map(builder, apply("divide", value, scalar(2, _DOUBLE)), counters, target, CALLS_SCALAR)
+    value = total(scalar(0, _DOUBLE), times(scalar(1, _DOUBLE), BIN_NUMBER))
+    add_bins(builder, apply("divide", value, scalar(2, _DOUBLE)), *counts, _DOUBLE)
 
 
 def plan_respaced(builder: Builder, parameters: tuple[int, float]) -> None:
@@ -62,7 +48,3 @@ def plan_respaced(builder: Builder, parameters: tuple[int, float]) -> None:
     views.append(counter((count,), (1,)))
     value, target = total(first, times(step, address(2))), builder.result((count,), _DOUBLE)
     add_map(builder, value, views, target, packed(_DOUBLE, ratio))
-
-
-def plan_empty(builder: Builder, shape: Ints) -> None:
-    builder.result(shape, _DOUBLE)

@@ -28,8 +28,9 @@ from numbagpu.ops.engine.loops import counter
 from numbagpu.ops.engine.maps import map_launch
 from numbagpu.ops.engine.monoids import Term
 from numbagpu.ops.engine.reductions import add_reduction
+from numbagpu.ops.scalars import packed
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.signal.terms import packed, repeated, times, total
+from numbagpu.signal.terms import times, total
 from numbagpu.signal.windows import Window, add_gain, add_window
 
 _LEAST_WEIGHT = 1e-10  # As in SciPy, a smaller sum of squared weights divides nothing.
@@ -65,9 +66,9 @@ def add_overlap_add(
         counter(shape, (*still, hop, 1, 0), -start),
         counter(shape, (*still, 1, 0, -1)),
         counter(shape, (*still, 0, 1, hop)),
-        repeated(frames.permute(range(len(batch))), shape),
-        repeated(weights.permute(()), shape),
-        repeated(gain, shape),
+        frames.permute(range(len(batch))).repeated(shape),
+        weights.permute(()).repeated(shape),
+        gain.repeated(shape),
         View(shape, (*outer, hop * step, step, 0), target.dtype, -start * step, target.slot),
     ]
     strides: Ints = (*frames.strides[-2:], *weights.strides)

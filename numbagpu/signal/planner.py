@@ -23,12 +23,13 @@ from numbagpu.ops.engine.expressions import (
 )
 from numbagpu.ops.engine.scans import add_scan, scanned
 from numbagpu.ops.engine.sorts import add_sort
+from numbagpu.ops.scalars import packed
 from numbagpu.ops.steps import add_copy, add_map, dense_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.signal.extension import extended, zero_padded
 from numbagpu.signal.rules import AVERAGES, Analysis
 from numbagpu.signal.stored_frames import add_stored_frames, framed
-from numbagpu.signal.terms import packed, real_of, times, total
+from numbagpu.signal.terms import real_of, times, total
 from numbagpu.signal.windows import add_normalised
 
 # For each result of ours, the result of the frames that it is made from.

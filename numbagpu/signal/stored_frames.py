@@ -28,10 +28,11 @@ from numbagpu.ops.engine.expressions import (
 from numbagpu.ops.engine.loops import counter
 from numbagpu.ops.engine.monoids import Term
 from numbagpu.ops.engine.reductions import add_reduction
+from numbagpu.ops.scalars import packed
 from numbagpu.ops.steps import add_fill, add_map, readable
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.signal.extension import zero_padded
-from numbagpu.signal.terms import packed, real_of, repeated, times, total
+from numbagpu.signal.terms import real_of, times, total
 
 # The frames that are stored at once. A pass over so many takes far longer than its launch.
 _MOST_BYTES = 64 << 20
@@ -94,7 +95,7 @@ def _add_trend(
     # Positions are doubled and centred, which makes them whole and orthogonal to a constant.
     positions, position = counter(shape, (0,) * (len(shape) - 1) + (2,), 1 - n), address(1)
     terms = [sample, times(sample, position)][: 1 + is_linear]
-    fits = [repeated(builder.temporary(shape[:-1], work), shape) for _ in terms]
+    fits = [builder.temporary(shape[:-1], work).repeated(shape) for _ in terms]
     views, real = [source, positions, *fits], real_dtype(work)
     effects = [store(2 + k, times(combined(k, 0, work), scalar(k, real))) for k in range(len(fits))]
     scalars = packed(real, *(1 / n, 3 / max(n * (n * n - 1), 1))[: len(fits)])
@@ -138,7 +139,7 @@ def _add_sums(
     result = _scaled(combined(0, 0, value.dtype), len(views) - 1)
     if before is not None:
         result = total(result, item(len(views), value.dtype))
-        views.append(repeated(before, views[0].shape))
+        views.append(before.repeated(views[0].shape))
     effects = (store(len(views), result),)
-    views.append(repeated(after, views[0].shape))
+    views.append(after.repeated(views[0].shape))
     add_reduction(builder, (Term("add", (value,)),), effects, views, rank, scalars)

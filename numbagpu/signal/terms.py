@@ -4,16 +4,8 @@ from __future__ import annotations
 
 import functools
 
-import numpy as np
-
-from numbagpu.core.layout import DType, Ints, View, real_dtype
+from numbagpu.core.layout import real_dtype
 from numbagpu.ops.engine.expressions import Node, apply, cast, node
-from numbagpu.runtime.dispatch.launcher import SCALAR_BYTES
-
-
-def packed(dtype: DType, *numbers: float) -> bytes:
-    """A launch's scalars, one in each slot."""
-    return b"".join(np.array(x, dtype).tobytes().ljust(SCALAR_BYTES, b"\0") for x in numbers)
 
 
 def total(*terms: Node) -> Node:
@@ -28,8 +20,3 @@ def times(x: Node, factor: Node) -> Node:
 def real_of(operation: str, z: Node) -> Node:
     """A real function of a complex number, such as its angle."""
     return node(operation, real_dtype(z.dtype), z)
-
-
-def repeated(view: View, shape: Ints) -> View:
-    """Broadcast along new axes at its end, which give it that shape."""
-    return view._replace(shape=shape, strides=view.strides + (0,) * (len(shape) - len(view.shape)))

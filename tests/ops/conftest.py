@@ -1,7 +1,7 @@
 import pytest
 
 import numbagpu as ng
-from numbagpu.ops import gathers, statistics
+from numbagpu.ops import gathers, selections, statistics
 from numbagpu.ops.engine import loops, maps, reductions
 from numbagpu.ops.fusion import scheduling
 
@@ -9,7 +9,7 @@ from numbagpu.ops.fusion import scheduling
 @pytest.fixture
 def long_indices(monkeypatch):
     """Has small arrays take the 64-bit kernels, which otherwise need 2^30 items."""
-    for module in loops, maps, reductions, gathers, statistics, scheduling:
+    for module in loops, maps, reductions, gathers, selections, statistics, scheduling:
         monkeypatch.setattr(module, "SHORT", 0)
     ng.cache.clear()
     yield

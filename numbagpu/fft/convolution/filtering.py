@@ -86,9 +86,7 @@ def plan_filter(builder: Builder, request: tuple[int, int | None]) -> None:
     x, response = builder.inputs
     shapes = filter_shapes(x.shape, x.dtype, response.shape, *request)
     (axis, _, units, spectrum), shape = shapes, shapes.result
-    response = response._replace(
-        shape=response.shape + (1,) * units, strides=response.strides + (0,) * units
-    )
+    response = response.repeated(response.shape + (1,) * units)
     source = broadcast_batch(x, shape, (axis,))
     dtype = filter_dtype(x.dtype, response.dtype)
     target = declare_result(builder, shape, dtype, source.order())

@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.arrays import Out
 from numbagpu.core.layout import Ints
 from numbagpu.fft.block.rows import SHORTEST, has_rows
-from numbagpu.fft.convolution import direct, overlap_save, rules, spectra, tilings
+from numbagpu.fft.convolution import direct, overlap_save, passes, rules, spectra, tilings
 from numbagpu.fft.operands import broadcast_batch, declare_result, reversed_along, with_last
 from numbagpu.ops.steps import add_product
 from numbagpu.runtime.dispatch.call import run
@@ -154,6 +154,6 @@ def _add_convolution(builder: Builder, convolution: rules.Convolution) -> None:
     elif overlap_save.add_in_one_kernel(builder, convolution):
         pass
     elif tiling := tilings.choose(convolution, builder.device):
-        overlap_save.add_by_tiles(builder, convolution, tiling)
+        passes.add_convolution(builder, convolution, tiling)
     else:
         spectra.add_convolution(builder, convolution)

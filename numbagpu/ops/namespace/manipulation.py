@@ -17,6 +17,7 @@ from numbagpu.ops import ramps, rearrangements
 from numbagpu.ops.engine.expressions import INT64
 from numbagpu.ops.namespace import indexing
 from numbagpu.ops.namespace._sections import NEW, documented
+from numbagpu.ops.namespace._waiting import awaited
 from numbagpu.ops.namespace.viewing import reshape
 from numbagpu.runtime.dispatch.call import run
 
@@ -132,15 +133,15 @@ def repeat(
     >>> print(ng.repeat(x, 2), ng.repeat(x, [1, 3]))
     [7 7 8 8] [7 8 8 8]
     """
-    axis, counts = None if axis is None else operator.index(axis), indexing._as_array(repeats)
+    axis, counts = None if axis is None else operator.index(axis), indexing.as_index(repeats)
     is_on_host = isinstance(counts, np.ndarray)
-    dtype, shape = indexing._dtype_of(counts), (counts if is_on_host else form_of(counts)).shape
+    dtype, shape = indexing.index_dtype(counts), (counts if is_on_host else form_of(counts)).shape
     if dtype.kind not in "biu":
         raise TypeError(f"repeats must be integers, not {dtype}; use astype first")
     if len(shape) > 1:
         raise ValueError(f"repeats has at most one axis, not {len(shape)}")
     if shape in ((), (1,)):
-        count = int(counts.item() if is_on_host else indexing.awaited(counts, "the count"))
+        count = int(counts.item() if is_on_host else awaited(counts, "the count"))
         _check_count(count)
         return run(rearrangements.plan_repeat, (count, axis), (x,), out, stream)
     if axis is None or not form_of(x).shape:
@@ -148,7 +149,7 @@ def repeat(
     axis = normalize_axis_index(axis, len(extents := form_of(x).shape))
     if shape[0] != extents[axis]:
         raise ValueError(f"there are {shape[0]} counts for an axis of length {extents[axis]}")
-    counts = indexing._upload(counts, x, stream) if is_on_host else counts
+    counts = indexing.upload_beside(counts, x, stream) if is_on_host else counts
     return indexing.take(x, _repeated_indices(counts, stream), axis, out=out, stream=stream)
 
 
@@ -156,8 +157,8 @@ def _repeated_indices(counts: Any, stream: Any) -> Any:
     """Each index as many times as its count says."""
     ends, total = ng.cumulative_sum(counts, dtype=INT64, stream=stream), 0
     if len(ends):
-        _check_count(indexing.awaited(ng.min(counts, stream=stream), "the counts"))
-        total = indexing.awaited(ends[-1], "the counts")
+        _check_count(awaited(ng.min(counts, stream=stream), "the counts"))
+        total = awaited(ends[-1], "the counts")
     # ``ends`` only chooses the device, the stream and the library.
     positions: Any = run(ramps.plan_arange, (total, INT64, INT64), (ends,), None, stream, (0, 1))
     return ng.searchsorted(ends, positions, side="right", stream=stream)

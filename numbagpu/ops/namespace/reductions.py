@@ -39,11 +39,11 @@ def _reduce(
     x: Any,
     axis: Any,
     keepdims: bool,
-    out: Any,
+    out: Out | None,
     stream: Any,
     dtype: Any = None,
     correction: float = 0,
-) -> Any:
+) -> Out:
     if axis is not None:
         axis = (axis,) if type(axis) is int else as_ints(axis)
     if dtype is not None:
@@ -69,8 +69,7 @@ def all(
     >>> print(ng.all(ng.asarray([[1, 0], [1, 1]]), axis=1))
     [False  True]
     """
-    result: Out = _reduce("all", x, axis, keepdims, out, stream)
-    return result
+    return _reduce("all", x, axis, keepdims, out, stream)
 
 
 @_documented()
@@ -90,8 +89,7 @@ def any(
     >>> print(ng.any(ng.asarray([[0, 0], [0, 1]]), axis=1))
     [False  True]
     """
-    result: Out = _reduce("any", x, axis, keepdims, out, stream)
-    return result
+    return _reduce("any", x, axis, keepdims, out, stream)
 
 
 @_documented(axis=_ONE_AXIS)
@@ -114,10 +112,9 @@ def argmax(
     >>> print(ng.argmax(ng.asarray([3, 9, 9])))
     1
     """
-    result: Out = _reduce(
+    return _reduce(
         "argmax", x, None if axis is None else operator.index(axis), keepdims, out, stream
     )
-    return result
 
 
 @_documented(axis=_ONE_AXIS)
@@ -140,10 +137,9 @@ def argmin(
     >>> print(ng.argmin(ng.asarray([3, 1, 1])))
     1
     """
-    result: Out = _reduce(
+    return _reduce(
         "argmin", x, None if axis is None else operator.index(axis), keepdims, out, stream
     )
-    return result
 
 
 @_documented()
@@ -163,8 +159,7 @@ def count_nonzero(
     >>> print(ng.count_nonzero(ng.asarray([3, 0, 1])))
     2
     """
-    result: Out = _reduce("count_nonzero", x, axis, keepdims, out, stream)
-    return result
+    return _reduce("count_nonzero", x, axis, keepdims, out, stream)
 
 
 @_documented()
@@ -186,8 +181,7 @@ def max(
     >>> print(ng.max(ng.asarray([[1, 8], [5, 2]]), axis=0))
     [5 8]
     """
-    result: Out = _reduce("max", x, axis, keepdims, out, stream)
-    return result
+    return _reduce("max", x, axis, keepdims, out, stream)
 
 
 @_documented()
@@ -208,8 +202,7 @@ def mean(
     >>> print(ng.mean(ng.asarray([1, 2])))
     1.5
     """
-    result: Out = _reduce("mean", x, axis, keepdims, out, stream, dtype)
-    return result
+    return _reduce("mean", x, axis, keepdims, out, stream, dtype)
 
 
 @_documented()
@@ -231,8 +224,7 @@ def min(
     >>> print(ng.min(ng.asarray([[1, 8], [5, 2]]), axis=0))
     [1 2]
     """
-    result: Out = _reduce("min", x, axis, keepdims, out, stream)
-    return result
+    return _reduce("min", x, axis, keepdims, out, stream)
 
 
 @_documented()
@@ -253,8 +245,7 @@ def prod(
     >>> print(ng.prod(ng.asarray([2, 3, 4])))
     24
     """
-    result: Out = _reduce("prod", x, axis, keepdims, out, stream, dtype)
-    return result
+    return _reduce("prod", x, axis, keepdims, out, stream, dtype)
 
 
 @_documented()
@@ -276,8 +267,7 @@ def std(
     >>> print(ng.std(ng.asarray([1, 5])))
     2.0
     """
-    result: Out = _reduce("std", x, axis, keepdims, out, stream, dtype, float(correction))
-    return result
+    return _reduce("std", x, axis, keepdims, out, stream, dtype, float(correction))
 
 
 @_documented()
@@ -300,8 +290,7 @@ def sum(
     >>> print(ng.sum(ng.asarray([200, 100], dtype="uint8")))
     300
     """
-    result: Out = _reduce("sum", x, axis, keepdims, out, stream, dtype)
-    return result
+    return _reduce("sum", x, axis, keepdims, out, stream, dtype)
 
 
 @_documented()
@@ -325,8 +314,7 @@ def var(
     >>> print(ng.var(ng.asarray([1, 5]), correction=1))
     8.0
     """
-    result: Out = _reduce("var", x, axis, keepdims, out, stream, dtype, float(correction))
-    return result
+    return _reduce("var", x, axis, keepdims, out, stream, dtype, float(correction))
 
 
 @_documented(axis=_SCANNED_AXIS)

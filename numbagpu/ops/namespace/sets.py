@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from numbagpu.arrays import Array
 from numbagpu.arrays.viewing import form_of, view_of
 from numbagpu.core import views
-from numbagpu.ops import gathers, sorting
-from numbagpu.ops.namespace.indexing import awaited
+from numbagpu.ops import gathers, runs, selections
+from numbagpu.ops.namespace._waiting import awaited
 from numbagpu.ops.namespace.reductions import count_nonzero
 from numbagpu.ops.namespace.sorting import argsort, sort
 from numbagpu.runtime.dispatch.call import run
@@ -99,7 +99,7 @@ class _Runs:
             )
         else:
             self._items = sort(x, None, stream=stream)
-        self._heads = self._run(sorting.plan_heads, None, self._items)
+        self._heads = self._run(runs.plan_heads, None, self._items)
         count: Any = count_nonzero(self._heads, stream=stream)
         self._count = awaited(count, "the number of distinct values")
 
@@ -107,20 +107,20 @@ class _Runs:
         return run(planner, parameters, inputs, None, self._stream)
 
     def values(self) -> Any:
-        return self._run(gathers.plan_select, self._count, self._items, self._heads)
+        return self._run(selections.plan_select, self._count, self._items, self._heads)
 
     def indices(self) -> Any:
-        return self._run(gathers.plan_select, self._count, self._origins, self._heads)
+        return self._run(selections.plan_select, self._count, self._origins, self._heads)
 
     def inverse_indices(self) -> Any:
-        numbers = self._run(sorting.plan_run_numbers, None, self._heads, self._origins)
+        numbers = self._run(runs.plan_run_numbers, None, self._heads, self._origins)
         return view_of(numbers, views.reshaped, self._shape)
 
     def counts(self) -> Any:
         starts = view_of(
-            self._run(gathers.plan_nonzero, self._count, self._heads), views.indexed, (0,)
+            self._run(selections.plan_nonzero, self._count, self._heads), views.indexed, (0,)
         )
-        return self._run(sorting.plan_run_lengths, math.prod(self._shape), starts)
+        return self._run(runs.plan_run_lengths, math.prod(self._shape), starts)
 
 
 def unique_values(x: Any, /, *, stream: Any = None) -> Array:
@@ -182,8 +182,8 @@ def unique_counts(x: Any, /, *, stream: Any = None) -> UniqueCountsResult:
     >>> ng.to_host(found.values), ng.to_host(found.counts)
     (array([10, 20, 30]), array([1, 1, 2]))
     """
-    runs = _Runs(x, stream, with_origins=False)
-    return UniqueCountsResult(runs.values(), runs.counts())
+    found = _Runs(x, stream, with_origins=False)
+    return UniqueCountsResult(found.values(), found.counts())
 
 
 def unique_inverse(x: Any, /, *, stream: Any = None) -> UniqueInverseResult:
@@ -214,8 +214,8 @@ def unique_inverse(x: Any, /, *, stream: Any = None) -> UniqueInverseResult:
     >>> ng.to_host(found.inverse_indices)
     array([2, 0, 2, 1])
     """
-    runs = _Runs(x, stream, with_origins=True)
-    return UniqueInverseResult(runs.values(), runs.inverse_indices())
+    found = _Runs(x, stream, with_origins=True)
+    return UniqueInverseResult(found.values(), found.inverse_indices())
 
 
 def unique_all(x: Any, /, *, stream: Any = None) -> UniqueAllResult:
@@ -250,5 +250,5 @@ def unique_all(x: Any, /, *, stream: Any = None) -> UniqueAllResult:
     >>> ng.to_host(found.values), ng.to_host(found.indices)
     (array([10, 20, 30]), array([1, 3, 0]))
     """
-    runs = _Runs(x, stream, with_origins=True)
-    return UniqueAllResult(runs.values(), runs.indices(), runs.inverse_indices(), runs.counts())
+    found = _Runs(x, stream, with_origins=True)
+    return UniqueAllResult(found.values(), found.indices(), found.inverse_indices(), found.counts())
