@@ -18,7 +18,7 @@ from bench import RESULTS, cli, soak
 from bench.harness.checks import WrongResultError
 from bench.harness.environment import Environment
 from bench.soak import command, damage, report
-from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY
+from bench.soak.tally import HANDED_OVER, OUT_OF_MEMORY, Tally
 from numbagpu.bindings import driver
 from numbagpu.runtime.memory import plans
 from numbagpu.runtime.memory.allocations import Allocation
@@ -107,6 +107,31 @@ def test_exact_operations_may_not_be_one_bit_off(_back_end, family):
     for case in families.FAMILIES[family](cases.Samples(0, 4)):
         with pytest.raises(WrongResultError, match=case.name):
             case.check(actual, expected)
+
+
+@pytest.mark.parametrize("leaves_a_trace", [False, True])
+def test_a_prover_that_runs_out_of_memory_is_called_again(rig, monkeypatch, leaves_a_trace):
+    from bench.soak import cases, disturber, proofs, worker
+
+    shared = worker.Shared(rig, [], Tally(), disturber.Cap())
+    prove = ng.circle.pcs.Prover.prove
+
+    def run_out_once(prover, points):
+        if shared.cap.changes:
+            return prove(prover, points)
+        shared.cap.lift()
+        if leaves_a_trace:
+            prover.channel.mix_u64(1)
+        raise ng.OutOfMemoryError("planted")
+
+    (case,) = proofs.cases(cases.Samples(0, 4))
+    monkeypatch.setattr(ng.circle.pcs.Prover, "prove", run_out_once)
+    thread = worker.Worker(shared, rig.new_stream(), rig.new_stream(), 0)
+    thread.check(thread.start("commitments", case, 0), via_copy=False)
+    rig.settle()
+    assert shared.tally.events[OUT_OF_MEMORY] == 1
+    assert shared.tally.checked.total() == (not leaves_a_trace)
+    assert ["WrongResultError" in x for x in shared.tally.failures] == [True] * leaves_a_trace
 
 
 def test_memory_is_reused_while_another_stream_has_work_on_it(soak_family):
