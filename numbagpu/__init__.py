@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from numbagpu.tensor.einsum import einsum
     from numbagpu.tensor.products import matmul, tensordot, transpose
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __array_api_version__ = "2024.12"
 
 __all__ = [
@@ -250,7 +250,7 @@ _HOMES = {
     "arrays.creation": ("asarray", "empty"),
     "arrays.transfer.download": ("to_host",),
     "ops.copies": ("copy", "fill", "scale", "zeros", "_astype"),
-    "ops.namespace.indexing": ("_assign", "_getitem", "_setitem"),
+    "ops.namespace._keys": ("_assign", "_getitem", "_setitem"),
     "ops.namespace.inspection": ("__array_namespace_info__",),
     "launch.interop": ("device_pointer", "raw_stream", "workspace"),
     "launch.kernels": ("launch",),
