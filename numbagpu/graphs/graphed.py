@@ -16,6 +16,7 @@ import numpy as np
 
 from numbagpu.arrays.captured_state import State
 from numbagpu.arrays.creation import empty
+from numbagpu.core.errors import OutOfMemoryError
 from numbagpu.graphs import executables
 from numbagpu.graphs.arguments import Arguments, hidden_arrays, map_arrays, refuse_gradient
 from numbagpu.graphs.capturing import OwnCapture, default_launches_on
@@ -28,6 +29,7 @@ from numbagpu.runtime.dispatch.frameworks import framework_of
 from numbagpu.runtime.dispatch.ordering import library_streams, ordering, running
 from numbagpu.runtime.dispatch.stream_choice import choose_stream, enclosing
 from numbagpu.runtime.memory import plans
+from numbagpu.runtime.memory.device_memory import reclaim
 from numbagpu.runtime.memory.operands import check_device, layout_of
 from numbagpu.runtime.streams.stream import Stream, legacy_stream
 
@@ -275,7 +277,17 @@ class _Graphed:
         roots = [self._function, *arguments.objects]
         if (before := State(roots)).has_unwatched_values:  # A graph would keep the first ones.
             return None
-        capture, inputs, result = self._capture(arguments, key.device, before)
+        evictions = plan_cache.cache.evictions
+        try:
+            captured = self._capture(arguments, key.device, before)
+        except OutOfMemoryError:
+            if plan_cache.cache.evictions == evictions:
+                raise
+            captured = None
+        if captured is None:  # The graphs that it evicted could not be destroyed until it ended.
+            with key.device.activated():
+                reclaim(key.device)
+        capture, inputs, result = captured or self._capture(arguments, key.device, before)
         plan, _ = executables.instantiate(capture, previous)
         new = _CapturedCall(capture, arguments.scalars, inputs, result, State(roots))
         plan.native.call, new.is_drifting = new, has_new_numbers

@@ -14,9 +14,11 @@ from numbagpu.runtime.memory import operands
 from numbagpu.tensor.backends import routes
 from tests.runtime.helpers import (
     MATMUL,
+    MIB,
     assert_close,
     fresh_runtime,  # noqa: F401
     random,
+    use_scratch,
 )
 
 
@@ -244,3 +246,76 @@ def test_empty_arrays_need_no_vendor_library(monkeypatch):
     assert not ng.to_host(ng.dot_general(x.T, x, MATMUL)).any()
     with pytest.raises(ng.MissingLibraryError, match="pip install nvidia-cufft"):
         transform(4)
+
+
+def table(nbytes, stream=None):
+    """Makes a call that needs a cached table of this size, and a result of 1 MiB."""
+
+    def planner(builder, _):
+        builder.table(_build_table, nbytes, nbytes, np.dtype("uint8"))
+        builder.result((MIB,), np.dtype("uint8"))
+
+    return run(planner, None, (), None, stream)
+
+
+def _build_table(device, nbytes):
+    return plan_cache.Table(device, nbytes), nbytes
+
+
+def leave_room(nbytes):
+    ng.memory.set_limit(ng.memory.stats().in_use + nbytes)
+
+
+@pytest.mark.parametrize("need", ["array", "scratch", "table", "capture"])
+def test_idle_plans_make_way_when_memory_runs_out(need):
+    leave_room(10 * MIB)
+    table(8 * MIB), transform(8)
+    counts = counting()
+    if need == "capture":
+        with ng.Graph():
+            ng.empty(8 * MIB, "uint8")
+    else:
+        {"array": lambda n: ng.empty(n, "uint8"), "scratch": use_scratch, "table": table}[need](
+            (4 if need == "scratch" else 7) * MIB
+        )
+    assert counts()[2] == 2
+    assert ng.cache.stats().retained_bytes == (7 * MIB if need == "table" else 0)
+
+
+def test_a_graph_with_queued_work_makes_way_for_an_array_or_another_graph():
+    @ng.graphed
+    def padded(x, label):
+        ng.empty(8 * MIB, "uint8")
+        return ng.scale(x, 2)
+
+    x = ng.to_device(np.arange(3))
+    leave_room(10 * MIB)
+    results = [padded(x, "first"), padded(x, "second")]
+    assert padded.stats().entries == 1
+    ng.empty(8 * MIB, "uint8")
+    assert padded.stats().entries == 0
+    assert [each.tolist() for each in results] == [[0, 2, 4]] * 2
+
+
+def test_plans_stay_if_they_are_in_use_or_would_make_no_difference():
+    leave_room(10 * MIB)
+    plan, counts = ng.fft.Plan(8, "complex64"), counting()
+    table(4 * MIB)
+    use_scratch(5 * MIB // 2)  # It fits, but not if it is rounded up to 4 MiB.
+    with pytest.raises(ng.OutOfMemoryError):
+        ng.empty(1 << 30, "uint8")  # It is over the limit by itself.
+    assert counts()[2] == 0
+    with pytest.raises(ng.OutOfMemoryError):
+        table(19 * MIB // 2)  # The call's own table leaves no room for its result.
+    assert (counts()[2], ng.cache.stats().entries) == (1, 2)
+    assert_close(plan.execute(ng.to_device(random(8))), np.fft.fft(random(8)))
+
+
+@pytest.mark.emulated
+def test_the_plans_of_other_devices_stay(emulator):
+    with emulator.device(1):
+        table(MIB)
+    leave_room(10 * MIB)
+    table(8 * MIB)
+    ng.empty(8 * MIB, "uint8")
+    assert ng.cache.stats().retained_bytes == MIB

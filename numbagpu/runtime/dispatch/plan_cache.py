@@ -12,7 +12,7 @@ from numbagpu.bindings import driver
 from numbagpu.core import forks
 from numbagpu.core.errors import CaptureError, OutOfMemoryError
 from numbagpu.runtime.devices import Device
-from numbagpu.runtime.memory.device_memory import pool_of, trim
+from numbagpu.runtime.memory.device_memory import evictors, pool_of, reclaim
 from numbagpu.runtime.memory.plans import Plan, destroy_retired
 from numbagpu.runtime.memory.pool import size_class
 from numbagpu.runtime.streams.stream import side_stream
@@ -58,6 +58,7 @@ class Table:
     """
 
     workspace_bytes = 0
+    is_table = True
 
     def __init__(self, device: Device, nbytes: int) -> None:
         self._allocation = pool_of(device).allocate(size_class(nbytes), side_stream(device))
@@ -145,8 +146,7 @@ class PlanCache:
         try:
             return Plan(key.device, *key.build(key.device, key.description))
         except OutOfMemoryError:
-            trim(key.device)
-            self.clear()
+            self.evict_idle(key.device)
         return Plan(key.device, *key.build(key.device, key.description))
 
     def _admit(self, plan: Plan, built: bool) -> Plan:
@@ -167,6 +167,23 @@ class PlanCache:
             self.retained_bytes -= self._entries.popitem(last=False)[0].nbytes
             self.evictions += 1
 
+    def evict_idle(self, device: Device) -> None:
+        """Frees the device's plans that only the cache holds, for when its memory has run out."""
+        with self._lock:
+            held = [weakref.ref(plan) for plan in list(self._entries) if plan.device is device]
+            for reference in held:
+                self.retained_bytes -= reference().nbytes  # type: ignore[union-attr]
+                del self._entries[reference()]
+        reclaim(device)
+        with self._lock:  # Dropping a plan that is in use would free nothing.
+            for reference in held:
+                if (plan := reference()) is None:
+                    self.evictions += 1
+                elif plan not in self._entries:
+                    self._entries[plan] = None
+                    self.retained_bytes += plan.nbytes
+            self._evict()
+
     def resize(self, entries: int, nbytes: int) -> None:
         with self._lock:
             self.max_entries, self.max_bytes = entries, nbytes
@@ -182,3 +199,4 @@ class PlanCache:
 
 cache = PlanCache()
 forks.guard(cache)
+evictors.append(cache.evict_idle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+from collections.abc import Callable
 
 from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.memory.holds import holds_of
@@ -12,10 +13,13 @@ from numbagpu.runtime.memory.plans import destroy_retired
 from numbagpu.runtime.memory.pool import Pool
 from numbagpu.runtime.memory.workspaces import Workspaces
 
+# The plan cache, which lies above this layer, adds the function that evicts a device's idle plans.
+evictors: list[Callable[[Device], None]] = []
+
 
 @per_device
 def pool_of(device: Device) -> Pool:
-    return Pool(device, functools.partial(_reclaim, device))
+    return Pool(device, functools.partial(reclaim, device), functools.partial(_evict, device))
 
 
 @per_device
@@ -32,8 +36,16 @@ def trim(device: Device) -> None:
     holds_of(device).release_finished()
 
 
-def _reclaim(device: Device) -> None:
+def reclaim(device: Device) -> None:
+    """Gives back all that nothing refers to. It waits for the device, which is active."""
     gc.collect()  # Arrays may be waiting in reference cycles.
-    trim(device)
-    destroy_retired()
-    pool_of(device).trim()  # The foreign arrays and plans just released may have held our memory.
+    # A plan goes only after a wait for the events that the first look at it records. The plans that
+    # a graph held then take another wait, and the last trim returns their memory.
+    for _ in range(3):
+        destroy_retired()
+        trim(device)
+
+
+def _evict(device: Device) -> None:
+    for evict in evictors:
+        evict(device)

@@ -49,6 +49,7 @@ class Plan:
     """``lock`` is held from ``move_to`` until the work is queued. It last ran on ``stream``."""
 
     def __init__(self, device: Device, native: Any, nbytes: int) -> None:
+        self.device = device
         self.native = native
         self.nbytes = nbytes
         self.workspace_bytes: int = native.workspace_bytes
@@ -83,7 +84,7 @@ class Plan:
 def destroy_retired() -> None:
     """Destroys the retired plans whose work has finished.
 
-    The vendor may wait for the device, so none is destroyed while a stream there is capturing.
+    The vendor may wait for the device, so only tables go while a stream there is capturing.
     """
     if forks.is_inherited():  # They are the parent's to destroy.
         return
@@ -102,7 +103,7 @@ def _destroy_idle() -> bool:
             if not usage.device.is_alive():
                 continue
             with usage.device.activated(), captures_of(usage.device).held_off() as is_clear:
-                if is_clear and usage.is_idle():
+                if (is_clear or getattr(usage.native, "is_table", False)) and usage.is_idle():
                     usage.native.destroy()
                     destroyed = True
                 else:

@@ -9,6 +9,7 @@ together, behind one event that follows all streams.
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from typing import cast
@@ -40,9 +41,13 @@ def size_class(nbytes: int) -> int:
 
 
 class Pool:
-    def __init__(self, device: Device, reclaim: Callable[[], None]) -> None:
+    """When memory runs out, it calls ``reclaim`` and then ``evict_plans``, with no lock held."""
+
+    def __init__(
+        self, device: Device, reclaim: Callable[[], None], evict_plans: Callable[[], None]
+    ) -> None:
         self._device = device
-        self._reclaim = reclaim
+        self._reclaim, self._evict_plans = reclaim, evict_plans
         self._handle = driver.create_pool(device.ordinal)
         driver.set_pool_threshold(self._handle, _UNLIMITED)
         self._capacity = driver.device_memory(device.ordinal)
@@ -55,7 +60,7 @@ class Pool:
         self.limit: int | None = None
         self.lent_bytes = self.scratch_bytes = self.peak = self.hits = self.misses = 0
 
-    def allocate(self, nbytes: int, stream: Stream) -> Allocation:
+    def allocate(self, nbytes: int, stream: Stream, may_evict: bool = True) -> Allocation:
         """An allocation that ``stream`` may use at once. ``nbytes`` is a size class."""
         returned = self._returned
         try:  # In a loop, the one dropped last is usually what is wanted. A pop is atomic.
@@ -77,6 +82,10 @@ class Pool:
             if nbytes > self._capacity:  # Reclaiming would stall the device for nothing.
                 raise OutOfMemoryError(self._shortage(nbytes)) from None
             self._reclaim()
+        if may_evict and (self.limit is None or nbytes <= self.limit):
+            with contextlib.suppress(OutOfMemoryError):
+                return self._allocate(nbytes, stream)
+            self._evict_plans()
         try:
             return self._allocate(nbytes, stream)
         except OutOfMemoryError:
@@ -86,8 +95,8 @@ class Pool:
         """For an allocation that had been returning elsewhere."""
         allocation.returns = self._returned
 
-    def allocate_scratch(self, nbytes: int, stream: Stream) -> Allocation:
-        allocation = self.allocate(nbytes, stream)
+    def allocate_scratch(self, nbytes: int, stream: Stream, may_evict: bool = True) -> Allocation:
+        allocation = self.allocate(nbytes, stream, may_evict)
         with self._lock:
             allocation.is_scratch, allocation.is_plain = True, False
             self.scratch_bytes += nbytes

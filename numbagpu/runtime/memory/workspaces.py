@@ -35,13 +35,14 @@ class Workspaces:
             return self._pool.allocate(size_class(nbytes), stream)
         del allocation  # So that the pool can reclaim it, should memory run out.
         grown = max(SMALLEST, 1 << (nbytes - 1).bit_length())
-        keep = self._may_keep(grown, stream)
-        try:
-            allocation = self._pool.allocate_scratch(grown if keep else size_class(nbytes), stream)
-        except OutOfMemoryError:  # Rounding up must not be what makes a call fail.
-            if not keep or grown == size_class(nbytes):
+        keep, needed = self._may_keep(grown, stream), size_class(nbytes)
+        wanted = grown if keep else needed
+        try:  # Rounding up must not be what evicts plans, or makes a call fail.
+            allocation = self._pool.allocate_scratch(wanted, stream, may_evict=wanted == needed)
+        except OutOfMemoryError:
+            if wanted == needed:
                 raise
-            keep, allocation = False, self._pool.allocate_scratch(size_class(nbytes), stream)
+            keep, allocation = False, self._pool.allocate_scratch(needed, stream)
         with self._lock:
             if keep and self._may_keep(grown, stream):  # Another thread may have taken the room.
                 self._allocations[stream] = allocation
