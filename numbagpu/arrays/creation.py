@@ -11,7 +11,7 @@ import numpy as np
 from numbagpu.arrays.array import Array
 from numbagpu.arrays.namespace import ng
 from numbagpu.arrays.placement import as_device, stream_on
-from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
+from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, check_copy
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt, is_on_device, lasting
 from numbagpu.runtime.dispatch.programs import Builder
@@ -64,23 +64,18 @@ def asarray(
     """
     dtype = None if dtype is None else as_dtype(dtype)
     if not is_on_device(x):
-        _check_copy(copy, "data on the host needs an upload")
+        check_copy(copy, "data on the host needs an upload")
         return _uploaded(x, dtype, device, stream)
     array: Any = x if isinstance(x, Deferred) else lasting(adopt(x))
     if not is_on(array, device):
-        _check_copy(copy, "another device needs a copy")
+        check_copy(copy, "another device needs a copy")
         array, copy = _uploaded(ng.to_host(array), None, device, stream), None
     if dtype is not None and dtype != array.dtype:
-        _check_copy(copy, f"a change from {array.dtype} to {dtype} needs a copy")
+        check_copy(copy, f"a change from {array.dtype} to {dtype} needs a copy")
         copy = True
     if copy:
         array = ng._astype(array, array.dtype if dtype is None else dtype, "K", stream)
     return array  # type: ignore[no-any-return]
-
-
-def _check_copy(copy: bool | None, need: str) -> None:
-    if copy is not None and not copy:
-        raise ValueError(f"{need}, which copy=False forbids; leave copy unset")
 
 
 def _holds_device_arrays(x: Any) -> bool:

@@ -268,3 +268,8 @@ def broadcast_shape(shapes: Sequence[Ints]) -> Ints:
                     raise ValueError(f"shapes {listed} could not be broadcast together")
             result = tuple(extents)
     return result
+
+
+def check_copy(copy: bool | None, need: str) -> None:
+    if copy is not None and not copy:
+        raise ValueError(f"{need}, which copy=False forbids; leave copy unset")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from numbagpu.core.containers import leaves
-from numbagpu.core.layout import as_dtype
+from numbagpu.core.layout import as_dtype, check_copy
 from numbagpu.reference import recording
 from numbagpu.reference.arrays import Array, queued, run
 from numbagpu.reference.checks import (
@@ -29,7 +29,7 @@ _Order: TypeAlias = Literal["C", "F"]
 def asarray(
     x: Any, dtype: Any = None, *, device: Any = None, copy: bool | None = None, stream: Any = None
 ) -> HostArray:
-    """`x` as an `Array`. It shares the memory of a NumPy array, which its twin would upload.
+    """`x` as an `Array`. Anything else, even a NumPy array, is copied, as its twin uploads it.
 
     See Also
     --------
@@ -41,22 +41,20 @@ def asarray(
     array([1, 2])
     """
     dtype = None if dtype is None else as_dtype(dtype)
-    if isinstance(x, Array) and not copy and (dtype is None or dtype == x.dtype):
-        return x
-    if copy is not None and not copy:
-        return operand(np.asarray(x, dtype, copy=False)).view(Array)
-    may_share = isinstance(x, np.ndarray) and not (copy or isinstance(x, np.ma.MaskedArray))
-    if (
-        may_share
-        and (dtype is None or dtype == x.dtype)
-        and x.dtype.isnative
-        and not recording.tape_for(stream)
-    ):
-        return operand(x).view(Array)
+    if isinstance(x, Array):
+        if not copy and (dtype is None or dtype == x.dtype):
+            return x
+        check_copy(copy, f"a change from {x.dtype} to {dtype} needs a copy")
+        return run("asarray", _converted, (x, dtype), {}, makes=True, stream=stream)  # type: ignore[no-any-return]
+    check_copy(copy, "data on the host needs an upload")
     if not any(isinstance(leaf, Array) for leaf in leaves(x)):
         _check_transfer(x, stream)
     result: HostArray = run("asarray", _uploaded, (x, dtype), {}, makes=True, stream=stream)
     return result
+
+
+def _converted(x: HostArray, dtype: Any) -> HostArray:
+    return x.astype(x.dtype if dtype is None else dtype, order="K")
 
 
 def _check_transfer(host: Any, stream: Any) -> None:

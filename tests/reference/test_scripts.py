@@ -217,3 +217,23 @@ def test_a_kernels_errors_reach_the_caller():
         ref.launch(cuda.jit(lambda: cuda.cg.this_grid().sync()), 1, 2)
     with pytest.raises(TypeError, match="cuda.jit"):
         ref.launch(print, 1, 1)
+
+
+@pytest.mark.parametrize("copy", [None, False, True])
+@pytest.mark.parametrize("dtype", [None, "float32", "float64"])
+@pytest.mark.parametrize("source", ["host", "buffer", "array", "dlpack"])
+def test_asarray_shares_memory_only_where_the_device_does(source, dtype, copy):
+    def outcome(ng):
+        host = np.zeros((2, 3, 4), "float32")
+        x = (ng.to_device(host) if source == "array" else host).transpose(1, 0, 2)
+        try:
+            if source == "dlpack":
+                y = ng.from_dlpack(x, copy=copy)
+            else:
+                y = ng.asarray(memoryview(x) if source == "buffer" else x, dtype, copy=copy)
+        except ValueError as error:
+            return str(error)
+        ng.fill(y, 1)
+        return y is x, y.dtype, y.strides, x.tolist()
+
+    assert outcome(ref) == outcome(numbagpu)
