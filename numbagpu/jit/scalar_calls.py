@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.core.errors import NoDeviceError
+from numbagpu.core.scalar_functions import clipping_indices
 from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 from numbagpu.jit.language import cuda, types
 from numbagpu.jit.symbolic.items import PARTS, Complex, Item, Value, constant, emitting, select
@@ -81,7 +82,7 @@ class Program:
         return _dtype_of(self._compiled(dtypes, divide).signature.return_type)
 
     def call(self, dtypes: Sequence[str | None], divide: Divide, values: Sequence[Value]) -> Value:
-        """Nothing can be raised on the device, so an exception gives NaN, or zero."""
+        """An operation that has no value, such as a range with a step of 0, gives NaN or zero."""
         context, builder = emitting.get()
         compiled, given = self._compiled(dtypes, divide), iter(values)
         signature = compiled.signature
@@ -110,7 +111,8 @@ class Program:
             for dtype, parameter in zip(dtypes, parameters, strict=True)
         )
         try:
-            with global_compiler_lock, _dividing(entry.targetctx, divide):
+            target = entry.targetctx
+            with global_compiler_lock, _dividing(target, divide), clipping_indices(target, types):
                 self._compile_declared()
                 if not entry._can_compile:
                     kinds = _best_declared(entry, kinds)

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 
+from numbagpu.core.scalar_functions import refusal_of
 from numbagpu.jit import scalar_calls
 
 MARK = "_numbagpu_source"  # The attribute in which a vectorized function has its ``Source``.
@@ -79,8 +80,10 @@ class Snapshot:
         self._readers: list[Callable[[], Any]] = []
         self._values: list[Any] = []  # They also keep each id in the record from being reused.
         self._tables: list[tuple[Any, Any]] = []
-        self.program.entry = self._function(function)
         original: Any = python_function(function)
+        if reason := refusal_of(original.__code__):
+            raise TypeError(reason)
+        self.program.entry = self._function(function)
         self.signature = inspect.signature(original, follow_wrapped=False)
         self.positional: int = original.__code__.co_argcount
         self.digest = hashlib.sha256(repr(self._record).encode()).hexdigest()
@@ -180,6 +183,8 @@ class Snapshot:
             return known
         function: Any = python_function(given)
         code = self._watched(getattr, function, "__code__")
+        if reason := refusal_of(code):
+            return self._refused(reason)
         codes, options = list(_codes_in(code)), scalar_calls.options_of(given)
         names = tuple(dict.fromkeys(name for each in codes for name in each.co_names))
         self._record.append((_described(code), options))

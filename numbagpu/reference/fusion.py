@@ -14,6 +14,7 @@ import numpy as np
 from numbagpu.core.containers import leaves
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.core.promotion import check_out_dtype, is_inexact, is_weak, promoted
+from numbagpu.core.scalar_functions import clipping_indices, refusal_of
 from numbagpu.reference import recording
 from numbagpu.reference.arrays import run
 from numbagpu.reference.checks import operand, writable
@@ -63,10 +64,15 @@ def fuse(function: Callable[..., Any]) -> Any:
     return wrapper
 
 
-def _jitted(function: Any) -> tuple[Any, tuple[Any, ...]]:
-    """A dispatcher that has compiled nothing yet, and a key for all that the function reads."""
+def _jitted(function: Any) -> tuple[Any, tuple[Any, ...], list[str]]:
+    """A dispatcher that has compiled nothing yet, a key for all that the function reads, and the
+    reasons for which any function that it names is withheld from it.
+    """
     import numba
 
+    if reason := refusal_of(function.__code__):
+        raise TypeError(reason)
+    refusals: list[str] = []
     made: dict[Any, Any] = {}
     read: list[Any] = []
     names: set[str] = set()
@@ -74,6 +80,9 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...]]:
     def translate(x: Any, depth: int = 0) -> Any:
         if inner := python_function(x):
             read.append((inner.__code__, repr(inner.__defaults__)))
+            if reason := refusal_of(inner.__code__):
+                refusals.append(reason)
+                return object()  # Numba cannot type it, so only a use of it is an error.
             names.update(names_in(inner.__code__))
             return rebound(inner, translate, made, numba.njit(error_model="numpy"))
         if isinstance(x, types.ModuleType):
@@ -90,20 +99,25 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...]]:
             read.append((leaf.dtype, leaf.shape, leaf.tobytes()) if is_array else repr(leaf))
         return x
 
-    return translate(function), tuple(read)
+    return translate(function), tuple(read), refusals
 
 
-def _compiled(jitted: Any, kinds: tuple[Any, ...]) -> tuple[Any, DType]:
+def _compiled(jitted: Any, kinds: tuple[Any, ...], refusals: list[str]) -> tuple[Any, DType]:
     import numba
+    from numba.core.compiler_lock import global_compiler_lock
 
     kinds = tuple(
         numba.from_dtype(k) if isinstance(k, np.dtype) else numba.typeof(k) for k in kinds
     )
     name = jitted.py_func.__name__
     try:
-        entry = jitted.compile(kinds)
+        with global_compiler_lock, clipping_indices(jitted.targetctx, numba.types):
+            entry = jitted.compile(kinds)
     except Exception as error:
-        raise TypeError(f"Numba cannot compile {name}{kinds} for the host:\n{error}") from None
+        reasons = "".join(f"{reason}. " for reason in dict.fromkeys(refusals))
+        raise TypeError(
+            f"Numba cannot compile {name}{kinds} for the host. {reasons}Numba says:\n{error}"
+        ) from None
     returned = numba.types.unliteral(jitted.nopython_signatures[-1].return_type)
     if not isinstance(returned, numba.types.Number | numba.types.Boolean):
         raise TypeError(f"{name} must return one number on every path, but it returns {returned}")
@@ -129,7 +143,7 @@ def _argument_dtypes(kinds: list[Any]) -> list[DType]:
 
 
 def _applied(entry: Any, result: DType, columns: list[Any], shape: Any) -> Any:
-    """Nothing can be raised on the device, so an exception gives NaN, or zero."""
+    """As on the device, an operation that has no value gives NaN, or zero."""
     failure = {"c": complex(math.nan, math.nan), "f": math.nan}.get(result.kind, 0)
 
     def item(*values: Any) -> Any:
@@ -162,13 +176,15 @@ def vectorize(function: Callable[..., Any]) -> Any:
     signature = inspect.signature(inner)
     versions: dict[Any, tuple[Any, DType]] = {}
 
-    def compute(jitted: Any, key: Any, given: list[Any], dtype: Any, out: Any) -> Any:
+    def compute(
+        jitted: Any, key: Any, refusals: Any, given: list[Any], dtype: Any, out: Any
+    ) -> Any:
         arrays = {k: operand(x) for k, x in enumerate(given) if _is_operand(x)}
         kinds = [type(given[k]) if is_weak(type(given[k])) else x.dtype for k, x in arrays.items()]
         dtypes = dict(zip(arrays, _argument_dtypes(kinds), strict=True))
         typed = tuple(dtypes.get(k, x) for k, x in enumerate(given))
         if (key := (key, repr(typed))) not in versions:
-            versions[key] = _compiled(jitted, typed)
+            versions[key] = _compiled(jitted, typed, refusals)
         shape = np.broadcast_shapes(*(x.shape for x in arrays.values()))
         columns = [[x] * math.prod(shape) for x in given]
         for k, x in arrays.items():

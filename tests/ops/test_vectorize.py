@@ -146,14 +146,52 @@ def test_division_by_zero(dtype, expression):
         assert_equal(applied(ng.vectorize(function), a, b), function(a, b))
 
 
-def test_an_exception_gives_nan_and_spares_the_other_items():
-    @ng.vectorize
-    def checked(x):
-        if x < 0:
-            raise ValueError("negative")
-        return x
+on_both = pytest.mark.parametrize("ng", [ng, ng.reference], ids=["device", "reference"])
 
-    assert_equal(applied(checked, X), np.where(X < 0, np.nan, X))
+
+@on_both
+@pytest.mark.parametrize("statement", ["if x < 0: raise ValueError('negative')", "assert x >= 0"])
+def test_raise_and_assert_are_refused_wherever_they_would_run(ng, statement):
+    module = defined(f"def real(x):\n    {statement}\n    return x")
+    x, checked = ng.to_device(X), module.real
+    for function in checked, lambda x: checked(x) + 1, lambda x: module.real(x):
+        with pytest.raises(TypeError, match="real uses raise or assert.*check the arrays"):
+            ng.vectorize(function)(x)
+    module.gain = 2
+    assert ng.to_host(ng.vectorize(lambda x: x.real * module.gain)(x)).tolist() == [*2 * X]
+
+
+TABLE = np.arange(10.0, 22.0).reshape(3, 4)
+
+
+@on_both
+@pytest.mark.parametrize(
+    ("expression", "dtype", "items"),
+    [
+        ("row[i]", "int64", TABLE[0]),
+        ("row[i]", "uint64", TABLE[0]),
+        ("pick(row[1:], i)", "int8", TABLE[0, 1:]),
+        ("table[i][9]", "int64", TABLE[:, 3]),
+        ("table[1, i]", "uint8", TABLE[1]),
+        ("table[..., i][-7]", "int64", TABLE[0]),
+        ("table[None, i, :][0, 0]", "int64", TABLE[:, 0]),
+        ("table.flat[i]", "int64", TABLE.ravel()),
+        ("(1.0, 2.0, 3.0)[i]", "int32", [1, 2, 3]),
+    ],
+)
+def test_an_index_past_either_end_takes_the_item_there(ng, expression, dtype, items):
+    names = {"table": TABLE, "row": TABLE[0].copy(), "pick": lambda x, i: x[i]}
+    function = ng.vectorize(defined(f"def f(i): return {expression}", **names).f)
+    limits = np.iinfo(dtype)
+    indices = [limits.min, *range(max(limits.min, -14), 14), limits.max]
+    expected = [items[min(max(i, -len(items)), len(items) - 1)] for i in indices]
+    assert ng.to_host(function(ng.to_device(np.array(indices, dtype)))).tolist() == expected
+
+
+@on_both
+def test_an_operation_with_no_value_gives_nan_and_spares_the_other_items(ng):
+    first = ng.vectorize(lambda n: TABLE[0, :n][0])
+    assert_equal(ng.to_host(first(ng.to_device([0, 2]))), np.array([np.nan, 10]))
 
 
 @pytest.mark.parametrize(

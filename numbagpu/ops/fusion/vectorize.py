@@ -152,7 +152,7 @@ def vectorize(function: Callable[..., Any]) -> Any:
     function : callable
         It takes numbers and returns one. It may branch and loop, read small host arrays, and call
         `math`, `cmath` and other plain, jitted or vectorized functions. Division by zero gives
-        NumPy's value. Where it raises, the result is NaN, or zero for integers.
+        NumPy's value, and an index past either end of an array takes the item at that end.
 
     Returns
     -------
@@ -167,7 +167,8 @@ def vectorize(function: Callable[..., Any]) -> Any:
     ------
     TypeError
         If `function` is not a Python function with a fixed number of parameters. At a call, if
-        Numba cannot compile it, it does not return one number, or an argument is a host array.
+        Numba cannot compile it, it uses ``raise`` or ``assert``, it does not return one number, or
+        an argument is a host array.
 
     Examples
     --------
