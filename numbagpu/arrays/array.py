@@ -26,6 +26,8 @@ __all__ = ["Array"]
 class Flags(dict[str, bool]):
     """A dict, as Numba's flags are, that also has NumPy's attributes."""
 
+    __module__ = "numbagpu"  # Which is what a pickle names.
+
     def __getattr__(self, name: str) -> bool:
         try:
             return self[name.upper()]
@@ -528,6 +530,9 @@ class Array(Methods, Operand, NumbaArray):
 
     def _expose(self) -> int:
         return export.expose(self)
+
+    def _count_write(self) -> None:
+        export.count_write(self)
 
     def _enter_launch(self, stream: int, afterwards: list[Any]) -> None:
         export.enter_launch(self, stream, afterwards)

@@ -15,6 +15,7 @@ from numbagpu.arrays.namespace import ng
 from numbagpu.bindings import driver
 from numbagpu.core.errors import CaptureError
 from numbagpu.core.layout import Ints
+from numbagpu.jit.stores import plain_launch_may_write
 from numbagpu.runtime.dispatch.ordering import lead, library_streams, ordering, sharers_of
 from numbagpu.runtime.dispatch.stream_choice import (
     choose_stream,
@@ -52,7 +53,7 @@ def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> None:
     if chosen.borrowed or not (allocation.sole is chosen or allocation.is_settled(chosen)):
         if chosen.capture is None:
             allocation.check_values()
-        # We cannot tell what the kernel does, and a write would fail a tensor's backward pass.
+        # A tensor is ordered alike either way, and ``count_write`` sees to its version.
         is_written = x._layout.writeable and (
             x._stream.current is None or chosen.capture is not None
         )
@@ -60,9 +61,19 @@ def enter_launch(x: Any, stream: int, afterwards: list[Any]) -> None:
             ordered = ordering(chosen, (), (x,)) if is_written else ordering(chosen, (x,), ())
             ordered.__enter__()
         afterwards.append(ordered.__exit__)
+    if allocation.is_tensor and chosen.capture is None:
+        count_write(x)
     if (original := x._stands_for) is not None:
         written = functools.partial(ng.copy, x.reshape(original.shape), out=original, stream=chosen)
         afterwards.append(written)
+
+
+def count_write(x: Any) -> None:
+    """Tells PyTorch of a plain launch that stores to its tensor. One that only reads it must not
+    fail the backward pass.
+    """
+    if x._allocation.is_tensor and plain_launch_may_write():
+        x._allocation.after_write()
 
 
 def share(x: Any, consumer: int | None = None) -> Stream:

@@ -105,6 +105,7 @@ class NumbaArray(_DeviceNDArray, _ArgHint):
         @property
         def flags(self) -> dict[str, bool]: ...
         def _expose(self) -> int: ...
+        def _count_write(self) -> None: ...
         def _enter_launch(self, stream: int, afterwards: list[Any]) -> None: ...
 
     @property
@@ -128,6 +129,7 @@ class NumbaArray(_DeviceNDArray, _ArgHint):
     @property
     def _strided_memory_view_shim(self) -> Any:
         """What a launch reads if the array is wrapped in another hint, which hides the stream."""
+        self._count_write()
         return _Argument(self._expose(), self)
 
     def to_device(self, retr: list[Any], stream: Any = 0) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 from numbagpu.arrays import Array
 from numbagpu.bindings import driver
 from numbagpu.core.layout import Ints, alignment
-from numbagpu.jit import user_kernels
+from numbagpu.jit import stores, user_kernels
 from numbagpu.jit.language import types
 from numbagpu.jit.numba_objects import DeviceNDArray
-from numbagpu.launch import parameters, shapes, stores
+from numbagpu.launch import parameters, shapes
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import call
 from numbagpu.runtime.dispatch.foreign import numba_view

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from numba import cuda
+from numba.cuda.dispatcher import _Kernel
 from torch._subclasses import FakeTensorMode
 
 import numbagpu as ng
@@ -57,6 +58,20 @@ def launch_a_graph(x):
     assert x._version > version
 
 
+def launch_plainly(*arguments):
+    """The emulator cannot run Numba's own launch, so there Numba only prepares the arguments."""
+    if torch.cuda.is_available():
+        add[1, 4](*arguments)
+        return
+    kinds = tuple(map(add.typeof_pyval, arguments))
+    with mock.patch("numba.cuda.codegen.CUDACodeLibrary._ensure_cc", return_value=(9, 0)):
+        kernel, afterwards, prepared = _Kernel(add.py_func, kinds), [], []
+        for kind, argument in zip(kernel.argument_types, arguments, strict=True):
+            kernel._prepare_args(kind, argument, 0, afterwards, prepared)
+    for step in afterwards:
+        step()
+
+
 WRITES = {
     "out": lambda x: ng.scale(torch.ones_like(x), 5, out=x),
     "out beside an Array": lambda x: ng.copy(ng.zeros(4, "complex64"), out=x),
@@ -67,12 +82,16 @@ WRITES = {
     "overwrite_x": lambda x: ng.fft.irfft(x, overwrite_x=True),
     "layer": lambda x: ng.fft.layer(x, 0),
     "launch": lambda x: ng.launch(add, 1, 4, torch.ones_like(x), x),
+    "a plain launch": lambda x: launch_plainly(ng.ones(4, "complex64"), ng.asarray(x)),
+    "a hint": lambda x: launch_plainly(ng.ones(4, "complex64"), cuda.InOut(ng.asarray(x))),
     "graphed": ng.graphed(lambda x: ng.fill(x, 5)),
     "a graph": launch_a_graph,
 }
 READS = {
     "operand": lambda x: ng.scale(x, 5),
     "launch": lambda x: ng.launch(add, 1, 4, x, torch.ones_like(x)),
+    "a plain launch": lambda x: launch_plainly(ng.asarray(x), ng.ones(4, "complex64")),
+    "a hint": lambda x: launch_plainly(cuda.In(ng.asarray(x)), ng.ones(4, "complex64")),
     "graphed": ng.graphed(lambda x: ng.scale(x, 5)),
     "to_host": ng.to_host,
     "device_pointer": ng.device_pointer,

@@ -3,8 +3,7 @@
 import pytest
 from numba import cuda, types
 
-from numbagpu.jit import compiler
-from numbagpu.launch import stores
+from numbagpu.jit import compiler, stores
 
 ROW, TABLE = types.float32[::1], types.float32[:, :]
 

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import re
+import sys
+import traceback
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
 from numbagpu.jit.language import types
 
+_ADDRESS = 4  # Its place among the machine parameters of an array.
 _COMMENT = re.compile(r"//.*")
 _INSTRUCTION = re.compile(r"(?:@!?[%\w]+\s+)?(?<![.\w$%])([a-z][\w.:]*)\s+([^;]*);")
 _NAME = re.compile(r"[%A-Za-z_$][\w$]*")
+_written_by: weakref.WeakKeyDictionary[Any, set[int]] = weakref.WeakKeyDictionary()
+
+
+def plain_launch_may_write() -> bool:
+    """Whether the plain launch that is under way may write the array that it is preparing.
+
+    Numba shows an argument neither the kernel nor its own place, so both come from Numba's frame.
+    """
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code.co_qualname == "_Kernel._prepare_args":
+            kernel, earlier = frame.f_locals["self"], frame.f_locals["kernelargs"]
+            if kernel not in _written_by:
+                _written_by[kernel] = _written_parameters(str(kernel.inspect_asm(None)))
+            return len(earlier) + _ADDRESS in _written_by[kernel]
+    return True
 
 
 def arrays_only_read(ptx: str, parameters: Sequence[Any]) -> set[int]:
@@ -27,7 +46,7 @@ def _array_parameters(parameters: Sequence[Any]) -> list[int]:
         if isinstance(parameter, types.BaseTuple):
             pending[:0] = parameter.types
         elif isinstance(parameter, types.Array):
-            numbers.append(count + 4)
+            numbers.append(count + _ADDRESS)
             count += 5 + 2 * parameter.ndim
         else:
             count += 2 if isinstance(parameter, types.Complex) else 1
