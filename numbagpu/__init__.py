@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from numbagpu.arrays.transfer.pinned_arrays import pinned_empty
     from numbagpu.arrays.transfer.upload import to_device
     from numbagpu.graphs.graph import Graph
+    from numbagpu.graphs.graphed import GraphedStats as GraphedStats
     from numbagpu.graphs.graphed import graphed
     from numbagpu.launch.interop import device_pointer, raw_stream, workspace
     from numbagpu.launch.kernels import launch
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     )
     from numbagpu.profiling import enable_nvtx
     from numbagpu.runtime.dispatch.stream_choice import stream, synchronize
+    from numbagpu.runtime.info import DeviceInfo as DeviceInfo
     from numbagpu.runtime.info import device_info, is_available
     from numbagpu.tensor.contraction import Contraction
     from numbagpu.tensor.dot_general import dot_general
@@ -245,22 +247,28 @@ __all__ = [
 # Names load on first use, because importing numba.cuda takes a second and may load the driver.
 _SUBMODULES = ("cache", "circle", "clusters", "fft", "htj2k", "memory", "reference", "signal")
 _HOMES = {
-    "arrays.array": ("Array",),
+    "arrays.array": ("Array", "Flags"),
+    "arrays.placement": ("CudaDevice",),
+    "ops.namespace": (
+        "UniqueAllResult",
+        "UniqueCountsResult",
+        "UniqueInverseResult",
+        "__array_namespace_info__",
+    ),
     "ops.bit_reversal": ("bit_reverse",),
     "arrays.creation": ("asarray", "empty"),
     "arrays.transfer.download": ("to_host",),
     "ops.copies": ("copy", "fill", "scale", "zeros", "_astype"),
     "ops.namespace.indexing": ("_assign", "_getitem", "_setitem"),
-    "ops.namespace.inspection": ("__array_namespace_info__",),
     "launch.interop": ("device_pointer", "raw_stream", "workspace"),
     "launch.kernels": ("launch",),
     "launch.shapes": ("launch_dims",),
     "graphs.graph": ("Graph",),
-    "graphs.graphed": ("graphed",),
+    "graphs.graphed": ("GraphedStats", "graphed"),
     "arrays.transfer.pinned_arrays": ("pinned_empty",),
     "arrays.transfer.upload": ("to_device",),
     "profiling": ("enable_nvtx",),
-    "runtime.info": ("device_info", "is_available"),
+    "runtime.info": ("DeviceInfo", "device_info", "is_available"),
     "runtime.dispatch.stream_choice": ("stream", "synchronize"),
     "tensor.dot_general": ("dot_general",),
     "tensor.einsum": ("einsum",),

@@ -66,17 +66,23 @@ def home_of(name, thing):
     return next((module for module in modules if getattr(module, name) is thing), None)
 
 
+EXPORTED = {
+    name: thing
+    for module, needed in ENTRY_POINTS.items()
+    if importlib.util.find_spec(needed)
+    for name, thing in exported(importlib.import_module(module))
+}
+
+
 def public():
     """Each under its first name. That includes the classes that users only receive."""
     found = {}
-    for module, needed in ENTRY_POINTS.items():
-        if importlib.util.find_spec(needed):
-            for name, thing in exported(importlib.import_module(module)):
-                found.setdefault(id(thing), (name, thing))
+    for name, thing in EXPORTED.items():
+        found.setdefault(id(thing), (name, thing))
     for home in filter(None, [home_of(*each) for each in found.values()]):
         for name in getattr(home, "__all__", ()):
             if inspect.isclass(thing := getattr(home, name)):
-                found.setdefault(id(thing), (f"{home.__name__}.{name}", thing))
+                found.setdefault(id(thing), (f"{thing.__module__}.{name}", thing))
     return dict(found.values())
 
 

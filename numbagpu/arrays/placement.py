@@ -17,6 +17,8 @@ from numbagpu.runtime.dispatch.stream_choice import choose_stream, is_named
 class CudaDevice:
     """A GPU, by its ordinal. It prints as PyTorch's devices do."""
 
+    __module__ = "numbagpu"  # Which is what a pickle names.
+
     ordinal: int
 
     def __str__(self) -> str:

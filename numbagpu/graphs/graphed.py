@@ -69,6 +69,8 @@ class GraphedStats:
     GraphedStats(entries=1, retained_bytes=..., hits=1, misses=1, updates=1)
     """
 
+    __module__ = "numbagpu"  # Which is what a pickle names.
+
     entries: int
     retained_bytes: int
     hits: int

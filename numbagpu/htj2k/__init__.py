@@ -1,13 +1,14 @@
 """Decoding of High-Throughput and classic JPEG 2000, and HTJ2K encoding, on the GPU or the host."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from numbagpu.core import publishing as _publishing
 from numbagpu.htj2k.decoding import decode, decode_batch, decode_components, decode_stack, submit
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
 from numbagpu.htj2k.image import Image, open
-from numbagpu.htj2k.info import Info, info
+from numbagpu.htj2k.info import Component, Info, info
 from numbagpu.htj2k.jobs import JOB_DTYPE
 from numbagpu.htj2k.limits import Limits, limits, set_limits
 from numbagpu.htj2k.pipeline.batch import BatchStatistics, Decoding
@@ -52,10 +53,11 @@ def _load(name: str) -> Any:
     """The encoder loads on first use. So does the cleanup pass, which imports numba.cuda."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "encoding" if name in _ENCODING else "cleanup_pass"
-    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    _publishing.publish(globals())
-    return value
+    home = "encoding" if name in _ENCODING else "cleanup_pass"
+    module = importlib.import_module(f"{__name__}.{home}")
+    globals().update({each: getattr(module, each) for each in __all__ if each in module.__all__})
+    _publishing.publish(globals())  # With the classes that its functions return.
+    return globals()[name]
 
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
@@ -66,4 +68,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
-_publishing.publish(globals())
+_publishing.publish(globals(), Component)
+# Pickles of version 1 look for the two classes of statistics there.
+sys.modules[f"{__name__}.batch"] = sys.modules[f"{__name__}.cleanup"] = sys.modules[__name__]

@@ -24,11 +24,11 @@ from numbagpu.reference.arrays import Array
 from numbagpu.reference.creation import asarray, empty, pinned_empty, to_device, to_host, zeros
 from numbagpu.reference.elementwise import bit_reverse, copy, fill, scale
 from numbagpu.reference.fusion import fuse, vectorize
-from numbagpu.reference.graphs import Graph, graphed
+from numbagpu.reference.graphs import Graph, GraphedStats, graphed
 from numbagpu.reference.kernels import launch, launch_dims
 from numbagpu.reference.namespace import NAMES as _NAMES
-from numbagpu.reference.runtime import __array_namespace_info__ as __array_namespace_info__
 from numbagpu.reference.runtime import (
+    DeviceInfo,
     device_info,
     enable_nvtx,
     is_available,
@@ -36,6 +36,7 @@ from numbagpu.reference.runtime import (
     synchronize,
     workspace,
 )
+from numbagpu.reference.runtime import __array_namespace_info__ as __array_namespace_info__
 from numbagpu.reference.tensor import Contraction, dot_general, einsum, matmul, tensordot, transpose
 
 __all__ = [
@@ -89,4 +90,4 @@ if TYPE_CHECKING:  # A type checker cannot see the names in the table.
     def __getattr__(name: str) -> Any: ...
 
 
-_publishing.publish(globals())
+_publishing.publish(globals(), DeviceInfo, GraphedStats, __array_namespace_info__)

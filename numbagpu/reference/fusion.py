@@ -104,7 +104,7 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...], list[str]]:
 
 def _compiled(jitted: Any, kinds: tuple[Any, ...], refusals: list[str]) -> tuple[Any, DType]:
     import numba
-    from numba.core.compiler_lock import global_compiler_lock
+    from numba.core.compiler_lock import global_compiler_lock  # noqa: TID251 - jit is barred here.
 
     kinds = tuple(
         numba.from_dtype(k) if isinstance(k, np.dtype) else numba.typeof(k) for k in kinds

@@ -120,6 +120,10 @@ class GraphedStats:
     hits, misses, updates : int
         The calls with a known signature, with a new one, and with new numbers in a known one.
 
+    See Also
+    --------
+    numbagpu.GraphedStats
+
     Examples
     --------
     >>> ng.reference.graphed(abs).stats()

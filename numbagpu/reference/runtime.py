@@ -87,6 +87,10 @@ class DeviceInfo:
     driver_version
         As on the device.
 
+    See Also
+    --------
+    numbagpu.DeviceInfo
+
     Examples
     --------
     >>> ng.reference.device_info().has_clusters

@@ -49,6 +49,8 @@ class DeviceInfo:
     True
     """
 
+    __module__ = "numbagpu"  # Which is what a pickle names.
+
     name: str
     ordinal: int
     compute_capability: tuple[int, int]

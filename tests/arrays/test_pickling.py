@@ -21,6 +21,7 @@ from numbagpu.htj2k.options import make_options
 from numbagpu.htj2k.pipeline.placement import Separate
 from tests import strategies
 from tests.helpers import assert_identical, bits, mirror, names_in_pickle, on_gpu
+from tests.test_docstrings import EXPORTED, PUBLIC
 
 STORED = bench.DATA / "pickles"
 PROTOCOLS = range(pickle.HIGHEST_PROTOCOL + 1)
@@ -147,24 +148,50 @@ def test_every_exception_survives_under_a_public_name():
             assert {each for each in names if not each.startswith("tblib.")} == {name}
 
 
-MODULES = {
-    **dict.fromkeys(["", ".circle", ".fft", ".htj2k", ".reference", ".reference.fft"], "numpy"),
-    ".integrations.dask": "dask",
-    ".integrations.dicom": "pydicom",
-}
+def assert_public_names(thing):
+    modules = {name.rpartition(".")[0] for name in EXPORTED}
+    for protocol in 2, pickle.HIGHEST_PROTOCOL:
+        stored = pickle.dumps(thing, protocol)
+        names = {name for name in names_in_pickle(stored) if name.startswith("numbagpu.")}
+        assert names
+        assert [name for name in names if name.rpartition(".")[0] not in modules] == []
+        assert type(pickle.loads(stored)) is type(thing)
 
 
-@pytest.mark.parametrize(("path", "needed"), MODULES.items())
-def test_every_function_survives_under_a_public_name(path, needed):
-    pytest.importorskip(needed)
-    module = importlib.import_module(f"numbagpu{path}")
-    functions = list(filter(inspect.isfunction, (getattr(module, x) for x in module.__all__)))
-    assert functions
-    for function in functions:
-        stored = pickle.dumps(function)
-        assert pickle.loads(stored) is function
-        (name,) = names_in_pickle(stored)
-        assert name.rpartition(".")[0].removeprefix("numbagpu") in MODULES, name
+def test_every_function_and_class_survives_under_a_public_name():
+    for thing in *EXPORTED.values(), *PUBLIC.values():
+        if inspect.isfunction(thing) or inspect.isclass(thing):
+            assert_public_names(thing)
+            assert pickle.loads(pickle.dumps(thing)) is thing
+
+
+def results_of(xp):
+    x = xp.to_device(np.float32([[1, 2], [2, 3]]))
+    yield from (x, xp.device_info(), xp.__array_namespace_info__(), xp.graphed(abs).stats())
+    yield from (xp.memory.stats(), xp.memory.pinned_stats(), xp.cache.stats())
+    yield from (xp.fft.Plan(8, "complex64"), xp.Contraction("ij,jk", x, x))
+
+
+def test_what_calls_return_names_only_public_paths(tmp_path):
+    x, config = ng.to_device(np.int32([1, 2, 1])), ng.circle.pcs.Config()
+    data = ng.htj2k.encode(np.zeros((8, 8), "uint8"), device="cpu")
+    (path := tmp_path / "image.j2c").write_bytes(data)
+    results = [*results_of(ng), *results_of(ng.reference), x.device, x.flags]
+    results += ng.unique_all(x), ng.unique_counts(x), ng.unique_inverse(x)
+    results += ng.htj2k.info(data), ng.htj2k.limits(), ng.htj2k.open(path)
+    results += [config, verifier := ng.circle.pcs.Verifier(config, ng.circle.pcs.Channel())]
+    verifier.commit(bytes(32), [4])
+    if importlib.util.find_spec("dask"):
+        results.append(importlib.import_module("numbagpu.integrations.dask").device_meta("int8"))
+    for result in results:
+        assert_public_names(result)
+
+
+@pytest.mark.parametrize("module", ["batch", "cleanup"])
+def test_version_1_named_other_modules_for_the_decoders_statistics(module):
+    name = f"{module.title()}Statistics"
+    assert pickle.loads(f"cnumbagpu.htj2k.{module}\n{name}\n.".encode()) is getattr(ng.htj2k, name)
+    assert inspect.isfunction(ng.htj2k.cleanup)
 
 
 def test_running_out_of_memory_is_reported_through_dask():

@@ -12,6 +12,7 @@ from numbagpu.core.pcs.config import Config
 from numbagpu.core.pcs.elements import add, inverse, multiply, shift, subtract
 from numbagpu.core.pcs.merkle import verify_opening
 from numbagpu.core.pcs.proof import FriLayer, Proof, VerificationError
+from numbagpu.core.pcs.shapes import TreeShape
 from numbagpu.core.pcs.verifier import Verifier
 
 __all__ = [
@@ -31,4 +32,4 @@ __all__ = [
     "verify_opening",
 ]
 
-_publishing.publish(globals())
+_publishing.publish(globals(), TreeShape)  # A verifier's pickle has those.

@@ -14,10 +14,10 @@ from numbagpu.arrays import dask_hooks as _hooks
 from numbagpu.core import publishing as _publishing
 from numbagpu.integrations.dask import circle, fft
 from numbagpu.integrations.dask.images import decode_stack
-from numbagpu.integrations.dask.transfers import device_meta, to_device, to_host
+from numbagpu.integrations.dask.transfers import DeviceChunk, device_meta, to_device, to_host
 
 __all__ = ["circle", "decode_stack", "device_meta", "fft", "to_device", "to_host"]
 
 _hooks.register()
 
-_publishing.publish(globals())
+_publishing.publish(globals(), DeviceChunk)
