@@ -95,13 +95,13 @@ def test_a_script_runs_whatever_its_streams_are():
 # Creation and transfers
 
 
-def test_transfers_copy_and_asarray_does_not():
+def test_transfers_copy_and_so_does_asarray_of_host_data():
     host = np.arange(6).reshape(2, 3)
     for transfer in (ref.to_device, ref.to_host):
         assert_array_equal(transfer(host), host, strict=True)
         assert not np.shares_memory(transfer(host), host)
     assert ref.asarray(x := ref.asarray(host)) is x
-    assert np.shares_memory(x, host)
+    assert not np.shares_memory(x, host)
     out = np.zeros((3, 2), host.dtype).T
     assert ref.to_host(host, out=out) is out
     assert_array_equal(out, host)
