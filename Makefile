@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: help demo test test-lowest lint docs sanitize wheel bench python
 
 help:
-	@echo "make demo [IMAGE=photo.jpg]   decode HTJ2K, filter it and extend a trace, on the GPU if there is one"
+	@echo "make demo [IMAGE=photo.jpg]   decode HTJ2K, filter it and commit to a trace, on the GPU if there is one"
 	@echo "make test [ARGS='-k fft']     lint, check types and test, on the GPU if there is one"
 	@echo "make test-lowest [ARGS=...]   test with the oldest versions that pyproject.toml allows"
 	@echo "make lint                     only lint and check types"

@@ -21,6 +21,7 @@ DTYPES = {
         *("float16", "float32", "float64", "complex64", "complex128"),
     )
 }
+_NAMES = {dtype: dtype.name for dtype in DTYPES}
 
 
 def as_dtype(dtype: Any) -> DType:
@@ -34,6 +35,11 @@ def as_dtype(dtype: Any) -> DType:
             f"dtype {requested} is not supported; use bool, an integer, float16 to float64, "
             "complex64 or complex128, in native byte order"
         ) from None
+
+
+def dtype_name(dtype: Any) -> str:
+    """For calls, since NumPy takes microseconds to work out a dtype's name."""
+    return _NAMES.get(found := as_dtype(dtype)) or found.name
 
 
 def real_dtype(dtype: DType) -> DType:
@@ -272,3 +278,8 @@ def broadcast_shape(shapes: Sequence[Ints]) -> Ints:
                     raise ValueError(f"shapes {listed} could not be broadcast together")
             result = tuple(extents)
     return result
+
+
+def check_copy(copy: bool | None, need: str) -> None:
+    if copy is not None and not copy:
+        raise ValueError(f"{need}, which copy=False forbids; leave copy unset")

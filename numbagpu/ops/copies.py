@@ -9,7 +9,7 @@ import numpy as np
 from numbagpu.arrays import Array, Out
 from numbagpu.arrays.creation import plan_empty
 from numbagpu.arrays.placement import stream_on
-from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape
+from numbagpu.core.layout import DType, Ints, View, as_dtype, as_shape, dtype_name
 from numbagpu.ops.scalars import as_scalar, encoder
 from numbagpu.ops.steps import CALLS_SCALAR, add_copy, add_fill, add_multiply
 from numbagpu.runtime.dispatch.call import run
@@ -212,7 +212,7 @@ def copy(x: Any, *, out: Out | None = None, stream: Any = None) -> Out:
 
 def _astype(x: Any, dtype: Any, order: str, stream: Any) -> Array:
     """A copy with this dtype, in the order "C", "F" or "K" (that of ``x``)."""
-    return run(plan_copy, (as_dtype(dtype).name, order), (x,), None, stream)
+    return run(plan_copy, (dtype_name(dtype), order), (x,), None, stream)
 
 
 def plan_copy(builder: Builder, parameters: tuple[str | None, str]) -> None:

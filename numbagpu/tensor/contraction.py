@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import DType, Ints, as_dtype
+from numbagpu.core.layout import DType, Ints, as_dtype, dtype_name
 from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import prepare_program, run
 from numbagpu.runtime.dispatch.foreign import adopt, adopt_input
@@ -102,7 +102,7 @@ class Contraction:
         optimize, memory_limit = paths.hashable(optimize, memory_limit)
         path = paths.find(expression, optimize, paths.item_limit(expression, memory_limit))
         self._alpha, self._beta = alpha, beta = as_scalar(alpha, "alpha"), as_scalar(beta, "beta")
-        name = None if dtype is None else as_dtype(dtype).name
+        name = None if dtype is None else dtype_name(dtype)
         conj = operand_numbers(conj)
         self._options: tuple[Any, ...] = (
             subscripts, name, path, memory_limit, conj, precision, autotune, order, casting

@@ -11,7 +11,7 @@ import numpy as np
 
 from numbagpu.arrays import Out
 from numbagpu.arrays.creation import empty
-from numbagpu.core.layout import Ints, View, as_dtype, as_ints
+from numbagpu.core.layout import Ints, View, as_ints, dtype_name
 from numbagpu.ops.copies import fill
 from numbagpu.ops.scalars import COMMON_TYPES, as_scalar
 from numbagpu.runtime.dispatch.call import run
@@ -122,7 +122,7 @@ def einsum(
 
 @traced_as_constant
 def _name_of(dtype: Any) -> str:
-    return as_dtype(dtype).name
+    return dtype_name(dtype)
 
 
 def _allows_view(options: planner.Options) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbagpu.core.layout import DType, as_dtype
+from numbagpu.core.layout import DType, as_dtype, dtype_name
 from numbagpu.core.promotion import Kind, is_inexact, is_weak, promoted
 from numbagpu.jit import compiler
 from numbagpu.jit.cache import disk_cache, jobs, notices
@@ -118,7 +118,7 @@ class _Vectorized(Source):
         is_whole = len(args) == len(parameters) == snapshot.positional
         if kwargs or not is_whole or any(x is None for x in args):
             args, omitted = self._bound(snapshot.signature, args, kwargs)
-        version = _Version(snapshot, omitted, None if dtype is None else as_dtype(dtype).name)
+        version = _Version(snapshot, omitted, None if dtype is None else dtype_name(dtype))
         return call(version, args, out, stream)
 
     def _bound(
@@ -152,7 +152,7 @@ def vectorize(function: Callable[..., Any]) -> Any:
     function : callable
         It takes numbers and returns one. It may branch and loop, read small host arrays, and call
         `math`, `cmath` and other plain, jitted or vectorized functions. Division by zero gives
-        NumPy's value. Where it raises, the result is NaN, or zero for integers.
+        NumPy's value, and an index past either end of an array takes the item at that end.
 
     Returns
     -------
@@ -167,7 +167,8 @@ def vectorize(function: Callable[..., Any]) -> Any:
     ------
     TypeError
         If `function` is not a Python function with a fixed number of parameters. At a call, if
-        Numba cannot compile it, it does not return one number, or an argument is a host array.
+        Numba cannot compile it, it uses ``raise`` or ``assert``, it does not return one number, or
+        an argument is a host array.
 
     Examples
     --------

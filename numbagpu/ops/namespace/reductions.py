@@ -7,7 +7,7 @@ import operator
 from typing import Any
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import as_dtype, as_ints
+from numbagpu.core.layout import as_ints, dtype_name
 from numbagpu.ops.namespace._sections import CANNOT_CAST, NEW, documented
 from numbagpu.ops.statistics import Reduction, plan_cumulative, plan_reduction
 from numbagpu.runtime.dispatch.call import run
@@ -47,7 +47,7 @@ def _reduce(
     if axis is not None:
         axis = (axis,) if type(axis) is int else as_ints(axis)
     if dtype is not None:
-        dtype = as_dtype(dtype).name
+        dtype = dtype_name(dtype)
     reduction = tuple.__new__(Reduction, (name, axis, bool(keepdims), dtype, correction))
     return run(plan_reduction, reduction, (x,), out, stream)
 
@@ -361,4 +361,4 @@ def cumulative_sum(
 
 def _scan(name: str, axis: Any, dtype: Any, include_initial: bool) -> tuple[Any, ...]:
     axis = None if axis is None else operator.index(axis)
-    return name, axis, None if dtype is None else as_dtype(dtype).name, bool(include_initial)
+    return name, axis, None if dtype is None else dtype_name(dtype), bool(include_initial)
