@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
+from pydicom import Dataset
+from pydicom.uid import ExplicitVRBigEndian
 
 from numbagpu.integrations.archives import coding
 from numbagpu.integrations.dicom import plugin
@@ -36,6 +39,7 @@ def encode_frame(src: bytes, runner: Any) -> bytes:
         raise _beyond_pydicom("PlanarConfiguration 1")
     if stated.bits_allocated == 1:
         raise _beyond_pydicom("BitsAllocated 1")
+    _check_byte_order(runner, stated)
     _check_high_bytes(runner, stated)
     pixels = np.frombuffer(src, integer_dtype(stated.bits_stored, stated.signed))
     pixels = samples.within_bits(pixels.reshape(stated.shape), stated.bits_stored)
@@ -45,6 +49,30 @@ def encode_frame(src: bytes, runner: Any) -> bytes:
     if isinstance(result, Exception):
         raise result
     return result
+
+
+def _check_byte_order(runner: Any, stated: PixelFormat) -> None:
+    """pydicom passes on a big-endian data set's bytes as if they were little-endian."""
+    if (dataset := _dataset_of(runner)) is None:
+        return
+    syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+    has_words = stated.bits_allocated > 8 or dataset["PixelData"].VR == "OW"
+    if syntax == ExplicitVRBigEndian and has_words:
+        raise DicomError(
+            "pydicom does not swap the bytes of a big-endian data set; pass "
+            "arr=dataset.pixel_array, or use numbagpu.integrations.dicom.transcode on its file"
+        )
+
+
+def _dataset_of(runner: Any) -> Dataset | None:
+    """The runner keeps only the bytes, so the data set is sought in the call that made it."""
+    frame = inspect.currentframe() if runner.is_dataset else None
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("pydicom."):
+            for each in frame.f_locals.values():
+                if isinstance(each, Dataset) and each.get("PixelData") is runner.src:
+                    return each
+    return None
 
 
 def _check_high_bytes(runner: Any, stated: PixelFormat) -> None:

@@ -1,5 +1,6 @@
 """``Dataset.compress`` with our plug-in."""
 
+import copy
 import io
 
 import numpy as np
@@ -64,3 +65,18 @@ def test_what_its_header_could_not_describe_is_refused(dataset, reason):
     with pytest.raises(RuntimeError, match=reason):
         compressed(dataset, uid.HTJ2K, arr=dataset.pixel_array if dataset.BitsStored == 1 else None)
     assert dataset.file_meta.TransferSyntaxUID == uid.ExplicitVRLittleEndian
+
+
+@pytest.mark.parametrize("dtype", ["u2", "i2", "u1"])
+def test_big_endian_words_are_refused_unless_they_come_as_an_array(dtype):
+    pixels = picture((10, 14), dtype)
+    dataset = uncompressed(pixels, syntax=uid.ExplicitVRBigEndian)
+    if dtype == "u1":
+        assert_array_equal(compressed(copy.deepcopy(dataset)), pixels)
+        dataset.add_new("PixelData", "OW", pixels.view("u2").byteswap().tobytes())
+    with pytest.raises(RuntimeError, match=r"big-endian data set; pass arr=dataset\.pixel_array"):
+        compressed(dataset)
+    encoder = pydicom.pixels.get_encoder(uid.HTJ2KLossless)
+    with pytest.raises(RuntimeError, match="big-endian"):
+        encoder.encode(dataset, encoding_plugin="numbagpu", numbagpu_device="cpu")
+    assert_array_equal(compressed(dataset, arr=dataset.pixel_array), pixels)
