@@ -163,8 +163,8 @@ def decode_batch(
     Returns
     -------
     list
-        What `decode` gives for each source. On the GPU small pictures share allocations of up to
-        32 MiB, so copy one that is to outlive the others.
+        What `decode` gives for each source. On the GPU small pictures share allocations, so one
+        that is kept alone holds up to about 16 times its size.
 
     Raises
     ------

@@ -78,6 +78,15 @@ def either_size(request):
         request.getfixturevalue("as_if_large")
 
 
+@pytest.mark.parametrize("other", [(64, 64), (300, 300)])
+def test_a_picture_that_is_kept_holds_little_of_its_batch(other):
+    pixels = picture((64, 64))
+    sources = [encode(picture(other))] * 20 + [encode(pixels)] + [encode(picture(other))] * 20
+    kept = htj2k.decode_batch(sources)[20]
+    assert_pixels(kept, pixels)
+    assert kept._allocation.nbytes <= 16 * pixels.nbytes
+
+
 def footprint(emulator):
     gc.collect()
     ng.memory.trim()

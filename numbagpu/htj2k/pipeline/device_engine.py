@@ -26,7 +26,8 @@ from numbagpu.runtime.streams.stream import Stream, legacy_stream
 
 PART_SAMPLES = 192 << 20  # Enough to fill the device, yet the first part is staged soon.
 # Small results share allocations, since the driver takes longer over one than decoding does.
-SLAB_BYTES = 32 << 20
+SLAB_BYTES = 8 << 20
+_MOST_HELD = 16  # A result that is kept alone holds at most so many times its own size.
 
 
 class DeviceEngine:
@@ -74,13 +75,19 @@ class DeviceEngine:
 def _slabs(forms: list[Form]) -> Iterator[tuple[list[Form], list[int], int]]:
     """Runs of forms that share an allocation, their offsets in it, and its size."""
     offsets: list[int] = []
-    first = end = 0
+    first, end, most = 0, 0, SLAB_BYTES
+    last = None
     for index, form in enumerate(forms):
-        if end and end + form.nbytes > SLAB_BYTES:
+        if form is not last:
+            last, nbytes = form, aligned(form.nbytes)
+            own_most = min(_MOST_HELD * nbytes, SLAB_BYTES) or SLAB_BYTES
+        if own_most < most:
+            most = own_most
+        if end and end + nbytes > most:
             yield forms[first:index], offsets, end
-            offsets, first, end = [], index, 0
+            offsets, first, end, most = [], index, 0, own_most
         offsets.append(end)
-        end += aligned(form.nbytes)
+        end += nbytes
     yield forms[first:], offsets, end
 
 
