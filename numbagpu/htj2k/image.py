@@ -10,6 +10,7 @@ from numbagpu.htj2k.codestream.index import index_of, is_worth_indexing
 from numbagpu.htj2k.codestream.parsed_tiles import ParsedTiles, has_large_tiles
 from numbagpu.htj2k.decoding import decode, decode_batch
 from numbagpu.htj2k.info import Info, headers_of, summarise
+from numbagpu.htj2k.large_files import LargeFile
 from numbagpu.htj2k.options import list_regions
 from numbagpu.htj2k.sources import OpenSource, expanded, is_path, may_change
 
@@ -46,7 +47,7 @@ class Image(OpenSource):
         data = self._checked_data()
         if is_worth_indexing(image := headers.images[0]):
             self._index = index_of(data, image)
-        if has_large_tiles(image) and not may_change(data):
+        if has_large_tiles(image) and (isinstance(data, LargeFile) or not may_change(data)):
             self._parsed = ParsedTiles()
         self._path = None
         if is_path(source):
@@ -165,7 +166,7 @@ class Image(OpenSource):
 def open(source: Any) -> Image:
     """Opens an image for reading regions of it. It decodes nothing, and needs no device.
 
-    A large file is mapped and its tiles are indexed, so that a read takes time and memory for its
+    A large file stays open and its tiles are indexed, so that a read takes time and memory for its
     region alone.
 
     Parameters

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.boxes import GREY, ICC, SRGB, SYCC
 from numbagpu.htj2k.codestream.headers import Headers, read_headers
-from numbagpu.htj2k.sources import read_source
+from numbagpu.htj2k.large_files import Data, check_unchanged
+from numbagpu.htj2k.sources import take_source
 from numbagpu.htj2k.transform.outputs import DTYPES, describe
 
 __all__ = ["Component", "Info", "info"]
@@ -115,13 +115,14 @@ def info(source: Any) -> Info:
     >>> ng.htj2k.info(data).shape
     (8, 8)
     """
-    return summarise(headers_of(read_source(source, partly=True)))
+    return summarise(headers_of(take_source(source, partly=True)))
 
 
-def headers_of(data: bytes | memoryview) -> Headers:
+def headers_of(data: Data) -> Headers:
     """It leaves any error to ``summarise``, since a traceback from here would hold the source."""
-    _held, addresses, lengths = hold([data])
-    return read_headers(addresses, lengths)
+    headers, _ = read_headers([data])
+    check_unchanged(data)
+    return headers
 
 
 def summarise(headers: Headers) -> Info:

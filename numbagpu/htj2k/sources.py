@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
-from numbagpu.htj2k import file_maps
+from numbagpu.htj2k import large_files
+from numbagpu.htj2k.large_files import Data, LargeFile, check_unchanged
 
 if TYPE_CHECKING:
     from numbagpu.htj2k.codestream.index import Index
@@ -40,45 +41,56 @@ class OpenSource:
 
     def __init__(self, source: Any, *, partly: bool) -> None:
         self.name = name_of(source)
-        self._data: bytes | memoryview | None = read_source(source, partly=partly)
+        self._data: Data | None = take_source(source, partly=partly)
         self._index: Index | None = None
         self._parsed: ParsedTiles | None = None
 
-    def _checked_data(self) -> bytes | memoryview:
+    def _checked_data(self) -> Data:
         if (data := self._data) is None:
             raise ValueError("the image is closed; read it inside its with block, or open it again")
-        if (whole := file_maps.map_of(data)) and whole.has_changed():
-            raise whole.change_error()
+        check_unchanged(data)
         return data
 
 
-def read_source(source: Any, *, partly: bool = False) -> bytes | memoryview:
+def take_source(source: Any, *, partly: bool) -> Data:
+    """As ``read_source``, but if only a part will be used, a large file is left unread."""
+    if partly and isinstance(source, OpenSource):
+        return source._checked_data()
+    if partly and is_path(source):
+        with open(expanded(source), "rb", buffering=0) as file:
+            return large_files.take_rest(file) or file.readall()
+    is_file = partly and large_files.is_real(source)
+    return (is_file and large_files.take_rest(source)) or read_source(source)
+
+
+def read_source(source: Any) -> bytes | memoryview:
     """A path's or binary file's bytes, or a flat view of a bytes-like object.
 
-    A file is read from its current position. If only a part will be used, a large one is mapped
-    instead. Only a strided buffer is copied.
+    A file is read from its current position. Only a strided buffer is copied.
     """
     if type(source) is bytes:
         return source
     if is_path(source):
         with open(expanded(source), "rb", buffering=0) as file:
-            return (partly and file_maps.map_rest(file)) or file.readall()
+            return file.readall()
     if isinstance(source, OpenSource):
-        return source._checked_data()
+        if not isinstance(data := source._checked_data(), LargeFile):
+            return data
+        whole = data[:]
+        check_unchanged(data)
+        return whole
     try:
         view = memoryview(source)
     except TypeError:
-        return _read_file(source, partly)
+        return _read_file(source)
     if isinstance(source, np.number) or view.format == "O":
         raise _not_a_source(source)
     return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
 
 
-def _read_file(source: Any, partly: bool) -> bytes | memoryview:
+def _read_file(source: Any) -> bytes:
     if not hasattr(source, "read"):
         raise _not_a_source(source)
-    if partly and file_maps.is_real(source) and (mapped := file_maps.map_rest(source)):
-        return mapped
     if isinstance(source, io.TextIOBase) or isinstance(data := source.read(), str):
         raise TypeError("the file is open as text: open it with mode 'rb'")
     return bytes(data)
@@ -114,7 +126,7 @@ def _taken(source: Any, partly: bool) -> Any:
         return source
     if hasattr(source, "read") and not isinstance(source, mmap.mmap):
         with contextlib.suppress(OSError, ValueError):  # It is reported in its turn.
-            is_fixed = file_maps.is_real(source) and not source.writable()
+            is_fixed = large_files.is_real(source) and not source.writable()
             return OpenSource(source, partly=partly and is_fixed)
         return source
     data = read_source(source)

@@ -33,8 +33,7 @@ def block_of(samples, nominal):
     if htj2k.info(stream).levels:  # An older encoder makes one, so the block becomes its LL band.
         samples = doubled(doubled(samples.T).T)
         stream = encode(samples, resolutions=1)
-    data = np.frombuffer(stream, np.uint8)
-    headers = read_headers(np.array([data.ctypes.data]), np.array([data.size]))
+    headers, _ = read_headers([stream])
     window = np.array([[0, 0, *samples.shape[::-1]]])
     blocks = plan(headers, 0, 1, 0, window, np.zeros(1, np.int64), {}).blocks
     row = blocks[blocks["cleanup_length"].argmax()]  # Any others are empty.

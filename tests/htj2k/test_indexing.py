@@ -183,6 +183,29 @@ def test_a_part_that_tlm_gives_to_another_tile_is_not_taken_for_absent():
     assert faults and found == blocks(data, (0, 0, 8, 8))
 
 
+@pytest.mark.parametrize("order", range(5))
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda n: n[::-1],
+        lambda n: [*n[1:], n[0]],
+        sorted,
+        lambda n: [n[-1], *n[1:-1], n[0]],
+        lambda n: [n[0] + n[-1] - 1, *n[1:-1], 1],
+        lambda n: [n[0] + n[1], *n[2:]],
+        lambda n: [length + 1 for length in n],
+    ],
+    ids=["reversed", "rotated", "sorted", "swapped", "shifted", "joined", "longer"],
+)
+def test_wrong_packet_lengths_give_the_right_blocks(alter, order):
+    coding = Coding(1, (2, 2), ((2, 2), (3, 3)))
+    data = bytes(Marked((64, 48), coding=coding, layers=2, order=order, alter_packets=alter))
+    for y, x in itertools.product(range(0, 48, 11), range(0, 64, 15)):
+        with indexing():
+            found = blocks(data, (y, x, y + 2, x + 2))
+        assert type(found) is list and found == blocks(data, (y, x, y + 2, x + 2))
+
+
 def lying(chance, change):
     """Alters a list. Some of the changes keep its length and its sum."""
 

@@ -5,9 +5,11 @@ import gzip
 import io
 import os
 import pickle
+import re
 import struct
 import tracemalloc
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,12 +17,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from numbagpu import htj2k
-from numbagpu.htj2k import file_maps
-from numbagpu.htj2k.codestream import index, parsed_tiles
+from numbagpu.htj2k import large_files
+from numbagpu.htj2k.codestream import index, parsed_tiles, workspace
 from numbagpu.htj2k.pipeline import loading, parts
 from tests.htj2k.end_to_end import assert_pixels, fetch, limited, on_both, picture, place
-from tests.htj2k.streams import container
+from tests.htj2k.streams import box, container
 from tests.htj2k.test_indexing import indexing
+from tests.htj2k.test_parsing import any_streams
 
 imagecodecs = pytest.importorskip("imagecodecs")
 large_images = pytest.importorskip("bench.cases.support.large_images")
@@ -141,7 +144,8 @@ def test_no_call_reads_the_whole_file(files, layout):
         lambda: htj2k.decode_batch([path] * 3, regions=[REGION] * 3, device="cpu"),
     ):
         assert peak_bytes(call) < 1 << 20
-    assert peak_bytes(lambda: htj2k.decode(path, reduce=3, device="cpu")) < path.stat().st_size / 2
+    small = peak_bytes(lambda: htj2k.decode(path, reduce=3, device="cpu"))
+    assert small < 0.6 * path.stat().st_size  # Most of it is the tables of so many tiles.
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -204,14 +208,6 @@ def test_a_file_whose_descriptor_has_other_bytes_is_read(path, tmp_path):
         assert_pixels(htj2k.decode(file, region=REGION, device="cpu"), tiled(REGION))
 
 
-def test_a_file_system_without_maps(path, monkeypatch):
-    def refuse(*_, **__):
-        raise OSError(file_maps.errno.ENODEV, "No such device")
-
-    monkeypatch.setattr(file_maps.FileMap, "__new__", refuse)
-    assert_pixels(htj2k.open(path).read(REGION, device="cpu"), tiled(REGION))
-
-
 @pytest.mark.parametrize("change", [lambda path: os.truncate(path, 100), os.utime])
 def test_a_file_that_changes_while_open_is_an_error(path, change):
     os.utime(path, (0, 0))
@@ -234,6 +230,93 @@ def test_a_file_that_is_written_to_during_a_read_is_an_error(path, device, monke
     first, other, last = htj2k.decode_batch([path, small, path], **options)
     assert isinstance(first, OSError) and isinstance(last, OSError)
     assert_pixels(other, TILE)
+
+
+MOMENTS = {
+    "headers": (loading, "read_headers"),
+    "index": (loading, "index_of"),
+    "packet lengths": (index.Index, "add_packets"),
+    "packet headers": (parts.Part, "planning"),
+    "blocks": (parts, "read_blocks"),
+}
+
+
+def before(monkeypatch, owner, name, action):
+    function = getattr(owner, name)
+    monkeypatch.setattr(owner, name, lambda *each: action() or function(*each))
+
+
+@on_both
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_file_that_is_truncated_during_a_read_is_an_error(
+    tmp_path, moment, layout, device, monkeypatch
+):
+    path, small = tmp_path / "slide.j2c", bytes(imagecodecs.htj2k_encode(TILE))
+    before(monkeypatch, *MOMENTS[moment], lambda: os.truncate(path, 0))
+    message = r"slide\.j2c has been truncated or changed"
+    with pytest.raises(OSError, match=message):
+        htj2k.decode(write(path, layout), region=REGION, device=device)
+    with write(path, layout).open("rb") as file:
+        options = {"regions": [REGION, None], "errors": "return", "device": device}
+        error, other = htj2k.decode_batch([file, small], **options)
+    assert type(error) is OSError and re.search(message, str(error))
+    assert_pixels(other, TILE)
+
+
+@pytest.mark.parametrize("moment", ["headers", "packet headers", "blocks"])
+def test_an_open_image_survives_truncation_during_a_read(path, moment, monkeypatch):
+    with htj2k.open(path) as image:
+        before(monkeypatch, *MOMENTS[moment], lambda: os.truncate(path, 20_000))
+        with pytest.raises(OSError, match="truncated or changed"):
+            image.read(REGION, device="cpu")
+
+
+@pytest.mark.parametrize("call", [htj2k.info, htj2k.open])
+def test_headers_that_are_truncated_as_they_are_read_are_an_error(path, call, monkeypatch):
+    before(monkeypatch, workspace.Workspace, "run", lambda: os.truncate(path, 0))
+    with pytest.raises(OSError, match="truncated or changed"):
+        call(path)
+
+
+@pytest.mark.parametrize("moment", ["headers", "packet headers", "blocks"])
+def test_a_read_that_fails_is_an_error_though_the_file_looks_the_same(path, moment, monkeypatch):
+    monkeypatch.setattr(large_files.LargeFile, "has_changed", lambda _: False)
+    before(monkeypatch, *MOMENTS[moment], lambda: os.truncate(path, 0))
+    with pytest.raises(OSError, match="its storage has failed"):
+        htj2k.decode(path, region=REGION, device="cpu")
+
+
+@on_both
+def test_an_open_image_is_read_whole_when_all_of_it_is_needed(path, device):
+    with htj2k.open(path) as image:
+        assert_pixels(image.read(device=device), np.tile(TILE, (ACROSS, ACROSS)))
+
+
+@on_both
+@pytest.mark.parametrize("encode", [imagecodecs.htj2k_encode, imagecodecs.jpeg2k_encode])
+def test_a_large_file_may_hold_a_short_codestream(tmp_path, encode, device):
+    codestream = bytes(encode(TILE))
+    codestream = codestream[codestream.index(b"\xff\x4f\xff\x51") :]
+    (path := tmp_path / "a.jp2").write_bytes(container(codestream) + box(b"free", bytes(2 << 20)))
+    patches = htj2k.decode_batch([path, codestream], regions=[(3, 5, 40, 9)] * 2, device=device)
+    for patch in patches:
+        assert_pixels(patch, TILE[3:40, 5:9])
+
+
+def outcome(source, **options):
+    try:
+        return htj2k.decode(source, device="cpu", **options).tolist()
+    except ValueError as error:
+        return str(error).removeprefix(f"{source}: ")
+
+
+@given(any_streams(), st.booleans(), st.integers(0, 40))
+def test_any_stream_in_a_file_decodes_as_it_does_in_memory(tmp_path_factory, stream, boxed, cut):
+    data = container(bytes(stream)) if boxed else bytes(stream)
+    (path := tmp_path_factory.getbasetemp() / "any.j2c").write_bytes(data := data[: -cut or None])
+    with mock.patch.object(large_files, "LARGE_BYTES", 0):
+        assert outcome(path, region=(0, 0, 1, 1)) == outcome(data, region=(0, 0, 1, 1))
 
 
 def test_a_file_that_is_replaced_stays_as_it_was_opened(path, tmp_path):
@@ -324,14 +407,14 @@ def test_closing(path, device):
 
 
 @on_linux
-def test_a_batch_maps_few_files_at_a_time(path, tmp_path, monkeypatch):
-    counts, map_rest = [], file_maps.map_rest
+def test_a_batch_opens_few_files_at_a_time(path, tmp_path, monkeypatch):
+    counts, take_rest = [], large_files.take_rest
     paths = [tmp_path / f"{k}.j2c" for k in range(9)]
     for each in paths:
         each.symlink_to(path)
-    monkeypatch.setattr(loading, "_MOST_MAPS", 2)
+    monkeypatch.setattr(loading, "_MOST_OPEN_FILES", 2)
     monkeypatch.setattr(
-        file_maps, "map_rest", lambda f: counts.append(descriptors()) or map_rest(f)
+        large_files, "take_rest", lambda f: counts.append(descriptors()) or take_rest(f)
     )
     patches = htj2k.decode_stack(paths, regions=[REGION] * 9, device="cpu")
     assert_pixels(patches, np.stack([tiled(REGION)] * 9))

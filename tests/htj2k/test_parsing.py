@@ -39,7 +39,7 @@ class Parsed:
     def __init__(self, *sources, reduce=0, regions=None, cuts=()):
         self.sources = [np.frombuffer(bytes(source), np.uint8) for source in sources]
         lengths = np.array([source.size for source in self.sources])
-        self.headers = read_headers(np.array([s.ctypes.data for s in self.sources]), lengths)
+        self.headers, _ = read_headers(self.sources)
         self.offsets = np.cumsum(lengths) - lengths + self.headers.images["start"]
         regions = None if regions is None else np.array(regions)
         outputs = describe(self.headers, reduce=reduce, regions=regions, raw=regions is None)

@@ -178,7 +178,7 @@ def test_an_error_does_not_hold_its_source(call):
 
 @pytest.mark.parametrize("part", ["blocks", "coding"])
 def test_bytes_that_change_during_a_read_cannot_crash_it(part):
-    """As those of a mapped file may. Nothing that was checked may be read again and trusted."""
+    """As those of a large file may. Nothing that was checked may be read again and trusted."""
     stream = encode(picture((512, 512), bits=3), tile=(64, 64))
     source, done = np.frombuffer(stream, "u1").copy(), threading.Event()
     if part == "blocks":  # Each tile's last, whose end has the length of its suffix.

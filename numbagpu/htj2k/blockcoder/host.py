@@ -268,7 +268,7 @@ def _decode_block(block: Any, payload: int, target: int, table: int, scratch: in
     data = items_at(payload + block.cleanup, block.cleanup_length, types.uint8)
     if block.cleanup_length < 2:
         return SHORT_SEGMENT
-    suffix = suffix_length(data, block.cleanup_length)  # Only once, as a mapped file may change.
+    suffix = suffix_length(data, block.cleanup_length)  # Only once, as the buffer may change.
     if is_bad_suffix(suffix, block.cleanup_length):
         return BAD_SUFFIX_LENGTH
     _decode_quads(block, payload, int64(suffix), table, scratch, target)

@@ -122,8 +122,8 @@ def _spill(state: Any, block: Any, bodies: int) -> Any:
     offset = buffer(state, SPILL).used
     head, tail = int64(block.head_length), int64(block.tail_length)
     target = reserve(state, SPILL, head + tail + _PIECE_BYTES - 1 & -_PIECE_BYTES)
-    copy_bytes(state.data, state.length, _position(state, bodies, block.head), head, target)
-    copy_bytes(state.data, state.length, _position(state, bodies, block.tail), tail, target + head)
+    for place, size, at in (block.head, head, target), (block.tail, tail, target + head):
+        copy_bytes(state, state.data, state.length, _position(state, bodies, place), size, at)
     return ~offset
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from numbagpu.htj2k.codestream.state import Damaged, byte, number
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.large_files import Data
 from numbagpu.htj2k.limits import limits, over_limit
 from numbagpu.jit.portable import subroutine
 
@@ -107,21 +107,20 @@ class Mapping(NamedTuple):
     channels: list[Channel]
 
 
-def read_mapping(image: Any, components: np.ndarray[Any, Any]) -> Mapping:
+def read_mapping(source: Data, image: Any, components: np.ndarray[Any, Any]) -> Mapping:
     """``components`` are the image's own rows."""
     formats = [(int(each["depth"]), bool(each["signed"])) for each in components]
     palette, channels = None, [Channel(index, -1, *each) for index, each in enumerate(formats)]
     if image["palette"]:
-        palette, columns = _read_palette(_content(image, "palette"), image["palette"])
-        channels = _map_components(image, formats, columns)
+        palette, columns = _read_palette(_content(source, image, "palette"), image["palette"])
+        channels = _map_components(source, image, formats, columns)
         if len(channels) > limits().components:
             raise over_limit("components", len(channels))
-    return Mapping(palette, _in_display_order(image, channels))
+    return Mapping(palette, _in_display_order(source, image, channels))
 
 
-def _content(image: Any, box: str) -> bytes:
-    source = int(image["address"] - image["start"])
-    return ctypes.string_at(source + int(image[box]), int(image[f"{box}_end"] - image[box]))
+def _content(source: Data, image: Any, box: str) -> bytes:
+    return bytes(source[image[box] : image[f"{box}_end"]])
 
 
 def _read_palette(box: bytes, at: int) -> tuple[np.ndarray[Any, Any], list[tuple[int, bool]]]:
@@ -145,9 +144,9 @@ def _read_palette(box: bytes, at: int) -> tuple[np.ndarray[Any, Any], list[tuple
 
 
 def _map_components(
-    image: Any, formats: list[tuple[int, bool]], columns: list[tuple[int, bool]]
+    source: Data, image: Any, formats: list[tuple[int, bool]], columns: list[tuple[int, bool]]
 ) -> list[Channel]:
-    box, at = _content(image, "component_map"), image["component_map"] or image["palette"]
+    box, at = _content(source, image, "component_map"), image["component_map"] or image["palette"]
     if not box or len(box) % 4:
         raise DecodeError(f"the palette's cmap box is missing or incomplete (byte {at})")
     channels = []
@@ -159,10 +158,10 @@ def _map_components(
     return channels
 
 
-def _in_display_order(image: Any, channels: list[Channel]) -> list[Channel]:
+def _in_display_order(source: Data, image: Any, channels: list[Channel]) -> list[Channel]:
     """Colours by their numbers, and then the rest, such as opacity."""
     places = [_UNASSOCIATED] * len(channels)
-    for channel, kind, colour in struct.iter_unpack(">HHH", _content(image, "definitions")):
+    for channel, kind, colour in struct.iter_unpack(">HHH", _content(source, image, "definitions")):
         if channel >= len(channels):
             raise DecodeError(
                 f"the cdef box names channel {channel} of {len(channels)} "

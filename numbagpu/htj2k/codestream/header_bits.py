@@ -6,7 +6,8 @@ from typing import Any
 
 from numba import int64, uint8, uint32, uint64
 
-from numbagpu.htj2k.codestream.state import Damaged
+from numbagpu.htj2k.codestream.state import Damaged, byte_at
+from numbagpu.htj2k.large_files import IN_FILE
 from numbagpu.jit.intrinsics.words import bit_length
 from numbagpu.jit.portable import items_at, portable, subroutine
 
@@ -17,7 +18,7 @@ _LOOK_AHEAD = 16  # More bytes than the reader ever holds unread.
 def header_byte(state: Any, position: int) -> Any:
     """Zero outside the header, so that the reader may look ahead."""
     if state.header_start <= position < state.header_length:
-        return int64(items_at(state.header, state.header_length, uint8)[uint64(position)])
+        return byte_at(state, state.header, state.header_length, position)
     return 0
 
 
@@ -28,7 +29,12 @@ def _fill(state: Any, wanted: int) -> None:
     if position > state.header_length + _LOOK_AHEAD:
         raise Damaged("a packet's header is truncated, or overruns its tile-part")
     last = header_byte(state, position - 1)
-    if count < 32 and last != 0xFF and position + 4 <= state.header_length:
+    if (
+        count < 32
+        and last != 0xFF
+        and position + 4 <= state.header_length
+        and state.header < IN_FILE
+    ):
         data = items_at(state.header, state.header_length, uint8)
         word = 0
         for index in range(4):

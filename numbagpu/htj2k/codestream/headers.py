@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import int64
 
-from numbagpu.htj2k.addresses import address_of
+from numbagpu.htj2k.addresses import address_of, hold
 from numbagpu.htj2k.codestream.boxes import Mapping, find_codestream, read_mapping
 from numbagpu.htj2k.codestream.markers import (
     SIZ,
@@ -37,8 +36,9 @@ from numbagpu.htj2k.codestream.state import (
 )
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.large_files import IN_FILE, Data, files_among
 from numbagpu.jit.host import host_function
-from numbagpu.jit.portable import items_at, subroutine
+from numbagpu.jit.portable import subroutine
 
 _FIRST_MARKERS = SOC << 16 | SIZ
 _FIRST_COMPONENT = 42  # The position of its three bytes in the codestream.
@@ -67,14 +67,14 @@ class Headers:
         """For an image whose ``has_mapping`` is set."""
         return self._mappings[image]
 
-    def _read_mappings(self) -> None:
+    def _read_mappings(self, sources: list[Data]) -> None:
         for index in np.flatnonzero(self.images["has_mapping"]).tolist():
             if index not in self.errors:
                 image = self.images[index]
                 own = self.components[image["first_component"] :][: image["component_count"]]
                 try:
-                    self._mappings[index] = read_mapping(image, own)
-                except DecodeError as error:
+                    self._mappings[index] = read_mapping(sources[index], image, own)
+                except (DecodeError, OSError) as error:
                     self.errors[index] = error.with_traceback(None)
 
     def _clear_failed(self) -> None:
@@ -85,37 +85,40 @@ class Headers:
         self.images["first_component"] = np.cumsum(counts) - counts
 
 
-def read_headers(addresses: np.ndarray[Any, Any], lengths: np.ndarray[Any, Any]) -> Headers:
-    """The arguments are contiguous int64, one entry for each source."""
-    images = np.zeros(len(addresses), IMAGE)
+def read_headers(sources: list[Data]) -> tuple[Headers, list[Any]]:
+    """With them comes what keeps each source from being freed, resized or closed."""
+    images, files = np.zeros(len(sources), IMAGE), files_among(sources)
+    buffers = [b"" if k in files else each for k, each in enumerate(sources)] if files else sources
+    held, images["address"], images["length"] = hold(buffers)
+    for index, file in files.items():
+        held[index], row = file, images[index]
+        row["address"], row["length"] = IN_FILE + file.start, len(file)
+        row["descriptor"] = file.descriptor
     workspace = Workspace.borrow()
-    tables = map(address_of, (addresses, lengths, images))
-    errors = workspace.run(_read_images, ((0, len(images)),), *tables)
+    errors = workspace.run(_read_images, ((0, len(images)),), address_of(images))
     headers = Headers(images, workspace.rows(COMPONENTS, COMPONENT), errors)
     if workspace["mapped_images"]:
-        headers._read_mappings()
+        headers._read_mappings(sources)
     workspace.give_back()
     if errors:
         headers._clear_failed()
-    return headers
+    return headers, held
 
 
 @host_function
-def _read_images(
-    state_address: int, first: int, stop: int, addresses: int, lengths: int, images: int
-) -> None:
+def _read_images(state_address: int, first: int, stop: int, images: int) -> None:
     state = state_at(state_address, 1, 0)
     for index in range(first, stop):
         state.image = index
         image = image_at(images, stop, index)
-        length = items_at(lengths, stop, int64)[index]
-        begin_image(state, items_at(addresses, stop, int64)[index], length)
+        begin_image(state, image)
         find_codestream(state, image)
-        image.address, image.length, image.start = state.data, state.length, state.start
         _read_grid(state, image)
         _read_components(state, image)
         image.header_end = read_main_header(state)
         _summarise_styles(state, image)
+        # Only now, since an image starts again whenever a buffer has to grow.
+        image.address, image.length, image.start = state.data, state.length, state.start
         state.mapped_images += image.has_mapping
 
 

@@ -7,7 +7,7 @@ and after any fault it reads the image again without the index.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numba import int64, uint8
@@ -15,8 +15,9 @@ from numba import int64, uint8
 from numbagpu.core import forks
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
-from numbagpu.htj2k.codestream.state import INDEXED_TILE
-from numbagpu.htj2k.file_maps import map_of, skimming
+from numbagpu.htj2k.codestream.state import IMAGE, INDEXED_TILE
+from numbagpu.htj2k.large_files import IN_FILE, PREAD, Data, LargeFile, read_exactly
+from numbagpu.htj2k.tables import Matrix
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import items_at
 
@@ -25,11 +26,9 @@ TLM, PLT = 0xFF55, 0xFF58
 INDEXED_BYTES, INDEXED_TILES = 4 << 20, 1024
 SEEKING_BYTES = 1 << 20  # Likewise for the packets of one tile.
 _SOT_BYTES = 12
-_SKIMMED_BYTES = 8 << 20  # The stretch of a file whose pages are kept while SOT markers are sought.
-_SKIMMED_PARTS = 4096
+_PARTS_AT_ONCE = 4096
 _KEPT_INDEXES = 8  # Each takes 50 bytes a tile, and 8 a packet of a large tile.
 
-Source = bytes | memoryview
 Table = np.ndarray[Any, Any]
 
 _recent: dict[object, Index] = {}
@@ -40,11 +39,11 @@ def is_worth_indexing(images: Any) -> Any:
     return (images["length"] > INDEXED_BYTES) | (images["tiles"] > INDEXED_TILES)
 
 
-def index_of(source: Source, image: Any) -> Index:
+def index_of(source: Data, image: Any) -> Index:
     """Those of the last few files are kept, for callers who name a file anew for each region."""
-    if (whole := map_of(source)) is None:
+    if not isinstance(source, LargeFile):
         return Index(source, image)
-    key = whole.version(), _outline(image)
+    key = source.version(), _outline(image)
     index = _recent.get(key) or Index(source, image)
     with _lock:
         _recent.pop(key, None)
@@ -57,12 +56,12 @@ def index_of(source: Source, image: Any) -> Index:
 class Index:
     """``address`` is that of an INDEXED_TILE row for each tile. Threads may share it."""
 
-    def __init__(self, source: Source, image: Any) -> None:
+    def __init__(self, source: Data, image: Any) -> None:
         self._outline = _outline(image)
-        start, _, first, count, across = self._outline
+        _, _, first, count, across = self._outline
         data = _codestream(source, image)
         parts = _parts_in_tlm(data, first, count)
-        tiles, lengths = parts or _parts_by_sot(source, start, data, first, count)
+        tiles, lengths = parts or _parts_by_sot(image)
         starts = first + np.cumsum(lengths) - lengths
         self._part_starts = starts[np.argsort(tiles, kind="stable")]
         counts = np.bincount(tiles, minlength=count)
@@ -79,7 +78,7 @@ class Index:
         """A caller's buffer may have changed, and the parser counts on a row for every tile."""
         return _outline(image) == self._outline
 
-    def add_packets(self, source: Source, image: Any, rows: slice, columns: slice) -> None:
+    def add_packets(self, source: Data, image: Any, rows: slice, columns: slice) -> None:
         """Reads the PLT markers of the large ones among some tiles, once."""
         if self._unread is None:
             return
@@ -92,7 +91,7 @@ class Index:
         """How many of the tile's packets it has found."""
         return int(self._rows[tile]["packet_count"])
 
-    def _add_tile(self, data: memoryview, tile: int) -> None:
+    def _add_tile(self, data: Data, tile: int) -> None:
         row, first = self._rows[tile], self._first_parts[tile]
         found = []
         for position in self._part_starts[first : first + row["part_count"]].tolist():
@@ -100,9 +99,8 @@ class Index:
                 return
             found.append(starts)
         starts = np.concatenate([*found, [len(data)]])
-        starts = self._packet_starts.setdefault(
-            tile, starts
-        )  # Another thread may be using its own.
+        # Another thread may be using its own.
+        starts = self._packet_starts.setdefault(tile, starts)
         row["packet_count"] = len(starts) - 1
         row["packet_starts"] = address_of(starts)
 
@@ -111,8 +109,11 @@ def _outline(image: Any) -> tuple[int, ...]:
     return tuple(int(image[k]) for k in ("start", "length", "header_end", "tiles", "tiles_across"))
 
 
-def _codestream(source: Source, image: Any) -> memoryview:
-    return memoryview(source)[image["start"] :][: image["length"]]
+def _codestream(source: Data, image: Any) -> Data:
+    start, length = int(image["start"]), int(image["length"])
+    if isinstance(source, LargeFile):
+        return source.narrowed(start, length)
+    return memoryview(source)[start : start + length]
 
 
 def tiles_near(image: Any, component: Any, window: list[int], reduce: int) -> tuple[slice, slice]:
@@ -131,7 +132,7 @@ def _tiles_meeting(start: int, stop: int, step: int, origin: int, size: int) -> 
     )
 
 
-def marker_segments(data: memoryview, position: int) -> Iterator[tuple[int, int, memoryview]]:
+def marker_segments(data: Data, position: int) -> Iterator[tuple[int, int, Any]]:
     """The marker, end and content of each segment of a header, and last its SOD if it has one."""
     while position + 2 <= len(data):
         marker = _number(data, position, 2)
@@ -145,11 +146,11 @@ def marker_segments(data: memoryview, position: int) -> Iterator[tuple[int, int,
         position = end
 
 
-def _number(data: memoryview, position: int, size: int) -> int:
+def _number(data: Data, position: int, size: int) -> int:
     return int.from_bytes(data[position : position + size], "big")
 
 
-def _parts_in_tlm(data: memoryview, first: int, count: int) -> tuple[Table, Table] | None:
+def _parts_in_tlm(data: Data, first: int, count: int) -> tuple[Table, Table] | None:
     """Each tile-part's tile and length, if TLM markers account for the whole stream."""
     contents = [content for marker, _, content in marker_segments(data, 2) if marker == TLM]
     if not contents or min(map(len, contents)) < 2:
@@ -172,41 +173,44 @@ def _parts_in_tlm(data: memoryview, first: int, count: int) -> tuple[Table, Tabl
     return numbers.astype(np.uint16), sizes
 
 
-def _parts_by_sot(
-    source: Source, start: int, data: memoryview, position: int, count: int
-) -> tuple[Table, Table]:
+def _parts_by_sot(image: Any) -> tuple[Table, Table]:
     """Each tile-part's tile and length, as far as the chain of SOT markers is sound."""
-    rows = np.empty((_SKIMMED_PARTS, 2), np.int64)
-    found, stream = [rows[:0]], address_of(np.frombuffer(data, np.uint8))
-    with skimming(source) as drop:
-        while listed := follow_sot(stream, len(data), position, count, address_of(rows)):
-            found.append(rows[:listed].copy())
-            end = position + int(rows[:listed, 1].sum())
-            drop(start + position, start + end)
-            position = end
+    rows, marker = np.empty((_PARTS_AT_ONCE, 2), np.int64), np.empty(_SOT_BYTES, np.uint8)
+    found, position = [rows[:0]], int(image["header_end"])
+    while listed := follow_sot(image, position, rows, PREAD, address_of(marker)):
+        found.append(rows[:listed].copy())
+        position += int(rows[:listed, 1].sum())
     tiles, lengths = np.concatenate(found).T
     return tiles.astype(np.uint16), lengths
 
 
 @host_function
-def follow_sot(stream: int, size: int, position: int, count: int, rows: int) -> int:
-    data, found = items_at(stream, size, uint8), items_at(rows, 2 * _SKIMMED_PARTS, int64)
-    listed, stop = 0, min(position + _SKIMMED_BYTES, size)
-    while listed < _SKIMMED_PARTS and position + _SOT_BYTES <= stop:
-        if data[position] != 0xFF or data[position + 1] != SOT & 0xFF:
+def follow_sot(
+    image: Annotated[Any, IMAGE], position: int, rows: Matrix, pread: int, marker: int
+) -> int:
+    """``marker`` is room for one from a file."""
+    listed, size = 0, image.length
+    while listed < len(rows) and position + _SOT_BYTES <= size:
+        address = image.address + position
+        if address >= IN_FILE:
+            if not read_exactly(pread, image.descriptor, address - IN_FILE, _SOT_BYTES, marker):
+                break
+            address = marker
+        data = items_at(address, _SOT_BYTES, uint8)
+        if data[0] != 0xFF or data[1] != SOT & 0xFF:
             break
         fields = 0  # Isot and Psot.
         for index in range(4, 10):
-            fields = fields << 8 | int64(data[position + index])
+            fields = fields << 8 | int64(data[index])
         tile, length = fields >> 32, fields & 0xFFFFFFFF or size - position
-        if tile >= count or length < _SOT_BYTES:
+        if tile >= image.tiles or length < _SOT_BYTES:
             break
-        found[2 * listed], found[2 * listed + 1] = tile, length
+        rows[listed, 0], rows[listed, 1] = tile, length
         listed, position = listed + 1, position + length
     return listed
 
 
-def _packets_in_plt(data: memoryview, position: int) -> Table | None:
+def _packets_in_plt(data: Data, position: int) -> Table | None:
     """Where a tile-part's packets start, if its PLT markers account for all its bytes."""
     coded, markers, body = bytearray(), 0, None
     for marker, end, content in marker_segments(data, position + _SOT_BYTES):

@@ -169,7 +169,7 @@ def _plan_images(
         image = image_at(images, stop, index)
         if not image.component_count:
             continue
-        begin_image(state, image.address, image.length)
+        begin_image(state, image)
         state.start, state.component_count = image.start, image.component_count
         state.components = components + image.first_component * _COMPONENT_BYTES
         state.windows = windows + image.first_component * _WINDOW_BYTES

@@ -11,11 +11,12 @@ from typing import Annotated, Any
 import numpy as np
 from numba import int64, uint8, uint64
 
+from numbagpu.htj2k.large_files import IN_FILE, UNREADABLE, read_exactly
 from numbagpu.jit.portable import items_at, portable, row_reader, subroutine
 
 
 class Damaged(Exception):
-    """Its text, like that of the next two, may name fields of the state in braces."""
+    """Its text, like that of the next three, may name fields of the state in braces."""
 
 
 class Unsupported(Exception):
@@ -24,6 +25,10 @@ class Unsupported(Exception):
 
 class BadRequest(Exception):
     """The caller's arguments do not suit the stream."""
+
+
+class Unreadable(Exception):
+    """A file has not given the bytes that it had when it was opened."""
 
 
 class OverLimit(Exception):
@@ -52,6 +57,8 @@ STATE = integers(
     "arena_words arena_mark part1_words part1_mark max_words "
     # The bytes being read, and where they start in the source.
     "data length start "
+    # If they are in a file: its descriptor, the C function, and the pages that were read last.
+    "descriptor pread pages "
     # For messages. All but the last two are -1 where they do not apply.
     "tile component resolution layer at value "
     # The image.
@@ -72,6 +79,10 @@ STATE = integers(
 )
 State = Annotated[Any, STATE]
 
+# Headers are short and far apart. Each page has one slot, and the slots follow their pages' starts.
+_PAGE_BYTES, _SLOTS = 1024, 32
+PAGES_BYTES = _SLOTS * (8 + _PAGE_BYTES)
+
 # ``mark`` is how much was used when the image began.
 BUFFER = integers("address capacity used mark")
 SCRATCH, COMPONENTS, BLOCKS, SYNTHESES, STORES, SPILL, PACKETS = range(7)
@@ -82,7 +93,7 @@ _buffer_at = row_reader(BUFFER)
 
 # What parsing keeps about images, and in scratch about the tile at hand.
 IMAGE = integers(
-    "address length x0 y0 x1 y1 first_component component_count tiles levels reversible "
+    "address length descriptor x0 y0 x1 y1 first_component component_count tiles levels reversible "
     "colour_transform colorspace has_mapping "
     # The grid of tiles, where the codestream starts in its source, and its first SOT marker.
     "tile_x0 tile_y0 tile_width tile_height tiles_across start header_end "
@@ -174,8 +185,11 @@ def zeroed(state: Any, size: int) -> Any:
 
 
 @subroutine
-def begin_image(state: Any, address: int, length: int) -> None:
-    state.data, state.length = address, length
+def begin_image(state: Any, image: Any) -> None:
+    state.data, state.length, state.descriptor = image.address, image.length, image.descriptor
+    if state.data >= IN_FILE:
+        for slot in range(_SLOTS):
+            items_at(state.pages, _SLOTS, int64)[slot] = -1
     state.start = state.at = state.index = 0
     state.tile = state.component = state.resolution = state.layer = -1
     state.precincts_seen = state.packets_seen = state.blocks_seen = state.steps = 0
@@ -188,7 +202,7 @@ def begin_image(state: Any, address: int, length: int) -> None:
 
 @portable
 def check_again(holds: bool) -> None:
-    """For bytes that are read after they were checked, since those of a mapped file may change."""
+    """For bytes that are read after they were checked, since a file or a buffer may change."""
     if not holds:
         raise Damaged("the stream changed while it was being read")
 
@@ -208,15 +222,41 @@ def count_steps(state: Any, steps: int) -> None:
         raise OverLimit("parsing_steps")
 
 
+@subroutine
+def _number_in_file(state: Any, address: int, size: int) -> Any:
+    starts, value = items_at(state.pages, _SLOTS, int64), 0
+    for position in range(address - IN_FILE, address - IN_FILE + size):
+        first = position & -_PAGE_BYTES
+        slot = first // _PAGE_BYTES % _SLOTS
+        page = state.pages + 8 * _SLOTS + slot * _PAGE_BYTES
+        if starts[slot] != first:
+            count = min(state.data - IN_FILE + state.length - first, _PAGE_BYTES)
+            if not read_exactly(state.pread, state.descriptor, first, count, page):
+                raise Unreadable(UNREADABLE)
+            starts[slot] = first
+        value = value << 8 | int64(items_at(page, _PAGE_BYTES, uint8)[position - first])
+    return value
+
+
+@portable
+def byte_at(state: Any, address: int, length: int, position: int) -> Any:
+    """One of ``length`` bytes, which are in memory or in the state's file."""
+    if address >= IN_FILE:
+        return _number_in_file(state, address + position, int64(1))
+    # An unsigned index does not wrap round, so a bounds check catches negative ones too.
+    return int64(items_at(address, length, uint8)[uint64(position)])
+
+
 @portable
 def byte(state: Any, position: int) -> Any:
-    # An unsigned index does not wrap round, so a bounds check catches negative ones too.
-    return int64(items_at(state.data, state.length, uint8)[uint64(position)])
+    return byte_at(state, state.data, state.length, int64(position))
 
 
 @portable
 def number(state: Any, position: int, size: int) -> Any:
     """Unsigned and big-endian."""
+    if state.data >= IN_FILE:
+        return _number_in_file(state, state.data + position, int64(size))
     data = items_at(state.data, state.length, uint8)
     value = 0
     for index in range(size):
@@ -225,10 +265,10 @@ def number(state: Any, position: int, size: int) -> Any:
 
 
 @subroutine
-def copy_bytes(source: int, source_length: int, start: int, size: int, target: int) -> None:
-    old, new = items_at(source, source_length, uint8), items_at(target, size, uint8)
+def copy_bytes(state: Any, source: int, length: int, start: int, size: int, target: int) -> None:
+    new = items_at(target, size, uint8)
     for index in range(size):
-        new[index] = old[uint64(start + index)]
+        new[index] = byte_at(state, source, length, start + index)
 
 
 @portable

@@ -161,7 +161,7 @@ def _join_packed(state: Any, start: int, stop: int, marker: int, target: int) ->
         start = end
     total = 0
     for index in range(256):
-        copy_bytes(state.data, state.length, places[index], sizes[index], target + total)
+        copy_bytes(state, state.data, state.length, places[index], sizes[index], target + total)
         total += sizes[index]
     buffer(state, SCRATCH).used = mark
     return total
@@ -194,7 +194,7 @@ def read_tile_headers(state: Any, tile: Any) -> None:
         raise Damaged("a tile is missing: the stream is truncated or damaged")
     size = state.component_count * _STYLE_BYTES
     state.styles = reserve(state, SCRATCH, size)
-    copy_bytes(state.main_styles, size, 0, size, state.styles)
+    copy_bytes(state, state.main_styles, size, 0, size, state.styles)
     state.coding, state.order_count, state.has_packed = state.main_coding, 0, 0
     packed_size, index = 0, tile.first_part
     while index >= 0:
@@ -219,7 +219,9 @@ def gather_packed(state: State, tile: Tile, most: int) -> None:
         part = part_at(state.parts, state.part_count, index)
         target = state.header + state.header_length
         if state.packed:
-            copy_bytes(state.packed, state.packed_length, part.packed, part.packed_length, target)
+            copy_bytes(
+                state, state.packed, state.packed_length, part.packed, part.packed_length, target
+            )
             state.header_length += part.packed_length
         else:
             state.header_length += _join_packed(state, part.header, part.body, PPT, target)

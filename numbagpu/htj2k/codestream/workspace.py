@@ -12,14 +12,17 @@ from numbagpu.htj2k.codestream.state import (
     BUFFER_COUNT,
     LARGEST_COUNT,
     LIMITS,
+    PAGES_BYTES,
     STATE,
     BadRequest,
     Damaged,
     NoRoom,
     OverLimit,
+    Unreadable,
     Unsupported,
 )
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
+from numbagpu.htj2k.large_files import PREAD
 from numbagpu.htj2k.limits import Limits, limits, most_bytes, over_decoded_bytes, over_limit
 from numbagpu.jit.host import NotLinked
 
@@ -29,7 +32,12 @@ _FIRST_BYTES = 1 << 18
 _KEPT_BYTES = 32 << 20
 _KEPT_WORKSPACES = 16
 _SHARED_LIMITS = ("precincts", "packets", "blocks", "parsing_steps")
-_ERRORS = {Damaged: DecodeError, Unsupported: UnsupportedError, BadRequest: ValueError}
+_ERRORS = {
+    Damaged: DecodeError,
+    Unsupported: UnsupportedError,
+    BadRequest: ValueError,
+    Unreadable: OSError,
+}
 
 _idle: list[Workspace] = []
 
@@ -49,6 +57,8 @@ class Workspace:
             for which in range(BUFFER_COUNT)
         ]
         self["buffers"] = self._address + STATE.itemsize
+        self._pages = np.empty(PAGES_BYTES // 8, np.int64)
+        self["pread"], self["pages"] = PREAD, self._pages.ctypes.data
         self._buffers = [memoryview(b"")] * BUFFER_COUNT
         self._size = 0
         self._limits: tuple[Limits, int] | None = None
@@ -100,7 +110,7 @@ class Workspace:
                 except NotLinked as missing:
                     first = self["image"]
                     missing.link()
-                except (NoRoom, Damaged, Unsupported, BadRequest, OverLimit) as fault:
+                except (NoRoom, OverLimit, *_ERRORS) as fault:
                     first = self["image"]
                     error = self._enlarge() if type(fault) is NoRoom else self._explain(fault)
                     if error and self["index"]:  # It may be TLM or PLT that is wrong.

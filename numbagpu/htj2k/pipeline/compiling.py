@@ -20,7 +20,7 @@ from numbagpu.htj2k.codestream import (
     tile_parts,
     windows,
 )
-from numbagpu.htj2k.pipeline import joining, loading
+from numbagpu.htj2k.pipeline import block_bytes, joining, loading
 from numbagpu.htj2k.transform import outputs, store_host, store_jobs, wavelet_host, wavelet_jobs
 from numbagpu.jit.cache.jobs import Job, precompile
 from numbagpu.jit.host import job_of
@@ -45,6 +45,9 @@ _RARE_PARSING = (
     geometry.list_all_precincts,
     index.follow_sot,
     index.add_up_lengths,
+    block_bytes._most_bytes,
+    block_bytes._list_reads,
+    block_bytes._read,
 )
 _TABLES = (
     outputs._describe,

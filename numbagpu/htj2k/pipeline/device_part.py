@@ -56,7 +56,7 @@ class DevicePart(Part):
     def queue(self, places: Places) -> None:
         try:
             # A small stream is sooner sent whole than picked over.
-            if self.load.is_partial and self.nbytes > SMALL_BYTES:
+            if self.load.files or (self.load.is_partial and self.nbytes > SMALL_BYTES):
                 self._queue_needed(places)
             else:
                 self._queue_whole(places)
@@ -103,7 +103,8 @@ class DevicePart(Part):
     def _queue_needed(self, places: Places) -> None:
         """The payload is only the wanted blocks' segments, so parsing comes first."""
         self.parse_in_place()
-        self._launch(self._send_needed(self.tables.blocks.copy()), places)
+        blocks, _held = self.blocks_in_memory()
+        self._launch(self._send_needed(blocks.copy()), places)
 
     def queue_blocks(self, blocks: Table, arena: int) -> None:
         """After ``parse_in_place``, decodes a copy of its blocks into the caller's arena."""

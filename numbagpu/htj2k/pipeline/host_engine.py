@@ -53,13 +53,14 @@ class HostEngine:
 
     def decode(self, part: Part, places: Places) -> None:
         part.parse_in_place()
+        blocks, _held = part.blocks_in_memory()
         if not part.is_worth_decoding():
             return
         load, tables = part.load, part.tables
         work = Reconstruction(load.headers, load.outputs, tables, part.first, part.stop, *places)
         arena_bytes = aligned(4 * tables.arena_words + ARENA_MARGIN)
         arena = self._reserve(arena_bytes + work.scratch_bytes)
-        part.statuses = decode_on_threads(tables.blocks, arena, tables.arena_words)
+        part.statuses = decode_on_threads(blocks, arena, tables.arena_words)
         work.run_on_host(arena, arena + arena_bytes, map_tasks)
 
     def _reserve(self, nbytes: int) -> int:

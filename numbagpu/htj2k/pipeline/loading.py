@@ -9,20 +9,20 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from numbagpu.htj2k import file_maps
-from numbagpu.htj2k.addresses import bytes_of, hold
+from numbagpu.htj2k.addresses import bytes_of
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.codestream.index import Index, index_of, is_worth_indexing, tiles_near
+from numbagpu.htj2k.large_files import LARGE_BYTES, LargeFile, files_among
 from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.admission import is_small, refusals
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.sources import OpenSource, expanded, is_path, read_source
+from numbagpu.htj2k.sources import OpenSource, expanded, is_path, take_source
 from numbagpu.htj2k.tables import Matrix, Vector
 from numbagpu.htj2k.transform.outputs import PICTURE, describe
 from numbagpu.jit.host import host_function
 
 _READ_BYTES_A_THREAD = 1 << 20
-_MOST_MAPS = 64  # In a load, since each holds a file descriptor.
+_MOST_OPEN_FILES = 64  # In a load.
 
 
 class Load:
@@ -41,9 +41,8 @@ class Load:
         self.options = options
         self._regions = None if regions is None else regions[start : start + self.count]
         self.is_partial = _is_partial(regions, options)
-        self.held, addresses, lengths = hold(buffers)
-        self._maps = file_maps.maps_among(buffers)
-        self.headers = read_headers(addresses, lengths)
+        self.files = files_among(buffers)
+        self.headers, self.held = read_headers(buffers)
         self.describe(options.dtype)
         outputs = self.outputs
         # An image's first error is the cause of any others.
@@ -57,6 +56,8 @@ class Load:
         if self.is_partial:
             self.staged_bytes = np.minimum(self.staged_bytes, 4 * outputs.arena_words)
             self._use_indexes(sources, buffers)
+        if self.errors:
+            self.errors |= self.changes(0, self.count)
 
     def _use_indexes(self, sources: list[Any], buffers: list[Any]) -> None:
         """A buffer that is in the load several times is indexed once."""
@@ -72,10 +73,16 @@ class Load:
             first = image["first_component"]
             near = tiles_near(image, headers.components[first], windows[first].tolist(), reduce)
             if is_indexed:
-                index = index or made.get(image["address"])
-                if index is None or not index.suits(image):
-                    index = made[image["address"]] = index_of(buffers[k], image)
-                index.add_packets(buffers[k], image, *near)
+                data = buffers[k]
+                key = id(data) if k in self.files else image["address"]
+                index = index or made.get(key)
+                try:
+                    if index is None or not index.suits(image):
+                        index = made[key] = index_of(data, image)
+                    index.add_packets(data, image, *near)
+                except OSError as error:
+                    self.errors[k] = error.with_traceback(None)
+                    continue
                 image["index"] = index.address
             if parsed:
                 image["parsed_tiles"] = parsed.add(headers, k, reduce, windows, near, index)
@@ -92,18 +99,14 @@ class Load:
         )
 
     def changes(self, first: int, stop: int) -> dict[int, Exception]:
-        """For when some images have been read. A mapped file may have been written to meanwhile."""
-        return {
-            index: whole.change_error()
-            for whole, indices in self._maps.items()
-            if indices[0] < stop and first <= indices[-1] and whole.has_changed()
-            for index in indices
-            if first <= index < stop
-        }
+        """For when some images have been read. A large file may have been written to meanwhile."""
+        files = {index: file for index, file in self.files.items() if first <= index < stop}
+        changed = {file for file in set(files.values()) if file.has_changed()}
+        return {index: file.change_error() for index, file in files.items() if file in changed}
 
     def release(self) -> None:
         """Lets go of the sources, once all is staged or decoded."""
-        self.held, self._maps = [], {}
+        self.held, self.files = [], {}
 
 
 @host_function
@@ -153,24 +156,26 @@ def _read_some(
 
     def read(source: Any, indices: list[int]) -> None:
         try:
-            data = read_source(source, partly=partly)
+            data = take_source(source, partly=partly)
         except (OSError, ValueError) as error:  # The latter for a closed file or a null byte.
             errors.update({index: copy.copy(error) for index in indices})
         else:
             for index in indices:
                 buffers[index] = data
 
-    total = maps = 0
+    total = opened = 0
     for index in range(len(sources) - start):
         source = sources[start + index]
-        path = os.fspath(source) if is_path(source) else None
+        path: Any = os.fspath(source) if is_path(source) else None
+        if not partly and isinstance(source, OpenSource) and type(source._data) is LargeFile:
+            path = source  # It is read whole, as its path would be.
         if path is not None and path not in paths:
             size = _file_size(path)
-            if partly and size > file_maps.MAPPED_BYTES:
-                maps += 1
+            if partly and size > LARGE_BYTES:
+                opened += 1
             else:
                 total += size
-        if index and (total > budget or maps > _MOST_MAPS):
+        if index and (total > budget or opened > _MOST_OPEN_FILES):
             break
         buffers.append(b"")
         if path is not None:
@@ -178,8 +183,8 @@ def _read_some(
             continue
         read(source, [index])  # Here and in order, since open files may share their state.
         if hasattr(source, "read") and not isinstance(source, OpenSource):
-            if file_maps.map_of(buffers[index]):
-                maps += 1
+            if type(buffers[index]) is LargeFile:
+                opened += 1
             else:
                 total += len(buffers[index])
 
@@ -194,6 +199,8 @@ def _read_some(
 
 
 def _file_size(path: Any) -> int:
+    if isinstance(path, OpenSource):
+        return len(path._data or b"")
     try:
         return os.stat(expanded(path)).st_size
     except (OSError, ValueError):  # Reading it will say why.

@@ -12,6 +12,7 @@ from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.blockcoder.status import explain
 from numbagpu.htj2k.codestream.planning import Planning, locate_block
 from numbagpu.htj2k.errors import DecodeError
+from numbagpu.htj2k.pipeline.block_bytes import read_blocks
 from numbagpu.htj2k.pipeline.joining import join
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.threads import map_tasks
@@ -61,7 +62,7 @@ class Part:
         return Planning(load.headers, *images, reduce, windows, payload_offsets, load.errors, share)
 
     def parse_in_place(self) -> None:
-        """Makes tables whose offsets are addresses on the host."""
+        """Makes tables whose offsets are addresses, on the host or in large files."""
         addresses = self.load.headers.images["address"].astype(np.int64)
         plannings = [self.planning(images, addresses) for images in self.slices(map_tasks.threads)]
         parsed = parse(plannings)
@@ -70,6 +71,12 @@ class Part:
         spill[:] = self.tables.spill
         for planning in plannings:
             planning.close()
+
+    def blocks_in_memory(self) -> tuple[np.ndarray[Any, Any], Any]:
+        """Once after ``parse_in_place``: the blocks, and what holds any bytes read from files."""
+        if self.load.files:
+            return read_blocks(self.tables, self.load.headers.images)
+        return self.tables.blocks, None
 
     def is_worth_decoding(self) -> bool:
         if self.tables.errors and self.load.options.strict:

@@ -155,7 +155,7 @@ def _label(source: Any, number: int) -> str:
 
 
 def _form_of(source: Any, number: int, region: Any, options: Options) -> _Form:
-    load = load_one(source, region_table([region], 1), options)  # With regions, a file is mapped.
+    load = load_one(source, region_table([region], 1), options)  # So a file is not read whole.
     if error := load.errors.get(0):
         if isinstance(error, OSError):  # It has the path already.
             raise error

@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+from numbagpu.htj2k.large_files import check_unchanged
 from numbagpu.integrations.dicom.errors import check_size
 from numbagpu.integrations.dicom.files.extents import as_bytes, coded_bytes, room_for
 from numbagpu.integrations.dicom.files.folders import Selection, as_folder
@@ -50,7 +51,7 @@ def read_frames(
     numbagpu.htj2k.DecodeError
         If the files are over a limit.
     OSError
-        If a path cannot be read.
+        If a path cannot be read, or an open file changes meanwhile.
 
     Examples
     --------
@@ -61,14 +62,22 @@ def read_frames(
     [('ct.dcm', (128, 128))]
     """
     selection, wanted = Selection(series_uid), None if frames is None else _numbers(frames)
-    headers: Any = selection.images(sources, maps=wanted is not None)
+    try:
+        return _read(selection, sources, wanted)
+    finally:  # A change is also the cause of any other error.
+        for file in selection.large_files:
+            check_unchanged(file)
+
+
+def _read(selection: Selection, sources: Any, wanted: list[int] | None) -> list[Frame]:
+    headers: Any = selection.images(sources, partly=wanted is not None)
     if wanted is not None and len(headers := list(itertools.islice(headers, 2))) > 1:
         raise ValueError("frames= needs one file, but there are more; call it once for each")
     slices = [each for file in slices_of_each(headers, wanted) for each in file]
     if not slices and not selection.others and wanted != [] and as_folder(sources):
         raise selection.nothing_in(sources)
     for doubt in selection.doubts:
-        warnings.warn(doubt, stacklevel=2)
+        warnings.warn(doubt, stacklevel=3)
     if extents := [each.extent for each in slices]:
         subject = f"{slices[0].frame.name} and {len(slices) - 1} more"
         check_size(subject, room_for(extents), coded_bytes(extents), whole_call=True)

@@ -2,6 +2,7 @@
 
 import gzip
 import itertools
+import os
 import struct
 import sys
 import tracemalloc
@@ -15,6 +16,7 @@ from pydicom.encaps import encapsulate, encapsulate_extended
 
 from numbagpu import htj2k
 from numbagpu.integrations import dicom
+from numbagpu.integrations.dicom.files import extents, fragments, headers
 from tests.htj2k.end_to_end import assert_pixels, encode, limited
 from tests.integrations.dicom.files import as_bytes, image, item, uncompressed, volume, write
 from tests.test_imports import run
@@ -71,6 +73,28 @@ def test_the_cost_follows_the_frames_and_not_the_file(tmp_path, table):
 def test_without_a_table_the_pixels_are_still_not_held(tmp_path):
     (path,) = write(tmp_path, slide(1000, "none"))
     assert cost_of(lambda: path, [999, 3])[1] < path.stat().st_size / 20
+
+
+@pytest.mark.parametrize("table", ["basic", "none"])
+def test_an_open_file_is_read_from_its_position_and_stays_open(tmp_path, table):
+    (path := tmp_path / "a").write_bytes(b"x" * 999 + as_bytes(slide(1000, table)))
+    expected = dicom.read_frames(path.read_bytes()[999:], frames=[998, 3])
+    with path.open("rb") as file:
+        for _ in range(2):
+            file.seek(999)
+            found = dicom.read_frames(file, frames=[998, 3])
+            assert [each.codestream for each in found] == [each.codestream for each in expected]
+
+
+@pytest.mark.parametrize("change", [lambda path: os.truncate(path, 2000), os.utime])
+@pytest.mark.parametrize("module", [headers, fragments, extents])
+def test_an_open_file_that_changes_during_a_read_is_an_error(tmp_path, module, change, monkeypatch):
+    (path,) = write(tmp_path, slide(1000, "basic"))
+    os.utime(path, (0, 0))
+    read = module.run_readers
+    monkeypatch.setattr(module, "run_readers", lambda *each: change(path) or read(*each))
+    with path.open("rb") as file, pytest.raises(OSError, match=r"0\.dcm has been truncated or"):
+        dicom.read_frames(file, frames=[999])
 
 
 def test_chosen_frames_have_their_own_names_and_groups(tmp_path):

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream import state
 from numbagpu.htj2k.codestream.headers import Headers, read_headers
 from numbagpu.htj2k.codestream.index import TLM, marker_segments
@@ -83,7 +82,7 @@ def _blank_tile(tile: int, markers: bytes) -> bytes:
 
 
 def _headers_of(stream: bytes) -> Headers:
-    headers = read_headers(*hold([stream])[1:])
+    headers, _ = read_headers([stream])
     if headers.errors:
         raise headers.errors.pop(0)
     return headers

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from numbagpu.htj2k.large_files import LargeFile
 from numbagpu.integrations.archives.folders import entries
 from numbagpu.integrations.dicom.errors import (
     DicomError,
@@ -27,14 +28,17 @@ class Selection:
         self.series_uid = series_uid
         self.others: set[str] = set()
         self.doubts: list[str] = []
+        self.large_files: list[LargeFile] = []  # Open ones, which are read bit by bit.
         self._files = 0
 
-    def images(self, given: Any, *, maps: bool = False) -> Iterator[Header]:
+    def images(self, given: Any, *, partly: bool = False) -> Iterator[Header]:
         """The headers of a folder's images, or of the files given, which must all be images."""
         folder = as_folder(given)
-        sources = folder_sources(entries(folder)[0]) if folder else listed(given, maps=maps)
+        sources = folder_sources(entries(folder)[0]) if folder else listed(given, partly=partly)
         for header in read_headers(sources):
             self._files += 1
+            if isinstance(header.source.data, LargeFile):
+                self.large_files.append(header.source.data)
             if header.error is not None and self.passes_over(header):
                 continue
             if self.series_uid is not None and self._is_of_another(header):

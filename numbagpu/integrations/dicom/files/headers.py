@@ -26,7 +26,7 @@ from numbagpu.integrations.dicom.files.sources import Source, source_table
 from numbagpu.integrations.dicom.parser import data_sets
 from numbagpu.integrations.dicom.parser.data_sets import FILE, parse_files
 from numbagpu.integrations.dicom.parser.elements import ROW_BYTES, Elements
-from numbagpu.integrations.dicom.parser.reader import CALLBACK, MEMORY, run_readers
+from numbagpu.integrations.dicom.parser.reader import CALLBACK, MEMORY, OPEN, run_readers
 from numbagpu.integrations.dicom.syntaxes import UNCOMPRESSED, uid_name
 
 Facts = collections.namedtuple("Facts", FILE.names or ())  # type: ignore[misc]
@@ -107,6 +107,8 @@ def _header(source: Source, facts: Any, elements: Elements) -> Header:
 
 def _in_memory(source: Source, descriptor: int) -> Source:
     """Python's ``open`` reads a pipe, and for anything else raises the error with its cause."""
+    if source.kind == OPEN:
+        return source._replace(kind=MEMORY, data=source.data[:])
     if descriptor >= 0 and not os.path.isdir(source.name):
         with open(descriptor, "rb", closefd=False) as file:
             return source._replace(kind=MEMORY, data=file.read())

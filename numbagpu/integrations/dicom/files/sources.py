@@ -10,12 +10,13 @@ import numpy as np
 from pydicom import Dataset
 
 from numbagpu.htj2k.addresses import hold
-from numbagpu.htj2k.sources import expanded, is_one_source, is_path, may_change, read_source
-from numbagpu.integrations.dicom.parser.reader import MEMORY, PATH
+from numbagpu.htj2k.large_files import LargeFile
+from numbagpu.htj2k.sources import expanded, is_one_source, is_path, may_change, take_source
+from numbagpu.integrations.dicom.parser.reader import MEMORY, OPEN, PATH
 
 
 class Source(NamedTuple):
-    """``data`` is the bytes of a MEMORY source, or the path of a PATH one as a C string."""
+    """``data`` is a MEMORY source's bytes, an OPEN one's file, or a PATH as a C string."""
 
     name: str
     kind: int
@@ -24,14 +25,14 @@ class Source(NamedTuple):
     position: int = 0  # Where an open file stood.
 
     def read(self, at: int, count: int) -> bytes:
-        if self.kind == MEMORY:
+        if self.kind != PATH:
             return bytes(self.data[at : at + count])
         with open(self.data[:-1], "rb") as file:
             file.seek(at)
             return file.read(count)
 
     def size(self) -> int:
-        return len(self.data) if self.kind == MEMORY else os.stat(self.data[:-1]).st_size
+        return len(self.data) if self.kind != PATH else os.stat(self.data[:-1]).st_size
 
 
 def path_source(path: str, *, is_in_folder: bool = False) -> Source:
@@ -44,7 +45,14 @@ def source_table(sources: Sequence[Source], dtype: np.dtype[Any]) -> tuple[Any, 
     """Rows of zeros that start with SOURCE_FIELDS, and what keeps their addresses good."""
     table = np.zeros(len(sources), dtype)
     table["kind"] = [source.kind for source in sources]
-    held, table["address"], table["length"] = hold([source.data for source in sources])
+    buffers = [b"" if source.kind == OPEN else source.data for source in sources]
+    held, table["address"], table["length"] = hold(buffers)
+    for index, source in enumerate(sources):
+        if source.kind == OPEN:
+            table["address"][index], table["origin"][index] = (
+                source.data.descriptor,
+                source.position,
+            )
     return table, held
 
 
@@ -52,8 +60,8 @@ def as_path(given: Any) -> str | None:
     return expanded(given) if is_path(given) else None
 
 
-def listed(given: Any, *, maps: bool = False) -> Iterator[Source]:
-    """With ``maps``, an open file is mapped if it can be, as little of it will be read."""
+def listed(given: Any, *, partly: bool = False) -> Iterator[Source]:
+    """``partly`` says that little of each will be used, so a large open file is not read whole."""
     if isinstance(given, Dataset) or is_one_source(given):
         given = [given]
     # An iterator may fill the same buffer again before this one has been decoded.
@@ -62,17 +70,19 @@ def listed(given: Any, *, maps: bool = False) -> Iterator[Source]:
         if (path := as_path(each)) is not None:
             yield path_source(path)
         else:
-            yield _memory_source(each, number, copies, maps)
+            yield _memory_source(each, number, copies, partly)
 
 
-def _memory_source(given: Any, number: int, copies: bool, maps: bool) -> Source:
+def _memory_source(given: Any, number: int, copies: bool, partly: bool) -> Source:
     if isinstance(given, Dataset):
         raise TypeError(
             "a source is a path, a bytes-like object or a binary file, not a pydicom Dataset; "
             "pass its filename, or use its pixel_array with the plug-in"
         )
     name, position = as_path(getattr(given, "name", None)) or f"source {number}", _position(given)
-    data = read_source(given, partly=maps)
+    data = take_source(given, partly=partly)
+    if isinstance(data, LargeFile):
+        return Source(name, OPEN, data, position=data.start)
     if copies and may_change(data):
         data = bytes(data)
     return Source(name, MEMORY, np.frombuffer(data, np.uint8), position=position)

@@ -21,12 +21,16 @@ from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
 from numbagpu.jit.portable import items_at, row_reader, subroutine
 from numbagpu.runtime.threads import run_compiled
 
-# What a source's address is: that of its bytes, of its path, or of a function like pread.
-MEMORY, PATH, CALLBACK = range(3)
-SOURCE_FIELDS = "kind address length"
+# What a source's address is: that of its bytes, of its path, or of a function like pread; or the
+# descriptor of an open file, in which the source starts at ``origin``.
+MEMORY, PATH, CALLBACK, OPEN = range(4)
+SOURCE_FIELDS = "kind address length origin"
 
 # ``window`` is the address of the source's bytes from ``start`` on, of which it has ``length``.
-_READER = integers("open close pread read buffer scratch descriptor has_failed window start length")
+# ``descriptor`` is one that the reader must close, and ``handle`` is what ``read`` is given.
+_READER = integers(
+    "open close pread read buffer scratch descriptor handle origin has_failed window start length"
+)
 reader_at = row_reader(_READER)
 
 _WINDOW_BYTES = 8 << 10  # Most headers fit, and copying it takes less time than a system call.
@@ -43,7 +47,7 @@ def run_readers(function: Any, threads: int, arguments: Sequence[int]) -> None:
     """Calls ``function(reader, *arguments)`` so many times on the pool, each with a new reader."""
     memory = np.empty((threads, _WINDOW_BYTES + SCRATCH_BYTES), np.uint8)
     buffers = range(first := address_of(memory), first + memory.nbytes, memory.shape[1])
-    rows = [(*_C_FUNCTIONS, 0, at, at + _WINDOW_BYTES, -1, 0, 0, 0, 0) for at in buffers]
+    rows = [(*_C_FUNCTIONS, 0, at, at + _WINDOW_BYTES, -1, 0, 0, 0, 0, 0, 0) for at in buffers]
     readers = np.array(rows, np.int64)
     each = range(first := address_of(readers), first + readers.nbytes, _READER.itemsize)
     code = native_address(function)
@@ -54,13 +58,17 @@ def run_readers(function: Any, threads: int, arguments: Sequence[int]) -> None:
 @subroutine
 def open_source(reader: Any, source: Any) -> None:
     reader.start = reader.length = reader.read = reader.has_failed = 0
-    reader.window = reader.buffer
+    reader.window, reader.origin = reader.buffer, source.origin
     if source.kind == MEMORY:
         reader.window, reader.length = source.address, source.length
     elif source.kind == CALLBACK:
         reader.read = source.address
+    elif source.kind == OPEN:
+        reader.read, reader.handle = reader.pread, source.address
     else:
-        reader.descriptor = call_at(reader.open, (source.address, int64(_OPEN_FLAGS)))
+        reader.handle = reader.descriptor = call_at(
+            reader.open, (source.address, int64(_OPEN_FLAGS))
+        )
         reader.read, reader.has_failed = reader.pread, reader.descriptor < 0
 
 
@@ -76,7 +84,9 @@ def _read(reader: Any, at: int, target: int, least: int, most: int) -> int:
     done = 0
     while done < least and reader.read and not reader.has_failed:
         wanted = min(most - done, _MOST_AT_ONCE)
-        count = call_at(reader.read, (reader.descriptor, target + done, wanted, at + done))
+        count = call_at(
+            reader.read, (reader.handle, target + done, wanted, reader.origin + at + done)
+        )
         if count <= 0:
             reader.has_failed = count < 0
             break

@@ -14,7 +14,6 @@ import numpy as np
 from numbagpu import htj2k
 from numbagpu.arrays.transfer import recycling
 from numbagpu.core.layout import DType
-from numbagpu.htj2k.addresses import hold
 from numbagpu.htj2k.codestream.boxes import SYCC
 from numbagpu.htj2k.codestream.headers import read_headers
 from numbagpu.htj2k.info import headers_of
@@ -97,8 +96,7 @@ def _codestreams(frames: Sequence[Frame], extents: Sequence[Extent]) -> list[_Co
 
 def summaries(codestreams: list[Any], frames: Sequence[Frame]) -> Iterator[Coded]:
     """As ``htj2k.info``, but in one compiled call."""
-    _held, addresses, lengths = hold(codestreams)
-    headers = read_headers(addresses, lengths)
+    headers, _ = read_headers(codestreams)
     if headers.errors:
         index = min(headers.errors)
         raise type(error := headers.errors[index])(f"{frames[index].name}: {error}")
