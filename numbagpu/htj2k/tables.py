@@ -93,6 +93,7 @@ Syntheses = Annotated[Any, SYNTHESIS, 1]
 Stores = Annotated[Any, STORE, 1]
 Words = Annotated[Any, np.int32, 1]
 Vector = Annotated[Any, np.int64, 1]
+Table = np.ndarray[Any, Any]
 Matrix = Annotated[Any, np.int64, 2]
 
 

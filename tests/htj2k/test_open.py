@@ -288,9 +288,23 @@ def test_a_read_that_fails_is_an_error_though_the_file_looks_the_same(path, mome
 
 
 @on_both
-def test_an_open_image_is_read_whole_when_all_of_it_is_needed(path, device):
+def test_all_of_an_open_image_can_be_decoded(path, device):
     with htj2k.open(path) as image:
         assert_pixels(image.read(device=device), np.tile(TILE, (ACROSS, ACROSS)))
+
+
+def test_an_open_image_can_be_transcoded(path):
+    with htj2k.open(path) as image:
+        assert htj2k.transcode(image, device="cpu") == htj2k.transcode(path, device="cpu")
+
+
+def test_an_open_image_that_is_over_a_limit_is_not_read(path):
+    def refused():
+        with pytest.raises(htj2k.DecodeError, match="pixels"):
+            image.read(device="cpu")
+
+    with htj2k.open(path) as image, limited(pixels=100):
+        assert peak_bytes(refused) < 1 << 20
 
 
 @on_both

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from numbagpu.htj2k.blockcoder import kernels
 from numbagpu.htj2k.blockcoder.kernels import THREADS, WARPS
 from numbagpu.htj2k.blockcoder.part1 import kernels as part1
+from numbagpu.htj2k.tables import Table
 from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Kernel, launch
@@ -20,7 +20,6 @@ from numbagpu.runtime.streams.stream import Stream
 _WARPS_TO_FILL = 8
 _PART1_WARPS = 12  # On an H100, 8 take up to 7% longer, and 24 no longer fit at once.
 
-Table = np.ndarray[Any, Any]
 
 QUADS = Kernel(kernels.quads, (), THREADS)
 REFINEMENTS = Kernel(kernels.refinements, (), THREADS)

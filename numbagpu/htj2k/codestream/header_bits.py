@@ -24,23 +24,28 @@ def header_byte(state: Any, position: int) -> Any:
 
 @portable
 def _fill(state: Any, wanted: int) -> None:
-    """As a call, it would make parsing 5% slower."""
-    position, bits, count = state.header_position, state.bits, state.bit_count
-    if position > state.header_length + _LOOK_AHEAD:
-        raise Damaged("a packet's header is truncated, or overruns its tile-part")
-    last = header_byte(state, position - 1)
-    if (
-        count < 32
-        and last != 0xFF
-        and position + 4 <= state.header_length
-        and state.header < IN_FILE
-    ):
+    """The usual case is inlined, since a call would make parsing 5% slower."""
+    position = state.header_position
+    if state.bit_count < 32 and position + 4 <= state.header_length and state.header < IN_FILE:
         data = items_at(state.header, state.header_length, uint8)
         word = 0
         for index in range(4):
             word = word << 8 | int64(data[uint64(position + index)])
-        if not word & ((word & 0x7F7F7F7F) + 0x01010101) & 0x80808080:  # No byte is FF.
-            bits, count, position = bits << 32 | word, count + 32, position + 4
+        follows_ff = position > state.header_start and data[uint64(position - 1)] == 0xFF
+        if not (follows_ff or word & ((word & 0x7F7F7F7F) + 0x01010101) & 0x80808080):  # No FF.
+            state.bits, state.header_position = state.bits << 32 | word, position + 4
+            state.bit_count += 32
+            if state.bit_count >= wanted:
+                return
+    _fill_by_bytes(state, int64(wanted))
+
+
+@subroutine
+def _fill_by_bytes(state: Any, wanted: int) -> None:
+    position, bits, count = state.header_position, state.bits, state.bit_count
+    if position > state.header_length + _LOOK_AHEAD:
+        raise Damaged("a packet's header is truncated, or overruns its tile-part")
+    last = header_byte(state, position - 1)
     while count < wanted:
         width = 7 if last == 0xFF else 8
         last = header_byte(state, position)

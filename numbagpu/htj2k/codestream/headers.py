@@ -9,6 +9,7 @@ import numpy as np
 from numbagpu.htj2k.addresses import address_of, hold
 from numbagpu.htj2k.codestream.boxes import Mapping, find_codestream, read_mapping
 from numbagpu.htj2k.codestream.markers import (
+    FIRST_COMPONENT,
     SIZ,
     SOC,
     has_colour_transform,
@@ -41,7 +42,6 @@ from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import subroutine
 
 _FIRST_MARKERS = SOC << 16 | SIZ
-_FIRST_COMPONENT = 42  # The position of its three bytes in the codestream.
 _COMPONENT_BYTES = COMPONENT.itemsize
 
 
@@ -130,7 +130,7 @@ def _read_grid(state: Any, image: Any) -> None:
             "no codestream or JP2 signature starts here"
         )
     state.at = 2
-    if state.length < _FIRST_COMPONENT or state.length < 4 + number(state, 4, 2):
+    if state.length < FIRST_COMPONENT or state.length < 4 + number(state, 4, 2):
         raise Damaged("the stream is truncated in its SIZ marker")
     if byte(state, 6) & 0x80:
         raise Unsupported("JPEG 2000 Part 2 extensions are not supported")
@@ -156,7 +156,7 @@ def _read_grid(state: Any, image: Any) -> None:
 
 @subroutine
 def _read_components(state: Any, image: Any) -> None:
-    state.value = count = number(state, _FIRST_COMPONENT - 2, 2)
+    state.value = count = number(state, FIRST_COMPONENT - 2, 2)
     if not 0 < count <= 16384 or number(state, 4, 2) != 38 + 3 * count:
         raise Damaged("the SIZ marker cannot hold {value} components")
     if count > state.max_components:
@@ -165,7 +165,7 @@ def _read_components(state: Any, image: Any) -> None:
     image.component_count = state.component_count = count
     rows = reserve(state, COMPONENTS, count * _COMPONENT_BYTES)
     for index in range(count):
-        state.at = position = _FIRST_COMPONENT + 3 * index
+        state.at = position = FIRST_COMPONENT + 3 * index
         row = component_at(rows, count, index)
         row.image = state.image
         row.depth, row.signed = (byte(state, position) & 127) + 1, byte(state, position) >> 7

@@ -14,22 +14,19 @@ from numba import int64, uint8
 
 from numbagpu.core import forks
 from numbagpu.htj2k.addresses import address_of
-from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
+from numbagpu.htj2k.codestream.markers import EOC, PLT, SOD, SOT, SOT_BYTES, TLM
 from numbagpu.htj2k.codestream.state import IMAGE, INDEXED_TILE
 from numbagpu.htj2k.large_files import IN_FILE, PREAD, Data, LargeFile, read_exactly
-from numbagpu.htj2k.tables import Matrix
+from numbagpu.htj2k.tables import Matrix, Table
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import items_at
 
-TLM, PLT = 0xFF55, 0xFF58
 # Within these, the parser passes over all the headers about as soon as they could be indexed.
 INDEXED_BYTES, INDEXED_TILES = 4 << 20, 1024
 SEEKING_BYTES = 1 << 20  # Likewise for the packets of one tile.
-_SOT_BYTES = 12
 _PARTS_AT_ONCE = 4096
 _KEPT_INDEXES = 8  # Each takes 50 bytes a tile, and 8 a packet of a large tile.
 
-Table = np.ndarray[Any, Any]
 
 _recent: dict[object, Index] = {}
 _lock = forks.lock()
@@ -175,7 +172,7 @@ def _parts_in_tlm(data: Data, first: int, count: int) -> tuple[Table, Table] | N
 
 def _parts_by_sot(image: Any) -> tuple[Table, Table]:
     """Each tile-part's tile and length, as far as the chain of SOT markers is sound."""
-    rows, marker = np.empty((_PARTS_AT_ONCE, 2), np.int64), np.empty(_SOT_BYTES, np.uint8)
+    rows, marker = np.empty((_PARTS_AT_ONCE, 2), np.int64), np.empty(SOT_BYTES, np.uint8)
     found, position = [rows[:0]], int(image["header_end"])
     while listed := follow_sot(image, position, rows, PREAD, address_of(marker)):
         found.append(rows[:listed].copy())
@@ -190,20 +187,20 @@ def follow_sot(
 ) -> int:
     """``marker`` is room for one from a file."""
     listed, size = 0, image.length
-    while listed < len(rows) and position + _SOT_BYTES <= size:
+    while listed < len(rows) and position + SOT_BYTES <= size:
         address = image.address + position
         if address >= IN_FILE:
-            if not read_exactly(pread, image.descriptor, address - IN_FILE, _SOT_BYTES, marker):
+            if not read_exactly(pread, image.descriptor, address - IN_FILE, SOT_BYTES, marker):
                 break
             address = marker
-        data = items_at(address, _SOT_BYTES, uint8)
+        data = items_at(address, SOT_BYTES, uint8)
         if data[0] != 0xFF or data[1] != SOT & 0xFF:
             break
         fields = 0  # Isot and Psot.
         for index in range(4, 10):
             fields = fields << 8 | int64(data[index])
         tile, length = fields >> 32, fields & 0xFFFFFFFF or size - position
-        if tile >= image.tiles or length < _SOT_BYTES:
+        if tile >= image.tiles or length < SOT_BYTES:
             break
         rows[listed, 0], rows[listed, 1] = tile, length
         listed, position = listed + 1, position + length
@@ -213,7 +210,7 @@ def follow_sot(
 def _packets_in_plt(data: Data, position: int) -> Table | None:
     """Where a tile-part's packets start, if its PLT markers account for all its bytes."""
     coded, markers, body = bytearray(), 0, None
-    for marker, end, content in marker_segments(data, position + _SOT_BYTES):
+    for marker, end, content in marker_segments(data, position + SOT_BYTES):
         if marker == SOD:
             body = end
         elif marker == PLT:

@@ -27,9 +27,11 @@ from numbagpu.jit.portable import subroutine
 SOC, SIZ, COD, COC, QCD, QCC, RGN, POC = (
     0xFF00 + low for low in (0x4F, 0x51, 0x52, 0x53, 0x5C, 0x5D, 0x5E, 0x5F)
 )
-PPM, PPT, SOT, SOP, EPH, SOD, EOC = (
-    0xFF00 + low for low in (0x60, 0x61, 0x90, 0x91, 0x92, 0x93, 0xD9)
+TLM, PLT, PPM, PPT, SOT, SOP, EPH, SOD, EOC = (
+    0xFF00 + low for low in (0x55, 0x58, 0x60, 0x61, 0x90, 0x91, 0x92, 0x93, 0xD9)
 )
+SOT_BYTES = 12
+FIRST_COMPONENT = 42  # The position of its three bytes in the codestream.
 # The ranks of COD and QCD. COC and QCC rank one higher.
 MAIN_RANK, TILE_RANK = 1, 3
 _LAST_PROGRESSION = 4

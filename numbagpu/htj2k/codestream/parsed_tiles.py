@@ -12,11 +12,12 @@ import numpy as np
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.headers import Headers
-from numbagpu.htj2k.codestream.index import Index, Table
+from numbagpu.htj2k.codestream.index import Index
 from numbagpu.htj2k.codestream.planning import parse_tile
 from numbagpu.htj2k.codestream.state import SCRATCH
 from numbagpu.htj2k.codestream.workspace import Workspace
 from numbagpu.htj2k.limits import limits
+from numbagpu.htj2k.tables import Table
 
 LARGE_PIXELS = 1 << 22  # The headers of a smaller tile take less time than a patch's pixels.
 _PIXELS_A_PACKET = 1 << 16  # If PLT lists packets as short as this, it is enough to seek them.

@@ -13,6 +13,7 @@ from numbagpu.htj2k.codestream.markers import (
     SOD,
     SOP,
     SOT,
+    SOT_BYTES,
     TILE_RANK,
     read_segments,
     segment_end,
@@ -40,7 +41,6 @@ from numbagpu.htj2k.codestream.state import (
 from numbagpu.jit.host import compiled_on_demand
 from numbagpu.jit.portable import items_at, subroutine
 
-_SOT_BYTES = 12
 _PART_BYTES, _STYLE_BYTES, _TILE_BYTES = PART.itemsize, STYLE.itemsize, TILE.itemsize
 
 
@@ -50,7 +50,7 @@ def find_parts(state: Any, image: Any) -> None:
     state.tiles = zeroed(state, image.tiles * _TILE_BYTES)
     state.parts, state.part_count = reserve(state, SCRATCH, 0), 0
     position = image.header_end
-    while position + _SOT_BYTES <= state.length and number(state, position, 2) == SOT:
+    while position + SOT_BYTES <= state.length and number(state, position, 2) == SOT:
         state.at, state.tile = position, number(state, position + 4, 2)
         if state.tile >= state.tile_count:
             raise Damaged("an SOT marker names a tile beyond the image's {tile_count}")
@@ -77,7 +77,7 @@ def look_up_parts(state: State, tile: Tile) -> None:
     for index in range(entry.part_count):
         position = items_at(entry.part_starts, entry.part_count, int64)[index]
         if (
-            position + _SOT_BYTES > state.length
+            position + SOT_BYTES > state.length
             or number(state, position, 2) != SOT
             or number(state, position + 4, 2) != state.tile
         ):
@@ -89,22 +89,22 @@ def look_up_parts(state: State, tile: Tile) -> None:
 def _add_part(state: Any, tile: Any, position: int) -> Any:
     """Returns where the part ends, or -1 if the stream ends in its header."""
     size = number(state, position + 6, 4)
-    if number(state, position + 2, 2) != 10 or 0 < size < _SOT_BYTES:
+    if number(state, position + 2, 2) != 10 or 0 < size < SOT_BYTES:
         raise Damaged("an SOT marker has an impossible length")
     state.value = byte(state, position + 10)
     if state.value != tile.part_count:
         raise Damaged("tile-part {value} is out of turn")
-    end = position + size if size else _find_end_marker(state, position + _SOT_BYTES)
+    end = position + size if size else _find_end_marker(state, position + SOT_BYTES)
     is_cut, end = end > state.length, min(end, state.length)
-    body = _find_body(state, position + _SOT_BYTES, end)
+    body = _find_body(state, position + SOT_BYTES, end)
     if body > end:
         if is_cut:
             return -1
-        if size != _SOT_BYTES:  # Some encoders write an empty part with no SOD.
+        if size != SOT_BYTES:  # Some encoders write an empty part with no SOD.
             raise Damaged("a tile-part ends in its header")
         body = end
     part = part_at(reserve(state, SCRATCH, _PART_BYTES), 1, 0)
-    part.header, part.body, part.end = position + _SOT_BYTES, body, end
+    part.header, part.body, part.end = position + SOT_BYTES, body, end
     part.is_cut, part.next = is_cut, -1
     if tile.part_count:
         part_at(state.parts, state.part_count, tile.last_part).next = state.part_count
@@ -182,7 +182,7 @@ def share_out_packed(state: State, header_end: int) -> None:
         part.packed, part.packed_length = position + 4, size
         position += 4 + size
         if position > state.packed_length:
-            state.at = part.header - _SOT_BYTES
+            state.at = part.header - SOT_BYTES
             raise Damaged("the PPM markers end before the packet headers of a tile-part")
 
 

@@ -17,7 +17,7 @@ from numbagpu.htj2k.encoder import kernels
 from numbagpu.htj2k.encoder.blocks.streams import SLOT_BYTES
 from numbagpu.htj2k.encoder.compiling import prepare
 from numbagpu.htj2k.encoder.engines import Form
-from numbagpu.htj2k.encoder.tables import BYTES_TAKEN, SEGMENTS, Coded, Table, Work
+from numbagpu.htj2k.encoder.tables import BYTES_TAKEN, SEGMENTS, Coded, Work
 from numbagpu.htj2k.encoder.wavelet.jobs import COLOUR_STAGE
 from numbagpu.htj2k.encoder.wavelet.kernel import TILE_WIDTH
 from numbagpu.htj2k.limits import limits
@@ -26,6 +26,7 @@ from numbagpu.htj2k.pipeline.device_part import DevicePart
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import ARENA_MARGIN, aligned
 from numbagpu.htj2k.pipeline.uploads import Upload, segments_of
+from numbagpu.htj2k.tables import Table
 from numbagpu.jit.intrinsics.indexing import WARP
 from numbagpu.runtime.devices import Device, per_device
 from numbagpu.runtime.dispatch.call import lends_scratch, queueing

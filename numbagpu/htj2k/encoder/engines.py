@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from numbagpu.htj2k.encoder.tables import Coded, Table, Work
+from numbagpu.htj2k.encoder.tables import Coded, Work
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import Part
+from numbagpu.htj2k.tables import Table
 
 
 class Form(NamedTuple):

@@ -11,9 +11,10 @@ from numbagpu.htj2k.encoder.codestream.assembly import Assembly
 from numbagpu.htj2k.encoder.codestream.parameters import Picture, Settings, picture_of
 from numbagpu.htj2k.encoder.engines import Engine, Form
 from numbagpu.htj2k.encoder.kinds import Kind, kind_of
-from numbagpu.htj2k.encoder.tables import FIRST_FLAG, SHARE, SOURCE, Table, Work
+from numbagpu.htj2k.encoder.tables import FIRST_FLAG, SHARE, SOURCE, Work
 from numbagpu.htj2k.encoder.tasks import PARTS_AT_ONCE, Stages, overlap
 from numbagpu.htj2k.limits import limits
+from numbagpu.htj2k.tables import Table
 
 
 def encode_images(

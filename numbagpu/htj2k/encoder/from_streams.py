@@ -18,7 +18,7 @@ from numbagpu.htj2k.encoder.codestream.assembly import Assembly, Frame
 from numbagpu.htj2k.encoder.codestream.rewriting import frame_of
 from numbagpu.htj2k.encoder.engines import Engine
 from numbagpu.htj2k.encoder.kinds import block_jobs, most_output_bytes
-from numbagpu.htj2k.encoder.tables import MOST_PLANES, SHARE, SOURCE, Coded, Table, Work
+from numbagpu.htj2k.encoder.tables import MOST_PLANES, SHARE, SOURCE, Coded, Work
 from numbagpu.htj2k.encoder.tasks import PARTS_AT_ONCE, Stages, overlap
 from numbagpu.htj2k.errors import DecodeError, UnsupportedError
 from numbagpu.htj2k.limits import limits
@@ -26,6 +26,7 @@ from numbagpu.htj2k.options import Options
 from numbagpu.htj2k.pipeline.loading import Load, loads_of
 from numbagpu.htj2k.pipeline.parts import Part, aligned, cut
 from numbagpu.htj2k.styles import CAUSAL, PROPAGATION
+from numbagpu.htj2k.tables import Table
 
 Errors = dict[int, Exception]
 
@@ -37,7 +38,7 @@ def transcode_sources(engine: Engine, sources: list[Any], options: Options) -> l
 
     def parts() -> Iterator[Stages]:
         most_coded = limits().host_bytes // PARTS_AT_ONCE
-        for load in loads_of(sources, None, options, most_coded):
+        for load in loads_of(sources, None, options, most_coded, in_memory=True):
             _note(errors, load, load.errors)
             # The outputs and the Part 1 blocks' scratch come to about as much as the arena.
             for images in cut(

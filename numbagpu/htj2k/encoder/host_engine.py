@@ -11,7 +11,7 @@ from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.encoder.blocks import host as blocks
 from numbagpu.htj2k.encoder.compiling import prepare
 from numbagpu.htj2k.encoder.engines import Form
-from numbagpu.htj2k.encoder.tables import SEGMENTS, Coded, Table, Work
+from numbagpu.htj2k.encoder.tables import SEGMENTS, Coded, Work
 from numbagpu.htj2k.encoder.tasks import run_tasks, split
 from numbagpu.htj2k.encoder.wavelet import host as wavelet
 from numbagpu.htj2k.encoder.wavelet.jobs import COLOUR_STAGE
@@ -20,6 +20,7 @@ from numbagpu.htj2k.pipeline.host_engine import decode_on_threads
 from numbagpu.htj2k.pipeline.loading import Load
 from numbagpu.htj2k.pipeline.parts import ALIGNMENT, ARENA_MARGIN, Part, aligned
 from numbagpu.htj2k.pipeline.threads import map_tasks
+from numbagpu.htj2k.tables import Table
 
 _SAMPLES_A_THREAD = 1 << 20  # In a part. More would only push the arena out of the caches.
 _WORDS_A_TASK = 1 << 16  # Of the arena, at least.

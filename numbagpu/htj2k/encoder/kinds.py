@@ -12,8 +12,9 @@ from numbagpu.htj2k.encoder.codestream.assembly import Frame
 from numbagpu.htj2k.encoder.codestream.containers import new_boxes
 from numbagpu.htj2k.encoder.codestream.outlines import make_outline
 from numbagpu.htj2k.encoder.codestream.parameters import Picture, Settings, main_markers
-from numbagpu.htj2k.encoder.tables import BLOCK_JOB, Table
+from numbagpu.htj2k.encoder.tables import BLOCK_JOB
 from numbagpu.htj2k.encoder.wavelet.jobs import list_stages
+from numbagpu.htj2k.tables import Table
 
 
 class Kind(NamedTuple):

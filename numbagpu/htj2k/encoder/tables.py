@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbagpu.htj2k.tables import Table
 from numbagpu.jit.portable import portable, record_reader
-
-Table = np.ndarray[Any, Any]
 
 MOST_PLANES = 30  # So that a sample's MagSgn bits fit an int32. It is also OpenJPEG's limit.
 

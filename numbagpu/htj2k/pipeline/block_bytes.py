@@ -11,7 +11,7 @@ from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.state import Images, integers
 from numbagpu.htj2k.large_files import IN_FILE, PREAD, UNREADABLE, read_exactly
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.tables import BLOCK, PIECE, Tables
+from numbagpu.htj2k.tables import BLOCK, PIECE, Table, Tables
 from numbagpu.jit.host import host_function
 from numbagpu.jit.portable import row_reader, subroutine
 
@@ -21,7 +21,6 @@ _BYTES_A_READ = 1 << 20  # Blocks are not joined beyond this, so that threads ca
 _PIECE_BYTES = PIECE.itemsize
 _piece_at = row_reader(PIECE)
 
-Table = np.ndarray[Any, Any]
 Reads = Annotated[Any, _READ, 1]
 
 

@@ -23,7 +23,6 @@ from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.pipeline.uploads import (
     MARGIN,
     NO_SEGMENTS,
-    Table,
     Upload,
     copy_stream,
     lay_out,
@@ -31,7 +30,7 @@ from numbagpu.htj2k.pipeline.uploads import (
     pack,
     segments_of,
 )
-from numbagpu.htj2k.tables import BLOCK, PIECE, Tables
+from numbagpu.htj2k.tables import BLOCK, PIECE, Table, Tables
 from numbagpu.htj2k.transform.device_work import DeviceReconstruction
 from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.pinned import size_class

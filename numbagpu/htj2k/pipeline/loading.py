@@ -133,21 +133,30 @@ def load_one(source: Any, regions: np.ndarray[Any, Any] | None, options: Options
 
 
 def loads_of(
-    sources: list[Any], regions: np.ndarray[Any, Any] | None, options: Options, budget: int
+    sources: list[Any],
+    regions: np.ndarray[Any, Any] | None,
+    options: Options,
+    budget: int,
+    *,
+    in_memory: bool = False,
 ) -> Iterator[Load]:
-    """What is in memory already costs nothing, so a batch of buffers is a single load."""
+    """What is in memory already costs nothing, so a batch of buffers is a single load.
+
+    The file of an open image is left unread, unless the caller needs all bytes ``in_memory``.
+    """
     if set(map(type, sources)) == {bytes}:
         yield Load(sources, 0, sources, {}, regions, options)
         return
     start, partly = 0, _is_partial(regions, options)
     while start < len(sources):
-        load = Load(sources, start, *_read_some(sources, start, budget, partly), regions, options)
+        read = _read_some(sources, start, budget, partly, in_memory)
+        load = Load(sources, start, *read, regions, options)
         start += load.count
         yield load
 
 
 def _read_some(
-    sources: list[Any], start: int, budget: int, partly: bool
+    sources: list[Any], start: int, budget: int, partly: bool, in_memory: bool = False
 ) -> tuple[list[Any], dict[int, Exception]]:
     """The next sources' buffers, and the errors of those that could not be read."""
     buffers: list[Any] = []
@@ -156,7 +165,8 @@ def _read_some(
 
     def read(source: Any, indices: list[int]) -> None:
         try:
-            data = take_source(source, partly=partly)
+            is_open = isinstance(source, OpenSource) and not in_memory
+            data = take_source(source, partly=partly or is_open)
         except (OSError, ValueError) as error:  # The latter for a closed file or a null byte.
             errors.update({index: copy.copy(error) for index in indices})
         else:
@@ -167,7 +177,7 @@ def _read_some(
     for index in range(len(sources) - start):
         source = sources[start + index]
         path: Any = os.fspath(source) if is_path(source) else None
-        if not partly and isinstance(source, OpenSource) and type(source._data) is LargeFile:
+        if in_memory and isinstance(source, OpenSource) and type(source._data) is LargeFile:
             path = source  # It is read whole, as its path would be.
         if path is not None and path not in paths:
             size = _file_size(path)

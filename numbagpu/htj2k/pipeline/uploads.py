@@ -14,7 +14,7 @@ from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.blockcoder.lookup import TABLE
 from numbagpu.htj2k.pipeline.parts import aligned
 from numbagpu.htj2k.pipeline.threads import map_tasks
-from numbagpu.htj2k.tables import PIECE, Matrix
+from numbagpu.htj2k.tables import PIECE, Matrix, Table
 from numbagpu.jit.host import host_function, native_address
 from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
 from numbagpu.jit.portable import items_at, portable, row_reader
@@ -30,7 +30,6 @@ _MOST_PIECES = 32
 _MOST_THREADS = 16  # Enough to fill the bus.
 _MOST_KEPT_BYTES = 4 << 20  # Only a small job would notice the time that allocating takes.
 
-Table = np.ndarray[Any, Any]
 
 NO_SEGMENTS = np.empty((3, 0), np.int64)
 _LOOKUP = np.array((address_of(TABLE), TABLE.nbytes, 0), np.int64)

@@ -14,8 +14,9 @@ import numpy as np
 from numbagpu.htj2k.addresses import address_of, hold
 from numbagpu.htj2k.encoder.codestream import packets, pieces
 from numbagpu.htj2k.encoder.codestream.outlines import Outline
-from numbagpu.htj2k.encoder.tables import Coded, Table
+from numbagpu.htj2k.encoder.tables import Coded
 from numbagpu.htj2k.encoder.tasks import run_tasks, split
+from numbagpu.htj2k.tables import Table
 
 BLOCKS_A_TASK = 1024  # At least, when writing headers.
 BYTES_A_TASK = 256 << 10  # At least, when copying.

@@ -14,14 +14,13 @@ import numpy as np
 
 from numbagpu.htj2k.codestream import state
 from numbagpu.htj2k.codestream.headers import Headers, read_headers
-from numbagpu.htj2k.codestream.index import TLM, marker_segments
-from numbagpu.htj2k.codestream.markers import EOC, RGN, SOC, SOD, SOT
+from numbagpu.htj2k.codestream.index import marker_segments
+from numbagpu.htj2k.codestream.markers import EOC, RGN, SOC, SOD, SOT, TLM
 from numbagpu.htj2k.codestream.packet_rows import PACKET
 from numbagpu.htj2k.codestream.planning import plan_with_packets
 from numbagpu.htj2k.codestream.workspace import TrustingWorkspace
 from numbagpu.htj2k.encoder.codestream.parameters import marker_segment
-from numbagpu.htj2k.encoder.tables import Table
-from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Tables
+from numbagpu.htj2k.tables import BLOCK, STORE, SYNTHESIS, Table, Tables
 
 _CAP, _PART_15 = 0xFF50, 0x00020000
 _HAS_9_7, _HAS_TILE_PARAMETERS, _HAS_REGION = 1 << 5, 1 << 11, 1 << 12  # Of Ccap.

@@ -6,8 +6,7 @@ from typing import Any
 
 from numba import int64, uint8
 
-from numbagpu.htj2k.codestream.index import PLT
-from numbagpu.htj2k.codestream.markers import EOC, SOD, SOT
+from numbagpu.htj2k.codestream.markers import EOC, PLT, SOD, SOT
 from numbagpu.htj2k.codestream.packet_rows import packet_at
 from numbagpu.htj2k.codestream.state import integers
 from numbagpu.htj2k.encoder.codestream.outlines import TILE_PART

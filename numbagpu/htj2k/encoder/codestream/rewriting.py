@@ -7,7 +7,17 @@ import re
 from typing import Any
 
 from numbagpu.htj2k.codestream.index import marker_segments
-from numbagpu.htj2k.codestream.markers import COC, COD, QCC, QCD, RGN, SIZ, SOT
+from numbagpu.htj2k.codestream.markers import (
+    COC,
+    COD,
+    FIRST_COMPONENT,
+    QCC,
+    QCD,
+    RGN,
+    SIZ,
+    SOT,
+    SOT_BYTES,
+)
 from numbagpu.htj2k.codestream.state import RLCP, RPCL
 from numbagpu.htj2k.encoder.codestream.assembly import Frame
 from numbagpu.htj2k.encoder.codestream.containers import SEVERAL_CODESTREAMS, carried_boxes
@@ -19,7 +29,6 @@ from numbagpu.htj2k.styles import CAUSAL, HT
 _CRG, _COM = 0xFF63, 0xFF64
 # The others describe the old order and lengths of packets, or the old capabilities.
 _KEPT = (SIZ, COD, COC, QCD, QCC, RGN, _CRG, _COM)
-_SOT_BYTES, _FIRST_COMPONENT = 12, 42
 _NEXT_CODESTREAM = re.compile(rb"\xff\xd9[\0\xff]*(\xff\x4f\xff\x51|\0\0\0\x0cjP  )")
 
 
@@ -43,8 +52,8 @@ def _outline(main: bytes, tile_markers: tuple[tuple[int, bytes], ...]) -> Outlin
 @functools.lru_cache(32)
 def _rewrite_main(header: bytes) -> tuple[bytes, bytes, tuple[int, int]]:
     """Comments come apart, since they often differ between streams that are otherwise alike."""
-    count = int.from_bytes(header[_FIRST_COMPONENT - 2 : _FIRST_COMPONENT], "big")
-    components = header[_FIRST_COMPONENT : _FIRST_COMPONENT + 3 * count]
+    count = int.from_bytes(header[FIRST_COMPONENT - 2 : FIRST_COMPONENT], "big")
+    components = header[FIRST_COMPONENT : FIRST_COMPONENT + 3 * count]
     # T.800 allows RPCL only if the sub-sampling is by powers of two.
     is_dyadic = not any(factor & factor - 1 for factor in components[1::3] + components[2::3])
     form = RPCL if is_dyadic else RLCP, 1 if count <= 256 else 2
@@ -59,10 +68,10 @@ def _tile_markers(
     """The tiles whose headers have something to keep, each with those segments."""
     found: dict[int, list[tuple[int, memoryview]]] = {}
     unclaimed = position  # Where the bytes start that no tile-part's length accounts for.
-    while position + _SOT_BYTES <= len(data) and data[position] << 8 | data[position + 1] == SOT:
+    while position + SOT_BYTES <= len(data) and data[position] << 8 | data[position + 1] == SOT:
         tile, length = divmod(int.from_bytes(data[position + 4 : position + 10], "big"), 1 << 32)
         end, unclaimed = position + length if length else len(data), position + length
-        for marker, _, content in marker_segments(data[:end], position + _SOT_BYTES):
+        for marker, _, content in marker_segments(data[:end], position + SOT_BYTES):
             if marker in _KEPT:
                 found.setdefault(tile, []).append((marker, content))
         position = end

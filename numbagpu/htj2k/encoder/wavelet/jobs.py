@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numba import int32, int64
 
-from numbagpu.htj2k.encoder.tables import Table
-from numbagpu.htj2k.tables import SYNTHESIS, Tables
+from numbagpu.htj2k.tables import SYNTHESIS, Table, Tables
 from numbagpu.htj2k.transform.tiling import TILE_FIELDS, tile_finder
 from numbagpu.jit.portable import portable, record_reader
 
