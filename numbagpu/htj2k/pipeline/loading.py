@@ -151,6 +151,7 @@ def loads_of(
     while start < len(sources):
         read = _read_some(sources, start, budget, partly, in_memory)
         load = Load(sources, start, *read, regions, options)
+        del read  # Or its buffers and files would outlast the load's release.
         start += load.count
         yield load
 
