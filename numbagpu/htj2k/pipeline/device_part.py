@@ -23,7 +23,6 @@ from numbagpu.htj2k.pipeline.threads import map_tasks
 from numbagpu.htj2k.pipeline.uploads import (
     MARGIN,
     NO_SEGMENTS,
-    Table,
     Upload,
     copy_stream,
     lay_out,
@@ -31,7 +30,7 @@ from numbagpu.htj2k.pipeline.uploads import (
     pack,
     segments_of,
 )
-from numbagpu.htj2k.tables import BLOCK, PIECE, Tables
+from numbagpu.htj2k.tables import BLOCK, PIECE, Table, Tables
 from numbagpu.htj2k.transform.device_work import DeviceReconstruction
 from numbagpu.runtime.memory.device_memory import workspaces_of
 from numbagpu.runtime.memory.pinned import size_class
@@ -56,7 +55,7 @@ class DevicePart(Part):
     def queue(self, places: Places) -> None:
         try:
             # A small stream is sooner sent whole than picked over.
-            if self.load.is_partial and self.nbytes > SMALL_BYTES:
+            if self.load.files or (self.load.is_partial and self.nbytes > SMALL_BYTES):
                 self._queue_needed(places)
             else:
                 self._queue_whole(places)
@@ -103,7 +102,8 @@ class DevicePart(Part):
     def _queue_needed(self, places: Places) -> None:
         """The payload is only the wanted blocks' segments, so parsing comes first."""
         self.parse_in_place()
-        self._launch(self._send_needed(self.tables.blocks.copy()), places)
+        blocks, _held = self.blocks_in_memory()
+        self._launch(self._send_needed(blocks.copy()), places)
 
     def queue_blocks(self, blocks: Table, arena: int) -> None:
         """After ``parse_in_place``, decodes a copy of its blocks into the caller's arena."""
