@@ -26,13 +26,20 @@ def refusal_of(code: CodeType) -> str | None:
     return next(filter(None, inner), None)
 
 
+def marked_for_clipping(copy: Any) -> Any:
+    """For our own copy of a function. Numba shares all other compiled code with users' kernels."""
+    copy.__module__ = copy.__globals__["__name__"] = __name__
+    return copy
+
+
 @contextlib.contextmanager
 def clipping_indices(target: Any, types: Any) -> Iterator[None]:
-    """In what Numba compiles meanwhile, an index past either end stands for the item at that end.
+    """In the marked functions that Numba compiles meanwhile, an index past either end stands for
+    the item at that end.
 
     ``types`` is Numba's module of that name. The caller holds the compiler's lock.
     """
-    indexed = types.Array, types.NumpyFlatType, types.UniTuple, types.NamedUniTuple
+    indexed = types.Buffer, types.NumpyFlatType, types.UniTuple, types.NamedUniTuple
 
     def finder(find: Any) -> Any:
         def found(kinds: Any) -> Any:
@@ -53,12 +60,14 @@ def clipping_indices(target: Any, types: Any) -> Iterator[None]:
 
 def _clipping(lower: Any, types: Any) -> Any:
     def lowered(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if getattr(getattr(context, "fndesc", None), "modname", None) != __name__:
+            return lower(context, builder, signature, arguments)
         (kind, key_kind, *_), (table, key, *rest) = signature.args, arguments
 
         def clipped(index: Any, index_kind: Any, axis: int) -> Any:
             if index_kind not in (types.intp, types.uintp):  # Numba has widened any integer.
                 return index
-            if isinstance(kind, types.Array):
+            if isinstance(kind, types.Buffer):
                 shape = context.make_array(kind)(context, builder, table).shape
                 extent = builder.extract_value(shape, axis)
             else:

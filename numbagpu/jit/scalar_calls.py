@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from numbagpu.core.errors import NoDeviceError
-from numbagpu.core.scalar_functions import clipping_indices
+from numbagpu.core.scalar_functions import clipping_indices, marked_for_clipping
 from numbagpu.jit.availability import HAVE_NUMBA_CUDA
 from numbagpu.jit.language import cuda, types
 from numbagpu.jit.symbolic.items import PARTS, Complex, Item, Value, constant, emitting, select
@@ -47,12 +47,21 @@ def is_number_type(value: Any) -> bool:
 
 
 def is_overloaded(function: Any) -> bool:
-    """Whether an extension, such as ``@overload``, has given Numba other code for it."""
+    """Whether an extension, such as ``@overload``, has given Numba other code for it.
+
+    ``@register_jitable`` gives it only the function's own.
+    """
     from numba.core.typing import templates as hosts
     from numba.cuda.typing import templates as devices
 
     registries = hosts.builtin_registry, devices.builtin_registry
-    return any(known is function for each in registries for known, _ in each.globals)
+    kinds = [kind for each in registries for known, kind in each.globals if known is function]
+    return not all(map(_is_jitable, kinds))
+
+
+def _is_jitable(kind: Any) -> bool:
+    makers = [getattr(each, "_overload_func", None) for each in getattr(kind, "templates", [None])]
+    return all(getattr(x, "__qualname__", "").startswith("register_jitable.") for x in makers)
 
 
 class Program:
@@ -69,11 +78,11 @@ class Program:
         self._declared: list[tuple[Any, tuple[Any, ...]]] = []
 
     def jit(self, function: Callable[..., Any], options: Options) -> Any:
-        """It compiles nothing yet."""
+        """It compiles nothing yet. ``function`` is a copy, with globals of its own."""
         if not HAVE_NUMBA_CUDA:
             raise NoDeviceError("a vectorized function needs numba-cuda, which is not installed")
         settings = {"debug": False, "fastmath": options.fastmath, "inline": options.inline}
-        jitted = cuda.jit(device=True, **settings)(function)
+        jitted = cuda.jit(device=True, **settings)(marked_for_clipping(function))
         if options.signatures:
             self._declared.append((jitted, options.signatures))
         return jitted

@@ -14,7 +14,7 @@ import numpy as np
 from numbagpu.core.containers import leaves
 from numbagpu.core.layout import DType, as_dtype
 from numbagpu.core.promotion import check_out_dtype, is_inexact, is_weak, promoted
-from numbagpu.core.scalar_functions import clipping_indices, refusal_of
+from numbagpu.core.scalar_functions import clipping_indices, marked_for_clipping, refusal_of
 from numbagpu.reference import recording
 from numbagpu.reference.arrays import run
 from numbagpu.reference.checks import operand, writable
@@ -77,6 +77,9 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...], list[str]]:
     read: list[Any] = []
     names: set[str] = set()
 
+    def jit(own: Any) -> Any:
+        return numba.njit(error_model="numpy")(marked_for_clipping(own))
+
     def translate(x: Any, depth: int = 0) -> Any:
         if inner := python_function(x):
             read.append((inner.__code__, repr(inner.__defaults__)))
@@ -84,7 +87,7 @@ def _jitted(function: Any) -> tuple[Any, tuple[Any, ...], list[str]]:
                 refusals.append(reason)
                 return object()  # Numba cannot type it, so only a use of it is an error.
             names.update(names_in(inner.__code__))
-            return rebound(inner, translate, made, numba.njit(error_model="numpy"))
+            return rebound(inner, translate, made, jit)
         if isinstance(x, types.ModuleType):
             if depth > 3 or x.__name__.partition(".")[0] in ("cmath", "numba", "numpy"):
                 return x

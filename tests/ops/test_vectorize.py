@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numba.extending import register_jitable
 
 import numbagpu as ng
 from numbagpu.jit.cache import disk_cache, notices
@@ -20,6 +21,7 @@ from numbagpu.jit.snapshots import Snapshot
 from tests.helpers import Layout, assert_equal, mirror, names_in_pickle
 
 pytest.importorskip("numba_cuda")
+overload = pytest.importorskip("numba.cuda.extending").overload
 
 X = np.array([-3, -0.5, 0, 0.25, 2], np.float32)
 
@@ -177,6 +179,7 @@ TABLE = np.arange(10.0, 22.0).reshape(3, 4)
         ("table[None, i, :][0, 0]", "int64", TABLE[:, 0]),
         ("table.flat[i]", "int64", TABLE.ravel()),
         ("(1.0, 2.0, 3.0)[i]", "int32", [1, 2, 3]),
+        ("b'abc'[i]", "int64", b"abc"),
     ],
 )
 def test_an_index_past_either_end_takes_the_item_there(ng, expression, dtype, items):
@@ -186,6 +189,37 @@ def test_an_index_past_either_end_takes_the_item_there(ng, expression, dtype, it
     indices = [limits.min, *range(max(limits.min, -14), 14), limits.max]
     expected = [items[min(max(i, -len(items)), len(items) - 1)] for i in indices]
     assert ng.to_host(function(ng.to_device(np.array(indices, dtype)))).tolist() == expected
+
+
+def _item_in_a_kernel(pick):
+    """Item 2 of a view of two items, which is within the array behind it."""
+
+    @cuda.jit
+    def kernel(out, i):
+        out[0] = pick(TABLE[0, :2], i)
+
+    ng.launch(kernel, 1, 1, out := ng.zeros(1, "float64"), 2)
+    return ng.to_host(out)[0]
+
+
+def test_indices_are_clipped_in_a_function_that_a_kernel_has_compiled_first():
+    pick = register_jitable(lambda x, i: x[i])
+    assert _item_in_a_kernel(pick) == 12
+    clipped = ng.vectorize(lambda i: pick(TABLE[0, :2], i))
+    assert ng.to_host(clipped(ng.to_device([2]))) == 11
+
+
+@pytest.mark.parametrize("is_overloaded", [False, True])
+def test_a_kernels_indices_are_not_clipped_in_a_function_that_it_shares(is_overloaded):
+    def pick(x, i):
+        return x[i]
+
+    if is_overloaded:
+        overload(pick)(lambda x, i: lambda x, i: x[i])
+    else:
+        register_jitable(pick)
+    assert ng.to_host(ng.vectorize(lambda i: pick(TABLE[0, :2], i))(ng.to_device([1]))) == 11
+    assert _item_in_a_kernel(pick) == 12
 
 
 @on_both
@@ -290,8 +324,6 @@ def test_a_decorator_around_one_is_not_taken_for_it():
 
 
 def test_what_has_no_fingerprint_stays_off_the_disk(monkeypatch):
-    from numba.cuda.extending import overload
-
     def stub(x):
         raise NotImplementedError
 
