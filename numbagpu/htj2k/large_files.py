@@ -58,6 +58,17 @@ class LargeFile:
         part._owner, part.start, part._length = self, self.start + start, length
         return part
 
+    def kept_among(self, kept: dict[Any, LargeFile]) -> bytes | LargeFile:
+        """For holding any number at once. Those of one file share a descriptor, and a further
+        file is read whole once ``kept`` has half of the descriptors that a process may open.
+        """
+        then = self._status
+        key = then.st_dev, then.st_ino, then.st_size, then.st_mtime_ns, then.st_ctime_ns
+        if key not in kept and 2 * len(kept) >= os.sysconf("SC_OPEN_MAX"):
+            return self[:]
+        first = kept.setdefault(key, self)
+        return first.narrowed(self.start - first.start, len(self))
+
     def version(self) -> tuple[int, ...]:
         """The same for two only if they are of one file, which has not changed in between."""
         then = self._status

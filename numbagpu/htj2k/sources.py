@@ -114,20 +114,24 @@ def list_sources(sources: Iterable[Any], *, partly: bool) -> list[Any]:
     if type(sources) in (list, tuple, np.ndarray):
         return list(sources)
     listed: list[Any] = []
+    kept: dict[Any, LargeFile] = {}
     for source in sources:
-        taken = _taken(source, partly)
+        taken = _taken(source, partly, kept)
         is_repeat = listed and type(taken) is type(listed[-1]) is bytes and taken == listed[-1]
         listed.append(listed[-1] if is_repeat else taken)
     return listed
 
 
-def _taken(source: Any, partly: bool) -> Any:
+def _taken(source: Any, partly: bool, kept: dict[Any, LargeFile]) -> Any:
     if isinstance(source, str | os.PathLike | bytes | OpenSource):
         return source
     if hasattr(source, "read") and not isinstance(source, mmap.mmap):
         with contextlib.suppress(OSError, ValueError):  # It is reported in its turn.
             is_fixed = large_files.is_real(source) and not source.writable()
-            return OpenSource(source, partly=partly and is_fixed)
+            taken = OpenSource(source, partly=partly and is_fixed)
+            if isinstance(taken._data, LargeFile):
+                taken._data = taken._data.kept_among(kept)
+            return taken
         return source
     data = read_source(source)
     return bytes(data) if may_change(data) else data

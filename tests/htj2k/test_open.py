@@ -6,6 +6,7 @@ import io
 import os
 import pickle
 import re
+import resource
 import struct
 import tracemalloc
 from pathlib import Path
@@ -433,6 +434,33 @@ def test_a_batch_opens_few_files_at_a_time(path, tmp_path, monkeypatch):
     patches = htj2k.decode_stack(paths, regions=[REGION] * 9, device="cpu")
     assert_pixels(patches, np.stack([tiled(REGION)] * 9))
     assert max(counts) - min(counts) < 2
+
+
+@on_linux
+@pytest.mark.parametrize("is_one_file", [False, True])
+def test_a_generator_may_yield_more_files_than_can_be_open(tmp_path, is_one_file, monkeypatch):
+    monkeypatch.setattr(large_files, "LARGE_BYTES", 0)
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = 2 * descriptors() + 20
+    pictures = np.arange(most * 64, dtype="uint16").reshape(most, 8, 8)
+    streams = [container(bytes(imagecodecs.htj2k_encode(each))) for each in pictures]
+    (joined := tmp_path / "all").write_bytes(b"".join(streams))
+
+    def files():
+        for k, stream in enumerate(streams):
+            (own := tmp_path / f"{k}.jph").write_bytes(stream)
+            with (joined if is_one_file else own).open("rb") as file:
+                file.seek(sum(map(len, streams[:k])) if is_one_file else 0)
+                yield file
+            own.unlink()
+
+    htj2k.decode(joined, region=(2, 1, 5, 7), device="cpu")  # Compiling opens files of its own.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, usual[1]))
+    try:
+        patches = htj2k.decode_stack(files(), regions=[(2, 1, 5, 7)] * most, device="cpu")
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, usual)
+    assert_pixels(patches, pictures[:, 2:5, 1:7])
 
 
 def test_threads_share_an_image_and_may_close_it(files):
