@@ -31,6 +31,8 @@ _MOST_ITEMS = 256  # Every call looks at every item, so larger containers are pa
 _INSTALLED = ("site-packages", "dist-packages")
 # Their objects hold none of the caller's state, except for those of the classes below.
 _LIBRARIES = {"cuda", "cupy", "cupyx", "jax", "numba", "numbagpu", "numpy", "scipy", "torch"}
+# Their other objects are streams, kernels and the like, and hold no numbers for the host.
+_WITH_HANDLES = {"cuda", "cupy", "cupyx", "torch"}
 _CONTAINERS = {"argparse.Namespace", "torch.nn.modules.module.Module", "types.SimpleNamespace"}
 _ALWAYS_NAMED = ("__call__", "__wrapped__", "forward")  # These are called without being named.
 _PLAIN = (int, float, complex, str, bytes, np.generic, types.NoneType)
@@ -40,7 +42,10 @@ _INERT = (
     *(re.Pattern, slice, types.CodeType, types.EllipsisType, types.GetSetDescriptorType),
     types.MemberDescriptorType,
 )
-_INERT_NAMES = {"logging.Logger", "logging.RootLogger", "torch.device", "torch.dtype"}
+_INERT_NAMES = {
+    *("_collections._tuplegetter", "collections._tuplegetter", "_thread.RLock", "_thread.lock"),
+    *("logging.Logger", "logging.RootLogger", "torch.device", "torch.dtype"),
+}
 _RANDOM_NAMES = {"random", "urandom"}
 _CLOCKS_AND_CHANCE = re.compile(r"(_?random|numpy\.random|secrets|uuid|time|datetime)(\..*)?")
 _MISSING = object()
@@ -51,7 +56,8 @@ class State:
 
     It reads the code of the roots' own packages, and any that is not installed. ``is_complete``
     is false if it passed over anything that may change. ``has_unwatched_values`` says that some of
-    that is plain data: a large container, a large host array, random numbers or a clock.
+    that is plain data: a large container, a large host array, random numbers, a clock, or an
+    object of a library that works on the host.
     """
 
     def __init__(self, roots: list[Any]) -> None:
@@ -175,6 +181,7 @@ class State:
             self._pending.append(getattr(value, "__self__", None))
         elif not _is_inert(value):
             self.is_complete = False
+            self.has_unwatched_values |= _package_of(type(value)) not in _WITH_HANDLES
 
     def _pass_over_values(self) -> None:
         self.is_complete, self.has_unwatched_values = False, True

@@ -111,7 +111,7 @@ def encode_batch(
     images : array or iterable of arrays
         One array with a picture at each index of its first axis, or pictures that may differ in
         size, channels and dtype. All are read after the last has been yielded, so a generator must
-        not refill one array.
+        not refill one array, which raises ValueError.
     step : float, optional
         The quantiser's base step for lossy coding, in the units of the samples. None is lossless.
     bits : int, optional

@@ -1,14 +1,17 @@
 """``@graphed`` gives what the plain function gives."""
 
+import array
 import collections
 import concurrent.futures
 import pickle
 import random
+import threading
 import time
 import types
 
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -427,6 +430,30 @@ def test_a_change_inside_a_large_table_is_seen(make):
     f(x := numbers(1))
     table[0] = 5.0
     assert f(x).item() == 5
+
+
+@pytest.mark.parametrize("wrap", [ng.graphed, ng.fuse])
+@pytest.mark.parametrize(
+    "make", [scipy.sparse.csr_array, np.poly1d, lambda x: array.array("d", x), memoryview]
+)
+def test_a_change_inside_a_host_librarys_object_is_seen(wrap, make):
+    table = make(np.ones(1))
+    f = wrap(lambda x: x * float(table[0]))
+    f(x := numbers(1))
+    table[0] = 5.0
+    assert f(x).item() == 5
+
+
+def test_a_lock_and_a_named_tuple_do_not_prevent_a_graph():
+    lock, gain = threading.Lock(), collections.namedtuple("Gain", "factor")
+
+    @ng.graphed
+    def f(x):
+        with lock:
+            return x * gain(3.0).factor
+
+    assert [f(numbers(1)).item() for _ in range(2)] == [3, 3]
+    assert f.stats().hits == 1
 
 
 RNG, now = np.random.default_rng(), time.perf_counter
