@@ -8,6 +8,7 @@ from numbagpu.tensor.backends import kernels, routes
 def libraries_take_small_work(monkeypatch):
     """Tests are small, and would otherwise meet only our own kernel."""
     monkeypatch.setattr(routes, "SMALL_PRODUCT", 0)
+    monkeypatch.setattr(routes, "MOST_TILED_PRODUCTS", 0)
     ng.cache.clear()
     yield
     ng.cache.clear()

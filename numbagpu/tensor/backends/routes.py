@@ -10,11 +10,15 @@ from numbagpu.core.layout import Ints
 from numbagpu.jit.symbolic import HALVES
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor.backends import cublas, cutensor, int8, kernels, matrices
+from numbagpu.tensor.backends.kernels import tiles
 from numbagpu.tensor.backends.pairs import OUT, Pair, volume
 
 # Products are counted in multiplications. The limits come from timing every route on an H200.
 SMALL_PRODUCT = 1 << 21  # Our kernel ends sooner than the host can queue a library's.
 _LONGEST_SMALL_SUM = 128
+# With a short sum, our tiles take 10 to 20 µs for so many, and a library's call costs the host 30.
+MOST_TILED_PRODUCTS = 1 << 26
+_LONGEST_TILED_SUMS = {"float32": 32, "int8": 128, "uint8": 128}
 _LARGE_PRODUCT = 1 << 24  # Below it, cuTENSOR's one call costs the host less than cuBLAS's three.
 _NARROWEST_MATRIX = 64
 _NARROWEST_PERMUTED_MATRIX = 256
@@ -60,16 +64,27 @@ def needs_no_library(pair: Pair) -> bool:
         return True
     if volume(summed) <= _LONGEST_SMALL_SUM and volume(pair.modes) <= SMALL_PRODUCT:
         return True
+    if _is_quick_in_tiles(pair):
+        return True
     # A large batch of tiny matrices would leave most of each tile empty.
     side = _WIDEST_TINY_MATRIX
     is_tiny = volume(summed) <= side and volume(rows) * volume(columns) <= side * side
     return is_tiny and volume(pair.modes) > kernels.FEW_PRODUCTS
 
 
+def _is_quick_in_tiles(pair: Pair) -> bool:
+    longest = _LONGEST_TILED_SUMS.get(pair.lhs.view.dtype.name, 0)
+    if max(map(len, pair.groups)) > 1 or volume(pair.groups[-1]) > longest:
+        return False
+    return tiles.padded_products(*map(volume, pair.groups)) <= MOST_TILED_PRODUCTS
+
+
 def for_integers(pair: Pair) -> Route:
     """Of integers and booleans, the libraries multiply only int8. Every route is exact."""
     source = pair.lhs.view.dtype
     if source.kind == "b" or source.itemsize > 1 or volume(pair.modes) <= SMALL_PRODUCT:
+        return KERNEL
+    if _is_quick_in_tiles(pair):
         return KERNEL
     m, n, k = map(volume, pair.groups[1:])
     is_matrix = min(m, n) > 1 and k >= _SHORTEST_INT8_SUM and m * n * k >= _SMALLEST_INT8_MATRIX

@@ -57,3 +57,21 @@ def test_only_a_strided_vector_is_copied(our_kernels_take_all_work, step, scratc
 def test_large_matrices_by_vectors(subscripts, sizes, dtype):
     operands = operands_for(subscripts, dict(zip("ik", sizes, strict=True)), dtype)
     check(subscripts, operands, mirror(Layout(sizes[:1], dtype), math.nan))
+
+
+@pytest.mark.parametrize(
+    ("sides", "dtype", "is_ours"),
+    [
+        ((4000, 15, 64), "float32", True),
+        ((64, 64, 1000), "int8", True),
+        ((64, 160, 400), "int8", False),
+        ((2000, 40, 64), "float32", False),
+        ((20000, 15, 8), "float32", False),
+    ],
+)
+def test_middling_matrices_with_a_short_sum_spare_a_librarys_call(sides, dtype, is_ours):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-9, 9, shape).astype(dtype) for shape in (sides[:2], sides[1:]))
+    x, y = ng.to_device(a), ng.to_device(b)
+    assert (ng.Contraction("ik,kj", x, y).routes == ["kernel"]) == is_ours
+    np.testing.assert_array_equal(ng.to_host(x @ y), a @ b)
