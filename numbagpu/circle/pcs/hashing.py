@@ -48,6 +48,7 @@ def add_leaves(
     height, total = hashes.shape[0].bit_length() - 1, stages[-1][1]
     if stages[-1][0] < height:
         stages += ((height, total),)
+    # So many blocks spill a few words, yet measure 8% quicker than eight.
     states, kernel = hashes, Kernel(leaves, (is_reduced,), _LEAF_THREADS, resident=12)
     for (log_before, first), (log_size, end) in itertools.pairwise([(0, 0), *stages]):
         target = hashes if log_size == height else builder.temporary((1 << log_size, 8), WORD)
