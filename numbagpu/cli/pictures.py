@@ -13,19 +13,19 @@ from numpy.typing import NDArray
 
 from numbagpu.cli.errors import describe
 from numbagpu.integrations.archives.outcomes import Foreign
+from numbagpu.integrations.archives.signatures import START_BYTES, TIFF_STARTS, has_dicom_prefix
 
 SUFFIXES = (".npy", ".png", ".tif", ".tiff")
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SEVERAL = "it holds several pictures; save each in a file of its own"
 
 
 def read(path: Path) -> NDArray[Any]:
     """(H, W) or (H, W, C) integers of 8 or 16 bits. The contents decide the format."""
     with path.open("rb") as file:
-        start = file.read(132)
-    if start[128:] == b"DICM":  # Its preamble may be that of a TIFF.
+        start = file.read(START_BYTES)
+    if has_dicom_prefix(start):  # Its preamble may be that of a TIFF.
         raise Foreign("it is DICOM; use numbagpu transcode")
-    readers = {b"\x89PNG": _png, b"\x93NUM": _npy, **dict.fromkeys(_TIFF_STARTS, _tiff)}
+    readers = {b"\x89PNG": _png, b"\x93NUM": _npy, **dict.fromkeys(TIFF_STARTS, _tiff)}
     if (reader := readers.get(start[:4])) is None:
         is_named_so = path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
         raise (ValueError if is_named_so else Foreign)("it is not a PNG, TIFF or NumPy file")

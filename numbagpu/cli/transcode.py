@@ -14,9 +14,9 @@ from numbagpu.cli.requirements import missing_packages
 from numbagpu.integrations.archives.coding import Stream
 from numbagpu.integrations.archives.conversion import Conversion
 from numbagpu.integrations.archives.outcomes import Foreign
+from numbagpu.integrations.archives.signatures import START_BYTES, has_dicom_prefix
 
 _SUFFIXES = (".j2c", ".j2k", ".jhc", ".jp2", ".jpc", ".jpf", ".jph", ".jpx")
-_DICOM_PREFIX = slice(128, 132)
 
 
 def run(paths: Sequence[Path], output: Path, *, device: str, force: bool) -> None:
@@ -25,8 +25,8 @@ def run(paths: Sequence[Path], output: Path, *, device: str, force: bool) -> Non
 
 def _conversion_of(path: Path, device: str) -> Conversion:
     with path.open("rb") as file:
-        start = file.read(_DICOM_PREFIX.stop)
-    is_dicom = start[_DICOM_PREFIX] == b"DICM"
+        start = file.read(START_BYTES)
+    is_dicom = has_dicom_prefix(start)
     is_named_so = path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
     if not is_dicom and (start.startswith(JPEG_2000_STARTS) or is_named_so):
         return _from_jpeg_2000(path.read_bytes())

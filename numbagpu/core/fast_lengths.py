@@ -83,8 +83,12 @@ def _checked(target: int) -> int:
 @functools.lru_cache(256)
 def next_smooth(target: int, primes: Ints) -> int:
     """The least length from ``target`` up whose odd prime factors are all among ``primes``."""
-    odd_parts = _odd_parts(2 * target, primes)
-    return target and min(odd << ((target - 1) // odd).bit_length() for odd in odd_parts)
+    return target and min(doubled_to(target, odd) for odd in _odd_parts(2 * target, primes))
+
+
+def doubled_to(target: int, odd: int) -> int:
+    """The least length from ``target`` up that is ``odd`` times a power of two."""
+    return odd << ((target - 1) // odd).bit_length()
 
 
 @functools.lru_cache(256)

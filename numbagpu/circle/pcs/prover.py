@@ -17,7 +17,6 @@ from numbagpu.circle.pcs.quotients import Stack
 from numbagpu.circle.pcs.trees import Tree, stream_for
 from numbagpu.circle.sampling import eval_at_point
 from numbagpu.core.pcs import arguments, qm31
-from numbagpu.core.pcs.config import PUBLIC_MODULE
 from numbagpu.core.pcs.fri import Layer
 from numbagpu.core.pcs.merkle import Indices, Words
 from numbagpu.core.pcs.prover import BaseProver
@@ -59,8 +58,6 @@ class Prover(BaseProver):
     >>> len(prover.prove([[[z], [z]]]).sampled_values[0])
     2
     """
-
-    __module__ = PUBLIC_MODULE
 
     _adopt = staticmethod(adopt_input)
 

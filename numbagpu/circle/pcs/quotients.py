@@ -106,8 +106,7 @@ def _weighted_rows(
         if len(rows):
             span = range(rows[0], rows[-1] + 1)
             weights = np.zeros((len(span) + -len(span) % _AHEAD, 4), np.uint64)
-            firsts = np.flatnonzero(np.append(True, rows[1:] != rows[:-1]))
-            weights[rows[firsts] - rows[0]] = np.add.reduceat(fraction.weights[own], firsts)
+            np.add.at(weights, rows - rows[0], fraction.weights[own])
             yield stack, span, (weights % P).astype(WORD)
 
 

@@ -13,7 +13,6 @@ from numbagpu.arrays.transfer.upload import to_device
 from numbagpu.circle.pcs import hashing
 from numbagpu.circle.pcs.gathering import Request, fetch
 from numbagpu.core.pcs import arguments
-from numbagpu.core.pcs.config import PUBLIC_MODULE
 from numbagpu.core.pcs.merkle import EMPTY_ROOT, BaseTree, Indices, Words
 from numbagpu.core.pcs.shapes import TreeShape, lifted, tree_shape
 from numbagpu.ops.copies import copy
@@ -102,8 +101,6 @@ class MerkleTree(Tree):
     >>> tree.height, len(tree.root)
     (2, 32)
     """
-
-    __module__ = PUBLIC_MODULE
 
     def __init__(self, columns: Any, height: int | None = None, *, stream: Any = None) -> None:
         arrays, log_sizes = arguments.arrays_of(columns, adopt_input)

@@ -118,9 +118,8 @@ def _numbered(name: str, columns: list[Any], numbers: dict[Point, int]) -> list[
     """Most columns share their points, so each object is checked once."""
     met, wanted = dict[int, int](), []
     for c, column in enumerate(columns):
-        for point in column:
+        for k, point in enumerate(column):
             if (number := met.get(id(point))) is None:
-                k = [*map(id, column)].index(id(point))
                 checked = _sample_point(f"{name}[{c}][{k}]", point)
                 number = met[id(point)] = numbers.setdefault(checked, len(numbers))
             wanted.append(number)

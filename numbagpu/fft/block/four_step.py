@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from numbagpu.core.fast_lengths import doubled_to
 from numbagpu.core.layout import DType, View
 from numbagpu.fft.block import columns, rows
 from numbagpu.fft.block.access import UNSEGMENTED
@@ -46,7 +47,7 @@ def matrix_for(least: int, dtype: DType, device: Device) -> Matrix | None:
     found = None
     for width in (nbytes // dtype.itemsize for nbytes in _ROW_BYTES):
         needed = max(-(-least // width), 2)
-        height = min(odd << ((needed - 1) // odd).bit_length() for odd in _ODD_PARTS)
+        height = min(doubled_to(needed, odd) for odd in _ODD_PARTS)
         column, row = columns.group_for(height, dtype, device), rows.group_for(width, dtype, device)
         if column and row:
             found = Matrix(column, row)

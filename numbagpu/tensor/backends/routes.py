@@ -73,10 +73,13 @@ def needs_no_library(pair: Pair) -> bool:
 
 
 def _is_quick_in_tiles(pair: Pair) -> bool:
-    longest = _LONGEST_TILED_SUMS.get(pair.lhs.view.dtype.name, 0)
-    if max(map(len, pair.groups)) > 1 or volume(pair.groups[-1]) > longest:
-        return False
-    return tiles.padded_products(*map(volume, pair.groups)) <= MOST_TILED_PRODUCTS
+    count, m, n, k = map(volume, pair.groups)
+    return (
+        max(map(len, pair.groups)) <= 1
+        and k <= _LONGEST_TILED_SUMS.get(pair.lhs.view.dtype.name, 0)
+        and tiles.suits_tiles(m, n, k)
+        and count * tiles.padded_products(m, n, k) <= MOST_TILED_PRODUCTS
+    )
 
 
 def for_integers(pair: Pair) -> Route:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from numbagpu.core.fast_lengths import prime_factors
+from numbagpu.core.fast_lengths import doubled_to, prime_factors
 from numbagpu.core.layout import Ints
 
 LARGEST_RADIX = 32
@@ -98,7 +98,7 @@ def of_power_of_two(n: int, per_thread: int, dtype: str) -> ThreadGroup:
 
 def _padded(n: int, dtype: str) -> ThreadGroup | None:
     least = 2 * n - 2  # The chirp is symmetric, so its two ends may share a place.
-    lengths = (odd << ((least - 1) // odd).bit_length() for odd in _ODD_PARTS)
+    lengths = (doubled_to(least, odd) for odd in _ODD_PARTS)
     groups = filter(None, (_direct(length, dtype) for length in lengths)) if n > 2 else ()
     best = min(groups, key=lambda group: group.n * cost(group), default=None)
     return best and best._replace(n=n)

@@ -8,6 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from pydicom.encaps import encapsulate, encapsulate_extended
 
+from numbagpu.integrations.archives.signatures import (
+    DICOM_PREAMBLE,
+    DICOM_PREFIX,
+    TIFF_STARTS,
+    has_dicom_prefix,
+)
 from numbagpu.integrations.dicom.errors import damaged
 from numbagpu.integrations.dicom.files.extents import as_bytes
 from numbagpu.integrations.dicom.files.headers import Header, read_headers
@@ -24,8 +30,6 @@ NAME = "the file"  # In messages, which follow its path.
 _IMPLEMENTATION_UID = "2.25.8231702349701504363741146308070326537"
 _IMPLEMENTATION_NAME = "NUMBAGPU"
 
-_PREAMBLE, _PREFIX = 128, b"DICM"
-_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _INFLATED_AT_ONCE = 16 << 20
 _MOST_BASIC_OFFSET = (1 << 32) - 1
 
@@ -52,9 +56,9 @@ def frames_of(header: Header) -> list[Frame]:
 
 
 def read(data: bytes, header: Header) -> Contents:
-    has_preamble = data.startswith(_PREFIX, _PREAMBLE)
-    start = _PREAMBLE if has_preamble else 0
-    reader = Reader(data, start + len(_PREFIX) * data.startswith(_PREFIX, start))
+    has_preamble = has_dicom_prefix(data)
+    start = DICOM_PREAMBLE if has_preamble else 0
+    reader = Reader(data, start + len(DICOM_PREFIX) * data.startswith(DICOM_PREFIX, start))
     inflated = _inflated(header.content) if isinstance(header.content, Deflated) else None
     try:
         meta = reader.meta_group()
@@ -62,8 +66,8 @@ def read(data: bytes, header: Header) -> Contents:
     except ValueError as error:
         raise damaged(NAME, error) from error
     # A preamble that makes the file a TIFF too has the offsets of the former pixels.
-    is_kept = has_preamble and not data.startswith(_TIFF_STARTS)
-    return Contents(data[:_PREAMBLE] if is_kept else b"", meta, data_set)
+    is_kept = has_preamble and not data.startswith(TIFF_STARTS)
+    return Contents(data[:DICOM_PREAMBLE] if is_kept else b"", meta, data_set)
 
 
 def _inflated(deflated: Deflated) -> bytes:
@@ -98,4 +102,6 @@ def written(contents: Contents, syntax: str) -> bytes:
     meta.put("TransferSyntaxUID", syntax)
     meta.put("ImplementationClassUID", _IMPLEMENTATION_UID)
     meta.put("ImplementationVersionName", _IMPLEMENTATION_NAME)
-    return b"".join([preamble.ljust(_PREAMBLE, b"\0"), _PREFIX, *encoded(meta), *encoded(data_set)])
+    return b"".join(
+        [preamble.ljust(DICOM_PREAMBLE, b"\0"), DICOM_PREFIX, *encoded(meta), *encoded(data_set)]
+    )

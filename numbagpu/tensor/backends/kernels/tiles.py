@@ -6,7 +6,6 @@ A block computes 64 x 64 results from tiles in shared memory, and each of its th
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -36,11 +35,13 @@ _LONGEST_UNSPLIT_SUM = 4096
 _SHORT_TABLE = len(loop_table([]))
 
 
-def padded_products(count: int, height: int, width: int, terms: int) -> float:
-    """The multiplications that whole tiles make for so many matrices; infinite if too narrow."""
-    if min(height, width) < _NARROWEST_TILE or terms < _SHORTEST_SUM:
-        return math.inf
-    return count * (height + -height % _TILE) * (width + -width % _TILE) * (terms + -terms % _DEPTH)
+def suits_tiles(height: int, width: int, terms: int) -> bool:
+    return min(height, width) >= _NARROWEST_TILE and terms >= _SHORTEST_SUM
+
+
+def padded_products(height: int, width: int, terms: int) -> int:
+    """The multiplications that whole tiles make for one matrix."""
+    return (height + -height % _TILE) * (width + -width % _TILE) * (terms + -terms % _DEPTH)
 
 
 def tiled_launch(work: LoopNest, multiprocessors: int) -> Launch | None:
@@ -58,7 +59,7 @@ def tiled_launch(work: LoopNest, multiprocessors: int) -> Launch | None:
     down, across = -(-height // _TILE), -(-width // _TILE)
     blocks = down * across * volume(batch)
     if (
-        padded_products(1, height, width, terms) == math.inf
+        not suits_tiles(height, width, terms)
         or max(map(len, (rows, columns, batch, work.terms))) > _SHORT_TABLE
         or (terms > _LONGEST_UNSPLIT_SUM and 8 * blocks < multiprocessors)
     ):
