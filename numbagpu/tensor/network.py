@@ -96,7 +96,8 @@ class Network:
                 route = self._choose(described)
                 routes.add(self._builder, described, route)
         else:
-            route = routes.KERNEL if is_inexact(self._dtype) else routes.for_integers(pair)
+            device = self._builder.device
+            route = routes.KERNEL if is_inexact(self._dtype) else routes.for_integers(pair, device)
             routes.add(self._builder, pair, route)
         self.routes.append(route)
 

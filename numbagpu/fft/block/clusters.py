@@ -67,7 +67,7 @@ def over_clusters(
     def cluster_filter_rows(words: Words) -> None:
         shared = symbolic.dynamic_shared(group.dtype)
         phases = Phases(group, blocks, operands, words)
-        parts = [clusters.shared_of(shared, c) for c in range(blocks)]
+        parts = [clusters.shared_of(shared, symbolic.constant(c, "int32")) for c in range(blocks)]
         clusters.arrive_relaxed()
         items = phases.load()
         clusters.wait()  # A block has no shared memory until it has started.

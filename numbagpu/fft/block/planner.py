@@ -14,6 +14,7 @@ from numbagpu.fft.block import clusters, columns, rows, tiles
 from numbagpu.fft.block.access import UNSEGMENTED
 from numbagpu.fft.block.rows import add_rows, has_rows, readable
 from numbagpu.fft.block.stockham.groups import ThreadGroup
+from numbagpu.fft.block.tiling import tiling_for
 from numbagpu.fft.operands import with_fastest, with_last
 from numbagpu.fft.rules import C2C, C2R, R2C, Problem, Stage, complex_dtype
 from numbagpu.ops.steps import add_copy
@@ -111,7 +112,7 @@ def add_tiles(builder: Builder, problem: Problem) -> bool:
     if outer.kind != C2C or problem.name not in tiles.PASSES:
         return False
     sample, axes = _sample_dtype(inner, problem.work), (outer.axis, inner.axis)
-    tiling = tiles.tiling_for(outer.n, inner.n, sample, device)
+    tiling = tiling_for(outer.n, inner.n, sample, device)
     nbytes = math.prod(problem.shape) * problem.dtype.itemsize
     if not tiling or not is_worth_compiling((outer.n, inner.n), nbytes):
         return False

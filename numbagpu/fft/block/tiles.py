@@ -3,6 +3,9 @@
 A pass over the tiles' rows or columns is an operation of one thread group for each. The first pass
 reads device memory and the last writes it. The last two axes of every view here are a tile's, and
 the last is contiguous. Large arrays may be cut into overlapping tiles along both.
+
+In a cluster, each block takes some of a pass's lines, all at once. It then writes each result into
+the shared memory of the block that needs it for the next pass.
 """
 
 from __future__ import annotations
@@ -11,12 +14,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from numbagpu.core.layout import DType, View
+from numbagpu.core.layout import View
 from numbagpu.fft.block import launches
 from numbagpu.fft.block.access import (
     UNSEGMENTED,
     Bounds,
     LongAxis,
+    Output,
     Row,
     Segments,
     axis_words,
@@ -26,18 +30,14 @@ from numbagpu.fft.block.access import (
 from numbagpu.fft.block.launches import OPERATIONS, Batch, Operands, Start
 from numbagpu.fft.block.operations import Work
 from numbagpu.fft.block.stockham.exchanges import Index, Lanes
-from numbagpu.fft.block.stockham.groups import ThreadGroup
-from numbagpu.fft.block.stockham.member import Member, SharedRow, when
-from numbagpu.fft.rules import complex_dtype
+from numbagpu.fft.block.stockham.member import Condition, Member, SharedRow, when
+from numbagpu.fft.block.tiling import COLUMNS, ROWS, Tiling
 from numbagpu.jit import symbolic
-from numbagpu.jit.intrinsics.indexing import WARP
-from numbagpu.jit.symbolic import Item, Variable, only_if, select
+from numbagpu.jit.symbolic import Item, Variable, clusters, only_if, select
 from numbagpu.ops.engine.positions import Divisor, Words
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.launcher import Launch
 
-SHORTEST = 8
-ROWS, COLUMNS = 1, 0  # The axis of a tile that a pass runs along.
 PASSES = {
     "fft": ((ROWS, "fft"), (COLUMNS, "fft")),
     "ifft": ((ROWS, "ifft"), (COLUMNS, "ifft")),
@@ -46,62 +46,6 @@ PASSES = {
     "filter": ((ROWS, "fft"), (COLUMNS, "filter"), (ROWS, "ifft")),
     "real filter": ((ROWS, "rfft"), (COLUMNS, "filter"), (ROWS, "irfft")),
 }
-_USUAL_ITEMS = 2048  # Of a block, which takes several tiles if they are smaller.
-_FEWEST_THREADS, _MOST_THREADS = 64, 544
-
-
-class Tiling(NamedTuple):
-    """The groups of a column and a row, a spectrum's columns, and a block's tiles and threads."""
-
-    groups: tuple[ThreadGroup, ThreadGroup]
-    width: int
-    tiles: int
-    threads: int
-
-    @property
-    def height(self) -> int:
-        return self.groups[COLUMNS].n
-
-    @property
-    def pitch(self) -> int:
-        return self.groups[ROWS].shared_items
-
-    @property
-    def shared_bytes(self) -> int:
-        return self.tiles * self.height * self.pitch * self.groups[ROWS].itemsize
-
-    def lines(self, along: int) -> int:
-        """The rows or the columns of one tile."""
-        return self.height if along == ROWS else self.width
-
-    def rounds(self, along: int) -> tuple[int, int]:
-        """How many lines a block takes at once, and how many times."""
-        lines = self.tiles * self.lines(along)
-        count = -(-lines // (self.threads // self.groups[along].threads))
-        return -(-lines // count), count
-
-
-def tiling_for(height: int, width: int, dtype: DType, device: Device) -> Tiling | None:
-    """For tiles of so many real or complex samples, if a block has room."""
-    if min(height, width) < SHORTEST or height * width * dtype.itemsize > device.shared_bytes:
-        return None
-    column = launches.group_for_samples(height, complex_dtype(dtype))
-    row = launches.group_for_samples(width, dtype)
-    if not (column and row) or column.is_padded or row.is_padded:
-        return None
-    bins = width // 2 + 1 if dtype.kind == "f" else width
-    tiles = max(_USUAL_ITEMS // (height * row.n), 1)
-    least = max(_FEWEST_THREADS, *(-(-g.threads // WARP) * WARP for g in (column, row)))
-    choices = [Tiling((column, row), bins, tiles, n) for n in range(least, _MOST_THREADS + 1, WARP)]
-    # A round takes about as long as a few more warps would.
-    best = min(
-        choices,
-        key=lambda each: (
-            (each.threads + 4 * WARP) * (each.rounds(ROWS)[1] + each.rounds(COLUMNS)[1])
-        ),
-        default=None,
-    )
-    return best if best and best.shared_bytes <= device.shared_bytes else None
 
 
 class Variant(NamedTuple):
@@ -136,7 +80,8 @@ def launch_for(
         words += axis_words(source, axis, each.source) + axis_words(target, axis, each.target)
 
     def form(resident: int) -> tuple[Variant]:
-        ahead = launches.blocks_ahead(tiling.height * row.n, resident, device) if whole else 0
+        items = tiling.height * row.n // tiling.blocks
+        ahead = launches.blocks_ahead(items, resident, device) // tiling.blocks if whole else 0
         return (Variant(operation, tiling, batch.operands, whole, ahead),)
 
     registers = max(
@@ -144,8 +89,8 @@ def launch_for(
     )
     kernel = launches.kernel_for(
         over_tiles, form, tiling.threads, registers, tiling.shared_bytes, device
-    )
-    return batch.launch(kernel, -(-count // tiling.tiles), factor, row.dtype, words)
+    )._replace(cluster=tiling.blocks if tiling.blocks > 1 else None)
+    return batch.launch(kernel, -(-count // tiling.tiles) * tiling.blocks, factor, row.dtype, words)
 
 
 def over_tiles(variant: Variant) -> Callable[..., None]:
@@ -154,22 +99,11 @@ def over_tiles(variant: Variant) -> Callable[..., None]:
         block.prefetch()
         for number, (along, operation) in enumerate(passes):
             if number:
-                symbolic.syncthreads()
-            with _repeated(variant.tiling.rounds(along)[1]) as round:
+                (clusters.sync if variant.tiling.blocks > 1 else symbolic.syncthreads)()
+            with block.rounds(along) as round:
                 block.run(along, operation, round, not number, number == len(passes) - 1)
 
     return symbolic.kernel_of(block_fft_tiles)
-
-
-@contextlib.contextmanager
-def _repeated(count: int) -> Iterator[Item | int]:
-    if count == 1:
-        yield 0
-        return
-    round = Variable(symbolic.constant(0, "uint32"))
-    with symbolic.loop_while(lambda: round.value < count):
-        yield round.value
-        round.value += 1
 
 
 class _Block:
@@ -177,24 +111,31 @@ class _Block:
         self._variant, self._tiling = variant, variant.tiling
         self._dtypes, self._work = variant.operands.dtypes, variant.tiling.groups[ROWS].dtype
         self._start = Start(variant.operands, self._work, words)
-        frame = self._start.frame
+        frame, blocks = self._start.frame, variant.tiling.blocks
+        self._cluster, self._rank = self._start.block // blocks, symbolic.block_index() % blocks
         self._count, self._response_stride = frame.word(), frame.word("int64")
         # For each axis: its number of segments, and its forms in the source and in the target.
         self._axes = [(Divisor(frame), (LongAxis(frame), LongAxis(frame))) for _ in range(2)]
 
+    @contextlib.contextmanager
+    def rounds(self, along: int) -> Iterator[Item | int]:
+        """Repeats the ``with`` block for each of this block's rounds."""
+        if (count := self._tiling.rounds(along)[1]) == self._tiling.blocks:
+            yield self._rank
+            return
+        round = Variable(symbolic.constant(0, "uint32"))
+        with symbolic.loop_while(lambda: round.value < count):
+            yield round.value
+            round.value += 1
+
     def prefetch(self) -> None:
         """Each of the first threads asks for a row of a later tile."""
-        tiling, thread, later = (
-            self._tiling,
-            symbolic.thread_index(),
-            self._start.block + self._variant.ahead,
-        )
-        if self._variant.ahead and tiling.height <= tiling.threads:
-            items = (
-                tiling.width if self._variant.operation == "irfft" else tiling.groups[ROWS].samples
-            )
-            with only_if((thread < tiling.height) & (later < self._count)):
-                row = self._start.locate(later)[0] + thread.to("int64") * self._axes[0][1][0].stride
+        (operation, tiling, _, _, ahead), later = self._variant, self._cluster + self._variant.ahead
+        if ahead and tiling.height <= tiling.threads * tiling.blocks:
+            items = tiling.width if operation == "irfft" else tiling.groups[ROWS].samples
+            y = symbolic.thread_index() * tiling.blocks + self._rank
+            with only_if((y < tiling.height) & (later < self._count)):
+                row = self._start.locate(later)[0] + y.to("int64") * self._axes[0][1][0].stride
                 symbolic.prefetch(row, items * symbolic.item_bytes(self._dtypes[0]))
 
     def _line(self, number: Item, along: int, position: Item, operand: int) -> Row:
@@ -237,19 +178,18 @@ class _Block:
         total, wanted = tiling.tiles * lines, round * at_once + slot
         is_full = at_once * group.threads == tiling.threads and at_once * rounds == total
         active = None if is_full else (thread < at_once * group.threads) & (wanted < total)
-        line = wanted if is_full else clamped(round * at_once + clamped(slot, at_once), total)
+        slot = slot if is_full else clamped(slot, at_once)
+        line = wanted if is_full else clamped(round * at_once + slot, total)
         tile, position = line // lines, (line % lines).to("int32")
-        start = symbolic.dynamic_shared(self._work) + tile * (tiling.height * tiling.pitch)
+        pitch, place = tiling.pitch(along), position if tiling.blocks == 1 else slot.to("int32")
+        start = symbolic.dynamic_shared(self._work) + tile * (tiling.height * pitch)
         if along == ROWS:
-            shared, lanes = (
-                SharedRow(start + position * tiling.pitch, 1, active),
-                Lanes(tiling.pitch),
-            )
+            shared, lanes = SharedRow(start + place * pitch, 1, active), Lanes(pitch)
         else:
-            shared, lanes = SharedRow(start + position, tiling.pitch, active), Lanes(0)
+            shared, lanes = SharedRow(start + place, pitch, active), Lanes(0)
         member = Member(group, own, shared, lanes, along == ROWS and is_full)
 
-        wanted = self._start.block * tiling.tiles + tile.to(self._start.frame.index)
+        wanted = self._cluster * tiling.tiles + tile.to(self._start.frame.index)
         number = clamped(wanted, self._count)
         source = self._line(number, along, position, 0) if is_first else shared
         response = self._response(number, position) if operation == "filter" else None
@@ -258,9 +198,31 @@ class _Block:
         if is_last:
             with when(active), only_if(wanted < self._count):
                 self._line(number, along, position, -1).write_all(outputs)
-            return
-        member.wait()
+        elif tiling.blocks > 1:
+            self._send(along, position, outputs, active)
+        else:
+            member.wait()
+            with when(active):
+                for index, value, condition in outputs:
+                    with when(condition):
+                        shared.write(index, value)
+
+    def _send(self, along: int, position: Item, outputs: list[Output], active: Condition) -> None:
+        """Each item of this line belongs to another line of the next pass."""
+        tiling, own = self._tiling, symbolic.dynamic_shared(self._work)
+        at_once, pitch = tiling.rounds(1 - along)[0], tiling.pitch(1 - along)
+        start, step = (own + position * pitch, 1) if along == ROWS else (own + position, pitch)
+        if RELAXED:
+            symbolic.syncthreads()
+            clusters.arrive_relaxed()
+            clusters.wait()
+        else:
+            clusters.sync()  # Every block has started, and has no more need of its shared memory.
         with when(active):
             for index, value, condition in outputs:
+                rank, slot = index.divided(at_once, tiling.groups[along].threads)
                 with when(condition):
-                    shared.write(index, value)
+                    slot.scaled(step).added_to(clusters.shared_of(start, rank.value)).store(value)
+
+
+RELAXED = False

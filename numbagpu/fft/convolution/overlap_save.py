@@ -12,6 +12,7 @@ from typing import NamedTuple
 from numbagpu.fft.block import columns, rows, tiles
 from numbagpu.fft.block.access import Segments
 from numbagpu.fft.block.rows import add_rows, readable
+from numbagpu.fft.block.tiling import Tiling, tiling_for
 from numbagpu.fft.convolution.rules import Convolution
 from numbagpu.fft.convolution.tilings import AxisTiling, divided, overlapping
 from numbagpu.fft.operands import with_fastest, with_last
@@ -57,7 +58,7 @@ class Tile(NamedTuple):
     """One that a block filters whole. Its ``cost`` is in copies of the result."""
 
     cost: float
-    tiling: tiles.Tiling
+    tiling: Tiling
     axes: tuple[AxisTiling, ...]
 
 
@@ -70,7 +71,7 @@ def cheapest_tile(convolution: Convolution, device: Device) -> Tile | None:
     extents, dtype, found = convolution.extents(), convolution.dtype, []
     for height, width in itertools.product(_TILE_SIDES, repeat=2):
         axes = tuple(filter(None, map(divided, extents, (height, width))))
-        if len(axes) == 2 and (tiling := tiles.tiling_for(height, width, dtype, device)):
+        if len(axes) == 2 and (tiling := tiling_for(height, width, dtype, device)):
             area = math.prod(
                 a.n * a.signal.segments / e.results for a, e in zip(axes, extents, strict=True)
             )

@@ -27,6 +27,7 @@ from numbagpu.jit.symbolic.items import (
     item_bytes,
     libdevice,
     opaque,
+    permute_bytes,
     reinterpret,
     select,
     undefined,
@@ -46,7 +47,7 @@ from numbagpu.jit.symbolic.pointers import (
     dynamic_shared,
     in_place_function,
 )
-from numbagpu.jit.symbolic.warps import ballot, count_lanes, shuffle_up, syncwarp
+from numbagpu.jit.symbolic.warps import add_int8_products, ballot, count_lanes, shuffle_up, syncwarp
 
 __all__ = [
     "HALVES",
@@ -57,6 +58,7 @@ __all__ = [
     "SharedArray",
     "Value",
     "Variable",
+    "add_int8_products",
     "add_wide_product",
     "ballot",
     "block_index",
@@ -76,6 +78,7 @@ __all__ = [
     "loop_while",
     "only_if",
     "opaque",
+    "permute_bytes",
     "prefetch",
     "raise_to",
     "reinterpret",

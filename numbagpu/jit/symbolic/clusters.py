@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from llvmlite import ir
-
 from numbagpu.jit.intrinsics import clusters
-from numbagpu.jit.symbolic.items import builder, instruction
+from numbagpu.jit.symbolic.items import Item, builder, instruction
 from numbagpu.jit.symbolic.pointers import Pointer
 
 sync, arrive, arrive_relaxed, wait = (
@@ -16,7 +14,7 @@ sync, arrive, arrive_relaxed, wait = (
 )
 
 
-def shared_of(own: Pointer, rank: int) -> Pointer:
-    """The same place in the shared memory of another block."""
+def shared_of(own: Pointer, rank: Item) -> Pointer:
+    """The same place in the shared memory of the block that has this int32 rank."""
     generic = builder().addrspacecast(own.llvm, own.llvm.type.pointee.as_pointer())
-    return Pointer(own.dtype, clusters.mapped(builder(), generic, ir.IntType(32)(rank)))
+    return Pointer(own.dtype, clusters.mapped(builder(), generic, rank.llvm))

@@ -236,6 +236,13 @@ def add_wide_product(a: Item, b: Item, word: Item) -> Item:
     return instruction(instructions.add_wide_product, word.dtype, a, b, word)
 
 
+def permute_bytes(low: Item, high: Item, digits: int) -> Item:
+    """Each hexadecimal digit picks one of the eight bytes of two uint32."""
+    word = low.llvm.type
+    function = declared("llvm.nvvm.prmt", word, word, word, word)
+    return Item(low.dtype, builder().call(function, (low.llvm, high.llvm, word(digits))))
+
+
 def opaque(word: Item) -> Item:
     """As ``instructions.opaque``."""
     return instruction(instructions.opaque, word.dtype, word)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -27,6 +28,16 @@ def ballot(condition: Item) -> Item:
 def shuffle_up(word: Item, distance: int) -> Item:
     """The uint32 of the lane that is so far below. A lane with none keeps its own."""
     return _exchanged("shfl.sync.i32", _UP, word.llvm, _WORD(distance), _WORD(0))
+
+
+def add_int8_products(a: Sequence[Item], b: Sequence[Item], sums: Sequence[Item]) -> list[Item]:
+    """PTX's ``mma.m16n8k32`` on a lane's 4, 2 and 4 words. It needs compute capability 8.0."""
+    text = "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+    text += "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};"
+    kind = ir.FunctionType(ir.LiteralStructType([_WORD] * 4), [_WORD] * 10)
+    assembly = ir.InlineAsm(kind, text, ",".join(["=r"] * 4 + ["r"] * 10), side_effect=True)
+    found = builder().call(assembly, [x.llvm for x in (*a, *b, *sums)])
+    return [Item("int32", builder().extract_value(found, k)) for k in range(4)]
 
 
 def count_lanes(lanes: Item) -> Item:

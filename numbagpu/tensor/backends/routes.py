@@ -8,9 +8,11 @@ from typing import NamedTuple
 from numbagpu.bindings.cublas import Gemm
 from numbagpu.core.layout import Ints
 from numbagpu.jit.symbolic import HALVES
+from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder
 from numbagpu.tensor.backends import cublas, cutensor, int8, kernels, matrices
-from numbagpu.tensor.backends.kernels import tiles
+from numbagpu.tensor.backends.kernels import fragments, tiles
+from numbagpu.tensor.backends.kernels.common import LoopNest
 from numbagpu.tensor.backends.pairs import OUT, Pair, volume
 
 # Products are counted in multiplications. The limits come from timing every route on an H200.
@@ -18,7 +20,7 @@ SMALL_PRODUCT = 1 << 21  # Our kernel ends sooner than the host can queue a libr
 _LONGEST_SMALL_SUM = 128
 # With a short sum, our tiles take 10 to 20 µs for so many, and a library's call costs the host 30.
 MOST_TILED_PRODUCTS = 1 << 26
-_LONGEST_TILED_SUMS = {"float32": 32, "int8": 128, "uint8": 128}
+_LONGEST_TILED_SUM = 32
 _LARGE_PRODUCT = 1 << 24  # Below it, cuTENSOR's one call costs the host less than cuBLAS's three.
 _NARROWEST_MATRIX = 64
 _NARROWEST_PERMUTED_MATRIX = 256
@@ -76,18 +78,19 @@ def _is_quick_in_tiles(pair: Pair) -> bool:
     count, m, n, k = map(volume, pair.groups)
     return (
         max(map(len, pair.groups)) <= 1
-        and k <= _LONGEST_TILED_SUMS.get(pair.lhs.view.dtype.name, 0)
+        and pair.dtype == "float32"
+        and k <= _LONGEST_TILED_SUM
         and tiles.suits_tiles(m, n, k)
         and count * tiles.padded_products(m, n, k) <= MOST_TILED_PRODUCTS
     )
 
 
-def for_integers(pair: Pair) -> Route:
+def for_integers(pair: Pair, device: Device) -> Route:
     """Of integers and booleans, the libraries multiply only int8. Every route is exact."""
     source = pair.lhs.view.dtype
     if source.kind == "b" or source.itemsize > 1 or volume(pair.modes) <= SMALL_PRODUCT:
         return KERNEL
-    if _is_quick_in_tiles(pair):
+    if fragments.launch_for(LoopNest.of((pair.lhs, pair.rhs), pair.out, pair.reads_out), device):
         return KERNEL
     m, n, k = map(volume, pair.groups[1:])
     is_matrix = min(m, n) > 1 and k >= _SHORTEST_INT8_SUM and m * n * k >= _SMALLEST_INT8_MATRIX

@@ -18,6 +18,8 @@ _ASSEMBLY_TWINS = {
     "cvt.rn.f16.f64 $0, $1;": "cvt.rn.f16.f64",
     "mul.hi.u64 $0, $1, $2;": "mul.hi.u64",
     "mad.wide.s32 $0, $1, $2, $3;": "mad.wide.s32",
+    "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+    "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};": "mma.m16n8k32.s8",
     "mov.b64 $0, $1;": "mov.b64",
     "brev.b64 $0, $1;": "brev.b64",
     "cp.async.bulk.prefetch.L2.global [$0], $1;": "cp.async.bulk.prefetch",

@@ -162,3 +162,74 @@ define void @twin.cp.async.bulk.prefetch(i64 %address, i32 %bytes) {
   call ptr @check(ptr %end, i64 0, i64 16, i64 0)
   ret void
 }
+
+define i32 @twin.prmt(i32 %low, i32 %high, i32 %digits) {
+  %first = insertelement <2 x i32> poison, i32 %low, i32 0
+  %both = insertelement <2 x i32> %first, i32 %high, i32 1
+  %bytes = bitcast <2 x i32> %both to <8 x i8>
+  br label %pick
+pick:
+  %k = phi i32 [0, %0], [%next, %pick]
+  %partial = phi <4 x i8> [poison, %0], [%picked, %pick]
+  %shift = mul i32 %k, 4
+  %rest = lshr i32 %digits, %shift
+  %digit = and i32 %rest, 7
+  %byte = extractelement <8 x i8> %bytes, i32 %digit
+  %picked = insertelement <4 x i8> %partial, i8 %byte, i32 %k
+  %next = add i32 %k, 1
+  %more = icmp ult i32 %next, 4
+  br i1 %more, label %pick, label %done
+done:
+  %word = bitcast <4 x i8> %picked to i32
+  ret i32 %word
+}
+
+; The 16 signed bytes that the four lanes from %first hold.
+define <16 x i32> @bytes_of_lanes(i32 %word, i32 %first) {
+  br label %fetch
+fetch:
+  %k = phi i32 [0, %0], [%next, %fetch]
+  %partial = phi <4 x i32> [poison, %0], [%words, %fetch]
+  %lane = add i32 %first, %k
+  %found = call {i32, i1} @twin.shfl.sync.i32(i32 -1, i32 0, i32 %word, i32 %lane, i32 31)
+  %value = extractvalue {i32, i1} %found, 0
+  %words = insertelement <4 x i32> %partial, i32 %value, i32 %k
+  %next = add i32 %k, 1
+  %more = icmp ult i32 %next, 4
+  br i1 %more, label %fetch, label %done
+done:
+  %bytes = bitcast <4 x i32> %words to <16 x i8>
+  %wide = sext <16 x i8> %bytes to <16 x i32>
+  ret <16 x i32> %wide
+}
+
+; Lane 4 g + t has the row that lanes from 4 g hold, and the column that those from 8 t + %odd do.
+define i32 @add_16_products(i32 %sum, i32 %a, i32 %b, i32 %odd) {
+  %lane = call i32 @twin.read.ptx.sreg.laneid()
+  %row = and i32 %lane, 28
+  %t = and i32 %lane, 3
+  %even = mul i32 %t, 8
+  %column = add i32 %even, %odd
+  %x = call <16 x i32> @bytes_of_lanes(i32 %a, i32 %row)
+  %y = call <16 x i32> @bytes_of_lanes(i32 %b, i32 %column)
+  %products = mul <16 x i32> %x, %y
+  %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  %result = add i32 %sum, %total
+  ret i32 %result
+}
+
+define {i32, i32, i32, i32} @twin.mma.m16n8k32.s8(i32 %a0, i32 %a1, i32 %a2, i32 %a3, i32 %b0, i32 %b1, i32 %c0, i32 %c1, i32 %c2, i32 %c3) {
+  %half0 = call i32 @add_16_products(i32 %c0, i32 %a0, i32 %b0, i32 0)
+  %half1 = call i32 @add_16_products(i32 %c1, i32 %a0, i32 %b0, i32 4)
+  %half2 = call i32 @add_16_products(i32 %c2, i32 %a1, i32 %b0, i32 0)
+  %half3 = call i32 @add_16_products(i32 %c3, i32 %a1, i32 %b0, i32 4)
+  %d0 = call i32 @add_16_products(i32 %half0, i32 %a2, i32 %b1, i32 0)
+  %d1 = call i32 @add_16_products(i32 %half1, i32 %a2, i32 %b1, i32 4)
+  %d2 = call i32 @add_16_products(i32 %half2, i32 %a3, i32 %b1, i32 0)
+  %d3 = call i32 @add_16_products(i32 %half3, i32 %a3, i32 %b1, i32 4)
+  %one = insertvalue {i32, i32, i32, i32} poison, i32 %d0, 0
+  %two = insertvalue {i32, i32, i32, i32} %one, i32 %d1, 1
+  %three = insertvalue {i32, i32, i32, i32} %two, i32 %d2, 2
+  %all = insertvalue {i32, i32, i32, i32} %three, i32 %d3, 3
+  ret {i32, i32, i32, i32} %all
+}

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 
 import numbagpu as ng
 from numbagpu.core.fast_lengths import prime_factors
-from numbagpu.fft.block import four_step, planner
+from numbagpu.fft.block import four_step, planner, tiles
 from numbagpu.fft.block.stockham import exchanges, groups
+from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.launcher import Launch
 from tests.fft.block.test_block_fft import error, input_for
@@ -185,6 +186,57 @@ def test_tiles_take_one_kernel(shape, name, kernels):
     )
     check(getattr(ng.fft, name), getattr(np.fft, name), x, s=shape[1:], axes=(1, 2))
     assert is_alone(kernels, "over_tiles")
+
+
+@pytest.fixture
+def clusters(monkeypatch):
+    """The cluster of each tile kernel that was planned."""
+    if not current_device().has_clusters:
+        pytest.skip("needs clusters")
+    found, launch_for = [], tiles.launch_for
+
+    def note(*args):
+        found.append((launch := launch_for(*args)).kernel.cluster)
+        return launch
+
+    monkeypatch.setattr(tiles, "launch_for", note)
+    return found
+
+
+@pytest.mark.parametrize("name", ["fft2", "ifft2", "rfft2", "irfft2"])
+@pytest.mark.parametrize(
+    ("shape", "dtype"),
+    [
+        ((2, 256, 256), "float32"),
+        ((2, 250, 225), "float32"),
+        *(on_gpu((101, *s), "float32") for s in [(256, 256), (224, 288), (64, 1024), (2048, 32)]),
+        on_gpu((101, 128, 256), "float64"),
+    ],
+    ids=str,
+)
+def test_larger_tiles_take_a_cluster(shape, dtype, name, kernels, clusters):
+    *batch, width = shape
+    x = random(
+        (*batch, width // 2 + 1 if name == "irfft2" else width),
+        dtype if name == "rfft2" else np.result_type(dtype, 1j).name,
+    )
+    check(getattr(ng.fft, name), getattr(np.fft, name), x, s=shape[1:], axes=(1, 2))
+    assert is_alone(kernels, "over_tiles") and clusters[0] > 1
+
+
+@pytest.mark.parametrize("name", ["fftn", "rfftn", "irfftn"])
+def test_a_clusters_tiles_are_padded_and_cropped(name, clusters):
+    for shape in (200, 2, 300), (300, 2, 101):
+        x = random(shape, "float32" if name == "rfftn" else "complex64")
+        check(getattr(ng.fft, name), getattr(np.fft, name), x, s=(256, 256), axes=(0, 2))
+    assert min(clusters) > 1
+
+
+@pytest.mark.parametrize("count", [2, on_gpu(301)])
+def test_a_clusters_tiles_in_place(count, clusters):
+    x = ng.to_device(host := random((count, 256, 256)))
+    ng.fft.fft2(x, out=x)
+    assert error(ng.to_host(x), np.fft.fft2(host)) < 1e-6 and clusters[0] > 1
 
 
 @pytest.mark.parametrize("name", ["fftn", "irfftn"])

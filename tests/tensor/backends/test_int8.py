@@ -1,4 +1,4 @@
-"""Products of 8-bit integers on cuBLAS, which must equal NumPy's exactly."""
+"""Products of 8-bit integers on tensor cores, which must equal NumPy's exactly."""
 
 import numpy as np
 import pytest
@@ -16,7 +16,7 @@ PRODUCTS = ["ik,kj->ij", "ik,jk->ij", "ki,jk->ji", "bik,bjk->ibj", "kali,ljk->aj
 
 @pytest.fixture
 def any_size(monkeypatch):
-    def choose(pair):
+    def choose(pair, _):
         return routes.CUBLAS if pair.lhs.view.dtype.itemsize == 1 else routes.KERNEL
 
     monkeypatch.setattr(routes, "for_integers", choose)
@@ -46,8 +46,10 @@ def test_any_sizes_and_views(any_size, dtype, result, subscripts, scalars, data)
 @pytest.mark.parametrize(
     ("shapes", "dtype", "route"),
     [
-        ([(256, 256), (256, 256)], "int8", "cuBLAS"),
-        ([(255, 259), (259, 257)], "uint8", "cuBLAS"),
+        ([(2048, 2048), (2048, 2048)], "int8", "cuBLAS"),
+        ([(2047, 2051), (2051, 2049)], "uint8", "cuBLAS"),
+        ([(32, 100_000), (100_000, 32)], "int8", "cuBLAS"),
+        ([(256, 256), (256, 256)], "int8", "kernel"),
         ([(64, 64), (64, 64)], "int8", "kernel"),
         ([(4096, 4096), (4096,)], "int8", "kernel"),
         on_gpu([(256, 256), (256, 256)], "int16", "kernel"),
@@ -60,7 +62,7 @@ def test_the_choice(shapes, dtype, route):
     assert ng.Contraction("ik,k...", *operands).routes == [route]
 
 
-@pytest.mark.parametrize("sizes", [(255, 259, 257), on_gpu((1000, 4099, 2001))], ids=str)
+@pytest.mark.parametrize("sizes", [(129, 259, 65), on_gpu((255, 259, 257)), on_gpu((1000, 4099, 2001))], ids=str)
 def test_matmul_wraps_before_it_casts_and_einsum_does_not(sizes):
     a, b = random_array(sizes[:2], "int8", 1), random_array(sizes[1:], "int8", 2)
     exact = (a.astype(float) @ b).astype("int32")
@@ -70,7 +72,7 @@ def test_matmul_wraps_before_it_casts_and_einsum_does_not(sizes):
     assert_identical(ng.to_host(ng.einsum("ik,kj", x, y, out=out)), exact)
 
 
-def test_aligned_operands_and_an_int32_result_need_no_other_launch(emulator):
+def test_aligned_operands_and_an_int32_result_need_no_other_launch(any_size, emulator):
     x = ng.zeros((256, 256), "int8")
     before = emulator.calls.copy()
     ng.einsum("ik,jk", x, x, dtype="int32")

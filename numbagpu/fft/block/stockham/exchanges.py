@@ -41,9 +41,9 @@ class Index(NamedTuple):
         return self.scaled(-1).plus(last)
 
     def divided(self, divisor: int, threads: int) -> tuple[Index, Index]:
-        """The quotient and remainder of a thread's number plus a multiple of ``threads``."""
+        """The quotient and remainder of a constant plus zero or a number below ``threads``."""
         whole, rest = divmod(self.offset, divisor)
-        if rest + threads <= divisor:
+        if rest + threads <= divisor or isinstance(self.own, int):
             return Index(0, whole), Index(self.own, rest)
         own = (self.own + rest).to("uint32")
         return Index((own // divisor).to("int32"), whole), Index((own % divisor).to("int32"))

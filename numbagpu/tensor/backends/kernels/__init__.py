@@ -1,7 +1,8 @@
 """Our own kernels, which take any dtype and any strides. The order of every sum is fixed.
 
 ``sums`` reads its operands straight from memory, and suits work that reads each item about once.
-``tiles`` shares them through shared memory, and suits matrix products.
+``tiles`` shares them through shared memory, and suits matrix products. ``fragments`` takes those of
+8-bit integers to the tensor cores.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from collections.abc import Sequence
 
 from numbagpu.ops.steps import add_copy
 from numbagpu.runtime.dispatch.programs import Builder
+from numbagpu.tensor.backends.kernels import fragments
 from numbagpu.tensor.backends.kernels.common import LoopNest
 from numbagpu.tensor.backends.kernels.sums import add_sums, add_unrolled_sums
 from numbagpu.tensor.backends.kernels.tiles import tiled_launch
@@ -33,6 +35,8 @@ def add(builder: Builder, operands: Sequence[Labelled], out: Labelled, reads_out
         vector, matrix = sorted(operands, key=lambda x: x.view.size)
         vector = _coalesced(builder, vector, matrix)
         add_sums(builder, LoopNest.of((matrix, vector), out, reads_out))
+    elif on_tensor_cores := fragments.launch_for(work, builder.device):
+        builder.steps.append(on_tensor_cores)
     elif tiled := tiled_launch(work, builder.device.multiprocessors):
         builder.steps.append(tiled)
     elif terms <= _LONGEST_UNROLLED_SUM and len(work.outputs) <= _MOST_UNROLLED_LOOPS:

@@ -75,6 +75,19 @@ class LoopNest(NamedTuple):
         moves = {(bool(axis.strides[0]), bool(axis.strides[1])) for axis in self.outputs}
         return moves >= {(True, False), (False, True)}
 
+    def grouped_outputs(self) -> tuple[list[Axis], list[Axis], list[Axis]]:
+        """Rows and columns, with strides in their own operand and the result, and the batch."""
+        rows, columns, batch = [], [], []
+        for axis in self.outputs:
+            lhs, rhs, out = axis.strides
+            if lhs and not rhs:
+                rows.append(Axis(axis.extent, (lhs, out)))
+            elif rhs and not lhs:
+                columns.append(Axis(axis.extent, (rhs, out)))
+            else:
+                batch.append(axis)
+        return rows, columns, batch
+
     def launch(self, kernel: Kernel, blocks: int, *constants: object) -> Launch:
         """The kernel takes lhs, rhs, out, two words each of alpha and beta, and the flags first."""
         views = (self.operands[0], self.operands[-1], self.out)

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from numbagpu.core.layout import Axis
 from numbagpu.jit.intrinsics.indexing import (
     block_index,
     divide,
@@ -46,15 +45,7 @@ def padded_products(height: int, width: int, terms: int) -> int:
 
 def tiled_launch(work: LoopNest, multiprocessors: int) -> Launch | None:
     """None for work that is too narrow for tiles, or whose long sums would leave the card idle."""
-    rows, columns, batch = [], [], []
-    for axis in work.outputs:
-        lhs, rhs, out = axis.strides
-        if lhs and not rhs:
-            rows.append(Axis(axis.extent, (lhs, out)))
-        elif rhs and not lhs:
-            columns.append(Axis(axis.extent, (rhs, out)))
-        else:
-            batch.append(axis)
+    rows, columns, batch = work.grouped_outputs()
     height, width, terms = volume(rows), volume(columns), volume(work.terms)
     down, across = -(-height // _TILE), -(-width // _TILE)
     blocks = down * across * volume(batch)
