@@ -46,7 +46,7 @@ SET_UPS = {
 }
 DECODES = re.compile(r"htj2k|dicom")
 # The first is Numba's own launch.
-NOT_EMULATED = re.compile(r'\w\[.*\]\(|cluster=|dlopen|import cupy|device="cuda"')
+NOT_EMULATED = re.compile(r'\w\[.*\]\(|dlopen|import cupy|device="cuda"')
 
 
 def marked(name):

@@ -31,8 +31,8 @@ ENTRY_POINTS = {
 }
 # These take the arguments of a twin, and so refer to its docstring.
 MIRROR = re.compile(r"numbagpu\.(?:reference|integrations\.dask(?=\.fft\.|\.circle\.))(\..*)")
-# Numba's own launch, and what the emulator lacks.
-NEEDS_A_DEVICE = re.compile(r">>> \w+\[.*\]\(|cluster=")
+# Numba's own launch, which the emulator lacks.
+NEEDS_A_DEVICE = re.compile(r">>> \w+\[.*\]\(")
 OPTIONAL = re.compile(r">>> (?:import|from) (cupy|imagecodecs|jax|scipy|torch)\b")
 
 

@@ -14,9 +14,9 @@ from tests.emulator.memory import Pool
 from tests.emulator.pinned import Pinned
 from tests.emulator.streams import Event
 
-# Those of an H100, but for clusters, which are not emulated.
+# Those of an H100.
 _ATTRIBUTES = {
-    "CLUSTER_LAUNCH": 0,
+    "CLUSTER_LAUNCH": 1,
     "COMPUTE_CAPABILITY_MAJOR": contexts.COMPUTE_CAPABILITY[0],
     "COMPUTE_CAPABILITY_MINOR": contexts.COMPUTE_CAPABILITY[1],
     "L2_CACHE_SIZE": 50 << 20,
@@ -404,9 +404,13 @@ class Driver:
         if name.decode() != module.kernel.entry:
             raise Refusal("NOT_FOUND")
         module.shared_bytes = _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK"]
+        module.cluster_blocks = 8
         return self.functions.add(module)
 
     def cuFuncSetAttribute(self, function, attribute, value):
+        if attribute.name == "CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED":
+            self.functions[int(function)].cluster_blocks = 16 if value else 8
+            return
         is_known = attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
         require(is_known, f"{attribute.name} is not emulated")
         if value > _ATTRIBUTES["MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"]:

@@ -1,6 +1,7 @@
 """The driver's functions in ``cdefs/cuda.h``, which are called through cffi."""
 
 import math
+import struct
 
 from tests.emulator.driver import result_of
 from tests.emulator.faults import require
@@ -8,6 +9,8 @@ from tests.emulator.libraries import Double
 
 _LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _LARGEST_BLOCK = (1024, 1024, 64)
+_ATTRIBUTE = struct.Struct("I4x3I52x")  # A CUlaunchAttribute.
+_CLUSTER_DIMENSION = 4
 
 
 class Launches(Double):
@@ -40,14 +43,18 @@ class Launches(Double):
             require(fits, f"grid {grid} with block {block} is out of range")
         bound = kernel.max_threads
         require(math.prod(block) <= bound, f"block {block} exceeds the launch bound of {bound}")
-        require(not (parameters or config.numAttrs), "kernelParams and attributes are not emulated")
+        require(not parameters, "kernelParams is not emulated")
+        cluster, most = self._cluster(config), function.cluster_blocks
+        divides = all(part and not size % part for size, part in zip(grid, cluster, strict=True))
+        require(divides, f"grid {grid} is not a multiple of cluster {cluster}")
+        require(math.prod(cluster) <= most, f"cluster {cluster} has more than {most} blocks")
         shared, allowed = config.sharedMemBytes, function.shared_bytes
         require(shared <= allowed, f"{shared} bytes of shared memory, where {allowed} are allowed")
         arguments = self._arguments(extra, kernel.argument_bytes)
         self._streams.submit(
             stream,
             kernel.title,
-            lambda: kernel.run(grid, block, shared, arguments, self._memory, ordinal),
+            lambda: kernel.run(grid, block, shared, arguments, self._memory, ordinal, cluster),
         )
 
     def cuGraphLaunch(self, executable, stream):
@@ -79,6 +86,15 @@ class Launches(Double):
 
     def cuEventSynchronize(self, event):
         self._driver.cuEventSynchronize(event)
+
+    def _cluster(self, config):
+        if not config.numAttrs:
+            return 1, 1, 1
+        first = self.ffi.buffer(self.ffi.cast("char *", config.attrs), _ATTRIBUTE.size)
+        kind, *cluster = _ATTRIBUTE.unpack(first)
+        is_known = (config.numAttrs, kind) == (1, _CLUSTER_DIMENSION)
+        require(is_known, "no launch attribute is emulated but the cluster's dimensions")
+        return tuple(cluster)
 
     def _arguments(self, extra, expected):
         ffi = self.ffi

@@ -153,7 +153,6 @@ def test_the_cluster_functions_compile_for_hopper():
     assert compiler.assemble(ptx, (9, 0))
 
 
-@pytest.mark.gpu
 @pytest.mark.parametrize("size", [2, 8, 16])
 def test_a_block_reads_its_neighbours_shared_memory(size):
     if not ng.device_info().has_clusters:

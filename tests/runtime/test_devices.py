@@ -33,7 +33,7 @@ def script(pytestconfig):
     return run
 
 
-def test_device_info(pytestconfig):
+def test_device_info():
     info = ng.device_info()
     assert ng.is_available()
     assert info.name
@@ -41,7 +41,7 @@ def test_device_info(pytestconfig):
     assert min(info.multiprocessors, info.l2_bytes, info.shared_memory_per_block) > 0
     assert info.shared_memory_per_multiprocessor >= info.shared_memory_per_block
     assert info.has_tma == (info.compute_capability >= (9, 0)) >= info.has_dpx
-    assert info.has_clusters == (info.has_tma and pytestconfig.getoption("--gpu"))
+    assert info.has_clusters == info.has_tma
     assert info.total_memory > ng.memory.stats().reserved
 
 

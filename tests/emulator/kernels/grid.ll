@@ -170,6 +170,8 @@ define void @fiber_main() {
 loop:
   call void @run_thread()
   call i64 @increase(ptr @running, i64 -1)
+  %steps = call ptr @steps()
+  store i64 -1, ptr %steps
   call void @yield_until_changed(ptr @block_number)
   br label %loop
 }
@@ -203,18 +205,30 @@ define void @resume_fiber() {
   ret void
 }
 
-; As on the device, a barrier opens once every thread has reached it or has returned.
-; If it stays shut and no thread moves, lanes are waiting in vain, and the launch is given up.
 define void @run_fibers() {
   %stuck = load i64, ptr @state.stuck
   %given_up = icmp ne i64 %stuck, 0
   br i1 %given_up, label %done, label %start
 start:
+  call void @reset_block()
+  call void @run_rounds()
+  br label %done
+done:
+  ret void
+}
+
+define void @reset_block() {
   call void @poison_shared_memory()
   call void @reset_warps()
   %threads = load i64, ptr @state.threads
   store i64 %threads, ptr @running
   store i64 0, ptr @waiting
+  ret void
+}
+
+; As on the device, a barrier opens once every thread has reached it or has returned.
+; If it stays shut and no thread moves, the block is stuck, unless the rest of a cluster frees it.
+define void @run_rounds() {
   br label %round
 round:
   %before = load volatile i64, ptr @progress

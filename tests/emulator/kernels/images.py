@@ -12,6 +12,7 @@ import llvmlite
 from numbagpu.jit import compiler
 from tests.emulator.faults import Refusal
 from tests.emulator.kernels import host, translation
+from tests.emulator.kernels.clusters import ClusterKernel
 from tests.emulator.kernels.kernel import Kernel
 
 _DIGEST_BYTES = 32
@@ -68,4 +69,5 @@ def load(image):
     if hashlib.sha256(body).digest() != digest:
         raise Refusal("INVALID_IMAGE")
     header, code = body.split(b"\n", 1)
-    return Kernel(code, **json.loads(header))
+    kernel = Kernel(code, **json.loads(header))
+    return ClusterKernel(code, **json.loads(header)) if kernel.state.uses_clusters else kernel

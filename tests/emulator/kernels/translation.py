@@ -1,7 +1,7 @@
 """Rewrites a kernel's NVVM IR for the host. Only what belongs to NVVM is replaced.
 
-``twins.ll``, ``warps.ll`` and ``libdevice.ll`` have the replacements, ``checks.ll`` the tests of
-memory accesses, and ``grid.ll`` the loops over blocks and threads.
+``twins.ll``, ``warps.ll``, ``clusters.ll`` and ``libdevice.ll`` have the replacements,
+``checks.ll`` the tests of memory accesses, and ``grid.ll`` the loops over blocks and threads.
 """
 
 import re
@@ -13,6 +13,13 @@ from tests.emulator.faults import Untranslatable
 from tests.emulator.kernels import accesses, host
 
 _ASSEMBLY_TWINS = {
+    "barrier.cluster.arrive;": "cluster.arrive",
+    "barrier.cluster.arrive.relaxed;": "cluster.arrive",
+    "barrier.cluster.wait;": "cluster.wait",
+    "barrier.cluster.arrive; barrier.cluster.wait;": "cluster.sync",
+    "mapa.u64 $0, $1, $2;": "cluster.mapa",
+    "mov.u32 $0, %cluster_ctarank;": "cluster.ctarank",
+    "mov.u32 $0, %cluster_nctarank;": "cluster.nctarank",
     "cvt.f32.f16 $0, $1;": "cvt.f32.f16",
     "cvt.rn.f16.f32 $0, $1;": "cvt.rn.f16.f32",
     "cvt.rn.f16.f64 $0, $1;": "cvt.rn.f16.f64",
@@ -26,7 +33,8 @@ _ASSEMBLY_TWINS = {
 }
 # The twins that wait for other threads, so that a kernel which calls one needs fibers.
 _WAITING_TWINS = ("twin.barrier0", "twin.bar.warp.sync", "twin.shfl.sync.i32", "twin.vote.sync")
-_SUPPORT = ("grid.ll", "checks.ll", "twins.ll", "warps.ll", "libdevice.ll")
+_SUPPORT = ("grid.ll", "checks.ll", "twins.ll", "warps.ll", "clusters.ll", "libdevice.ll")
+_EXPORTED = ("launch", "start_block", "run_rounds")
 _FROM_LIBC = ("getcontext", "makecontext", "setcontext", "_setjmp", "_longjmp")
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 
@@ -46,6 +54,7 @@ def translate(modules, entry):
     thread, argument_bytes = _thread_function(entry, parameters)
     text = _flatten_address_spaces(text) + thread + _function("poison_shared_memory()", poison)
     text += f"@uses_fibers = constant i1 {str(waits).lower()}\n"
+    text += f"@state.uses_clusters = global i64 {int('@twin.cluster.' in text)}\n"
     program = _link([text, _support()])
     _resolve(program)
     return str(program), argument_bytes
@@ -113,11 +122,11 @@ def _function(signature, lines):
 
 
 def _resolve(program):
-    """Points libdevice's functions at the C library's, and hides all but ``launch``."""
+    """Points libdevice's functions at the C library's, and hides all that Python does not call."""
     for function in program.functions:
         name = function.name
         if not function.is_declaration:
-            function.linkage = "external" if name == "launch" else "internal"
+            function.linkage = "external" if name in _EXPORTED else "internal"
         elif name.startswith("__nv_") and hasattr(host.math_library(), name[5:]):
             function.name = name[5:]
         elif not (name.startswith("llvm.") or name in _FROM_LIBC):

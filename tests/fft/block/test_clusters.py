@@ -1,4 +1,4 @@
-"""The filter on thread block clusters. The emulator has none, so there a phase is a launch."""
+"""The filter on thread block clusters."""
 
 import numpy as np
 import pytest
@@ -6,9 +6,7 @@ import pytest
 import numbagpu as ng
 from numbagpu.core.layout import View
 from numbagpu.fft.block import clusters
-from numbagpu.jit import compiler, symbolic
-from numbagpu.jit.intrinsics.access import pointer_to
-from numbagpu.jit.symbolic.items import builder
+from numbagpu.jit import compiler
 from numbagpu.runtime.devices import current_device
 from numbagpu.runtime.dispatch.launcher import Launch
 from tests.fft.block.test_block_fft import error
@@ -20,54 +18,19 @@ N = 32768
 SPLITS = [(N, 8192), (N, 16384), (2 * N, 8192), (2 * N, 16384), (4 * N, 16384)]
 
 
-def in_phases(group, blocks, operands, ahead):
-    """The cluster's kernel between two of its barriers, with global memory for shared."""
-
-    def one_phase(words):
-        phases = clusters.Phases(group, blocks, operands, words)
-        scratch, phase, block = next(words), next(words), symbolic.block_index().to("int64")
-
-        def part(number):
-            address = scratch + number * (group.shared_items * group.itemsize)
-            return symbolic.Pointer(group.dtype, pointer_to(builder(), address.llvm, 4))
-
-        parts = [part(block - block % blocks + c) for c in range(blocks)]
-        with symbolic.only_if(phase == 0):
-            phases.split(phases.load(), parts)
-        with symbolic.only_if(phase == 1):
-            phases.filter_part(part(block), ahead)
-        with symbolic.only_if(phase == 2):
-            phases.join(phases.gather(parts))
-
-    return symbolic.kernel_of(one_phase)
-
-
 @pytest.fixture
 def launched(monkeypatch, pytestconfig):
     """The kernels that were planned on clusters."""
-    kernels, bind, on_device = [], Launch.bind, pytestconfig.getoption("--gpu")
-    if not on_device:
-        monkeypatch.setattr(current_device(), "has_clusters", True)
-        monkeypatch.setattr(current_device(), "multiprocessors", 3)  # So that few rows prefetch.
-    elif not current_device().has_clusters:
+    if not current_device().has_clusters:
         pytest.skip("needs clusters")
-
-    def bind_phases(launch, device, places):
-        scratch = ng.empty(launch.blocks * launch.kernel.shared_bytes, "uint8")
-        kernel = launch.kernel._replace(make=in_phases, cluster=None, is_kept_on_disk=False)
-
-        def action(*args):
-            for phase in range(3):
-                constants = (*launch.constants, ng.device_pointer(scratch), phase)
-                bind(launch._replace(kernel=kernel, constants=constants), device, places)(*args)
-
-        return action
+    if not pytestconfig.getoption("--gpu"):
+        monkeypatch.setattr(current_device(), "multiprocessors", 3)  # So that few rows prefetch.
+    kernels, bind = [], Launch.bind
 
     def note(launch, device, places):
-        if not launch.kernel.cluster:
-            return bind(launch, device, places)
-        kernels.append(launch.kernel)
-        return (bind if on_device else bind_phases)(launch, device, places)
+        if launch.kernel.cluster:
+            kernels.append(launch.kernel)
+        return bind(launch, device, places)
 
     monkeypatch.setattr(Launch, "bind", note)
     ng.cache.clear()
@@ -91,6 +54,7 @@ def on_device(*shape, dtype="complex64"):
     ("n", "items", "count", "dtype"),
     [
         (N, 8192, 3, "complex64"),
+        (4 * N, 16384, 2, "complex64"),
         on_gpu(2 * N, 8192, 2, "float32"),
         *(on_gpu(*split, 301, "complex64") for split in SPLITS),
         on_gpu(N, 16384, 7, "float32"),
@@ -104,7 +68,6 @@ def test_out_of_place_and_in_place(n, items, count, dtype, launched, monkeypatch
     assert [kernel.cluster for kernel in launched] == [n // items] * 2
 
 
-@pytest.mark.gpu
 def test_gaps_and_unusual_responses(launched):
     x = on_device(3, N + 3)[::-1, 1 : N + 1]
     check(x, on_device(2 * N)[::-2], out=on_device(3, N + 1)[:, 1:])
