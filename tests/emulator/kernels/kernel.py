@@ -70,7 +70,7 @@ class Kernel:
         state.faults = state.stuck = 0
 
     def call(self, name, memory, ordinal, others=(), absent=()):
-        """``others`` and ``absent`` are the shared arrays of a cluster's running and other blocks."""
+        """``others`` are the shared arrays of the running blocks, and ``absent`` of the rest."""
         state = self.state
         reach = [(start, start + size) for start, size in (self.shared[-1], *others)]
         bounds = np.array(memory.bounds(ordinal, [(0, 0), *self._variables, *reach]), np.uint64)
