@@ -44,10 +44,7 @@ class Launches(Double):
         bound = kernel.max_threads
         require(math.prod(block) <= bound, f"block {block} exceeds the launch bound of {bound}")
         require(not parameters, "kernelParams is not emulated")
-        cluster, most = self._cluster(config), function.cluster_blocks
-        divides = all(part and not size % part for size, part in zip(grid, cluster, strict=True))
-        require(divides, f"grid {grid} is not a multiple of cluster {cluster}")
-        require(math.prod(cluster) <= most, f"cluster {cluster} has more than {most} blocks")
+        cluster = self._cluster(config, grid, function.cluster_blocks)
         shared, allowed = config.sharedMemBytes, function.shared_bytes
         require(shared <= allowed, f"{shared} bytes of shared memory, where {allowed} are allowed")
         arguments = self._arguments(extra, kernel.argument_bytes)
@@ -87,13 +84,16 @@ class Launches(Double):
     def cuEventSynchronize(self, event):
         self._driver.cuEventSynchronize(event)
 
-    def _cluster(self, config):
+    def _cluster(self, config, grid, most):
         if not config.numAttrs:
             return 1, 1, 1
         first = self.ffi.buffer(self.ffi.cast("char *", config.attrs), _ATTRIBUTE.size)
         kind, *cluster = _ATTRIBUTE.unpack(first)
         is_known = (config.numAttrs, kind) == (1, _CLUSTER_DIMENSION)
         require(is_known, "no launch attribute is emulated but the cluster's dimensions")
+        divides = all(part and not size % part for size, part in zip(grid, cluster, strict=True))
+        require(divides, f"grid {grid} is not a multiple of cluster {cluster}")
+        require(math.prod(cluster) <= most, f"cluster {cluster} has more than {most} blocks")
         return tuple(cluster)
 
     def _arguments(self, extra, expected):

@@ -18,10 +18,21 @@ define void @start_block() {
   ret void
 }
 
+define void @continue_block() {
+  call void @run_rounds()
+  ret void
+}
+
 define ptr @steps() alwaysinline {
   %thread = load i64, ptr @thread_number
   %steps = getelementptr i64, ptr @state.steps, i64 %thread
   ret ptr %steps
+}
+
+define void @leave_cluster() alwaysinline {
+  %steps = call ptr @steps()
+  store i64 -1, ptr %steps
+  ret void
 }
 
 ; Arrivals are the odd steps and waits the even ones. A thread that breaks this order waits for ever.

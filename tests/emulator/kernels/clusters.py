@@ -59,7 +59,7 @@ def _run_cluster(copies, memory, ordinal):
             others = [array for other in present - {copy} for array in other.shared]
             absent = [array for other in set(copies) - present for array in other.shared]
             copy.state.fewest_steps = fewest
-            copy.call("run_rounds", memory, ordinal, others, absent)
+            copy.call("continue_block", memory, ordinal, others, absent)
             if steps[copy].min() == _RETURNED:
                 present.remove(copy)
         before, fewest = fewest, int(min(map(np.min, steps.values())))

@@ -170,8 +170,6 @@ define void @fiber_main() {
 loop:
   call void @run_thread()
   call i64 @increase(ptr @running, i64 -1)
-  %steps = call ptr @steps()
-  store i64 -1, ptr %steps
   call void @yield_until_changed(ptr @block_number)
   br label %loop
 }
@@ -217,7 +215,7 @@ done:
   ret void
 }
 
-define void @reset_block() {
+define void @reset_block() alwaysinline {
   call void @poison_shared_memory()
   call void @reset_warps()
   %threads = load i64, ptr @state.threads
@@ -228,7 +226,7 @@ define void @reset_block() {
 
 ; As on the device, a barrier opens once every thread has reached it or has returned.
 ; If it stays shut and no thread moves, the block is stuck, unless the rest of a cluster frees it.
-define void @run_rounds() {
+define void @run_rounds() alwaysinline {
   br label %round
 round:
   %before = load volatile i64, ptr @progress

@@ -33,8 +33,8 @@ _ASSEMBLY_TWINS = {
 }
 # The twins that wait for other threads, so that a kernel which calls one needs fibers.
 _WAITING_TWINS = ("twin.barrier0", "twin.bar.warp.sync", "twin.shfl.sync.i32", "twin.vote.sync")
-_SUPPORT = ("grid.ll", "checks.ll", "twins.ll", "warps.ll", "clusters.ll", "libdevice.ll")
-_EXPORTED = ("launch", "start_block", "run_rounds")
+_SUPPORT = ("grid.ll", "checks.ll", "twins.ll", "warps.ll", "libdevice.ll")
+_EXPORTED = ("launch", "start_block", "continue_block")
 _FROM_LIBC = ("getcontext", "makecontext", "setcontext", "_setjmp", "_longjmp")
 _SCALAR_BYTES = {"i8": 1, "i16": 2, "i32": 4, "i64": 8, "float": 4, "double": 8, "ptr": 8}
 
@@ -51,17 +51,20 @@ def translate(modules, entry):
     text = accesses.check_accesses(_DATA_LAYOUT.sub("", str(kernel)))
     text, poison = accesses.isolate_shared_arrays(text + accesses.list_variables(kernel))
     waits = any(f"@{twin}(" in text for twin in _WAITING_TWINS)
-    thread, argument_bytes = _thread_function(entry, parameters)
+    uses_clusters = "@twin.cluster." in text
+    thread, argument_bytes = _thread_function(entry, parameters, uses_clusters)
     text = _flatten_address_spaces(text) + thread + _function("poison_shared_memory()", poison)
     text += f"@uses_fibers = constant i1 {str(waits).lower()}\n"
-    text += f"@state.uses_clusters = global i64 {int('@twin.cluster.' in text)}\n"
-    program = _link([text, _support()])
+    text += f"@state.uses_clusters = global i64 {int(uses_clusters)}\n"
+    text += "declare void @leave_cluster()\n" * uses_clusters
+    program = _link([text, _support(uses_clusters)])
     _resolve(program)
     return str(program), argument_bytes
 
 
-def _support():
-    return "".join(Path(__file__).with_name(name).read_text() for name in _SUPPORT)
+def _support(with_clusters=True):
+    names = _SUPPORT + ("clusters.ll",) * with_clusters
+    return "".join(Path(__file__).with_name(name).read_text() for name in names)
 
 
 def _link(texts):
@@ -98,7 +101,7 @@ def _promote_to_registers(module):
     passes.run(module, llvm.create_pass_builder(host.target_machine(), options))
 
 
-def _thread_function(entry, parameters):
+def _thread_function(entry, parameters, uses_clusters):
     """``thread`` unpacks the arguments by C's alignment rules and calls the kernel."""
     lines, arguments, offset = [], [], 0
     for number, kind in enumerate(parameters):
@@ -110,6 +113,7 @@ def _thread_function(entry, parameters):
         arguments.append(f"{kind} %value{number}")
         offset += _SCALAR_BYTES[kind]
     lines.append(f'call void @"{entry}"({", ".join(arguments)})')
+    lines += ["call void @leave_cluster()"] * uses_clusters
     return _function("thread(ptr %packed)", lines), offset
 
 
