@@ -31,8 +31,11 @@ _MOST_ITEMS = 256  # Every call looks at every item, so larger containers are pa
 _INSTALLED = ("site-packages", "dist-packages")
 # Their objects hold none of the caller's state, except for those of the classes below.
 _LIBRARIES = {"cuda", "cupy", "cupyx", "jax", "numba", "numbagpu", "numpy", "scipy", "torch"}
-# Their other objects are streams, kernels and the like, and hold no numbers for the host.
-_WITH_HANDLES = {"cuda", "cupy", "cupyx", "torch"}
+# The classes of streams, kernels and the like, which hold no numbers for the host.
+_HANDLES = re.compile(
+    r"cuda\..*|cupy\.(cuda\..*|_core\..*|ufunc)|cupyx\.jit\..*"
+    r"|torch\.((cuda|_dynamo|_library|_ops)\..*|Event|Stream|finfo|iinfo|layout|memory_format)"
+)
 _CONTAINERS = {"argparse.Namespace", "torch.nn.modules.module.Module", "types.SimpleNamespace"}
 _ALWAYS_NAMED = ("__call__", "__wrapped__", "forward")  # These are called without being named.
 _PLAIN = (int, float, complex, str, bytes, np.generic, types.NoneType)
@@ -56,8 +59,8 @@ class State:
 
     It reads the code of the roots' own packages, and any that is not installed. ``is_complete``
     is false if it passed over anything that may change. ``has_unwatched_values`` says that some of
-    that is plain data: a large container, a large host array, random numbers, a clock, or an
-    object of a library that works on the host.
+    that is plain data: a large container, a large host array, random numbers, a clock, or a
+    library's object that may hold numbers for the host, such as an optimizer.
     """
 
     def __init__(self, roots: list[Any]) -> None:
@@ -181,7 +184,7 @@ class State:
             self._pending.append(getattr(value, "__self__", None))
         elif not _is_inert(value):
             self.is_complete = False
-            self.has_unwatched_values |= _package_of(type(value)) not in _WITH_HANDLES
+            self.has_unwatched_values |= not _HANDLES.fullmatch(_name_of(type(value)))
 
     def _pass_over_values(self) -> None:
         self.is_complete, self.has_unwatched_values = False, True
@@ -283,19 +286,23 @@ def _package_of(thing: Any) -> str:
     return str(name).partition(".")[0]
 
 
+def _name_of(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"
+
+
 def _is_library(package: str) -> bool:
     return package in _LIBRARIES or package in sys.stdlib_module_names
 
 
 def _is_inert(value: Any) -> bool:
     kind = type(value)
-    is_named = f"{kind.__module__}.{kind.__name__}" in _INERT_NAMES
+    is_named = _name_of(kind) in _INERT_NAMES
     is_ours = _package_of(kind) in ("numba", "numbagpu")  # Plans, streams and Numba's types.
     return is_named or is_ours or kind is object or isinstance(value, _INERT)
 
 
 def _may_hold_state(kind: type) -> bool:
-    bases = {f"{base.__module__}.{base.__name__}" for base in kind.__mro__}
+    bases = set(map(_name_of, kind.__mro__))
     return not (_is_library(_package_of(kind)) and bases.isdisjoint(_CONTAINERS))
 
 

@@ -444,6 +444,27 @@ def test_a_change_inside_a_host_librarys_object_is_seen(wrap, make):
     assert f(x).item() == 5
 
 
+def test_a_change_inside_a_host_tensor_or_an_optimizer_is_seen():
+    torch = pytest.importorskip("torch")
+    gain = torch.ones(())
+    optimizer = torch.optim.SGD([torch.ones(1)], lr=1.0)
+    by_gain = ng.graphed(lambda x: x * float(gain))
+    by_rate = ng.graphed(lambda x: x * optimizer.param_groups[0]["lr"])
+    x = numbers(1)
+    assert (by_gain(x).item(), by_rate(x).item()) == (1, 1)
+    gain.fill_(5)
+    optimizer.param_groups[0]["lr"] = 7.0
+    assert (by_gain(x).item(), by_rate(x).item()) == (5, 7)
+
+
+def test_pytorchs_modules_and_operators_do_not_prevent_a_graph():
+    torch = pytest.importorskip("torch")
+    kept = torch.nn.Sequential(torch.nn.GELU()), torch.ops.aten.add, torch.channels_last
+    f = ng.graphed(lambda x: x * len(kept))
+    assert [f(numbers(1)).item() for _ in range(2)] == [3, 3]
+    assert f.stats().hits == 1
+
+
 def test_a_lock_and_a_named_tuple_do_not_prevent_a_graph():
     lock, gain = threading.Lock(), collections.namedtuple("Gain", "factor")
 
