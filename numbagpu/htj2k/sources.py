@@ -115,11 +115,27 @@ def list_sources(sources: Iterable[Any], *, partly: bool) -> list[Any]:
         return list(sources)
     listed: list[Any] = []
     kept: dict[Any, LargeFile] = {}
+    versions: dict[str, tuple[int, ...]] = {}
     for source in sources:
+        if is_path(source):
+            _check_not_refilled(expanded(source), versions)
         taken = _taken(source, partly, kept)
         is_repeat = listed and type(taken) is type(listed[-1]) is bytes and taken == listed[-1]
         listed.append(listed[-1] if is_repeat else taken)
     return listed
+
+
+def _check_not_refilled(path: str, versions: dict[str, tuple[int, ...]]) -> None:
+    """Paths are read later, a part at a time, so each mention would get the last contents."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):  # It is reported in its turn.
+        return
+    version = status.st_ino, status.st_size, status.st_mtime_ns
+    if versions.setdefault(path, version) != version:
+        raise ValueError(
+            f"the generator has rewritten {path} since it last yielded it; yield the file's bytes"
+        )
 
 
 def _taken(source: Any, partly: bool, kept: dict[Any, LargeFile]) -> Any:

@@ -60,6 +60,18 @@ def test_a_generator_may_refill_or_close_its_files(padded, tmp_path, reduce):
             assert_pixels(htj2k.decode_stack(sources, reduce=reduce, device="cpu"), expected)
 
 
+def test_a_generator_may_repeat_a_path_but_not_refill_it(padded, tmp_path):
+    def refilled():
+        for number, stream in enumerate(padded):
+            path.write_bytes(stream + bytes(number))
+            yield path
+
+    path = tmp_path / "one.j2c"
+    with pytest.raises(ValueError, match="yield the file's bytes"):
+        htj2k.decode_stack(refilled(), device="cpu")
+    assert_pixels(htj2k.decode_stack(iter([path, path]), device="cpu"), PIXELS[[1, 1]])
+
+
 def test_a_generators_bad_files_are_reported_in_their_places(padded, tmp_path):
     (tmp_path / "bad.j2c").write_bytes(b"junk")
     (closed := io.BytesIO()).close()
