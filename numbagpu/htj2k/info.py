@@ -1,6 +1,6 @@
 """Describes a stream from its headers alone."""
 
-from __future__ import annotations
+# Annotations are not postponed, since ``get_type_hints`` would evaluate them in the public module.
 
 import dataclasses
 from typing import Any

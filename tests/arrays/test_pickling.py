@@ -5,7 +5,9 @@ import importlib
 import importlib.util
 import inspect
 import pickle
+import pkgutil
 import tracemalloc
+import typing
 from pathlib import Path
 
 import ml_dtypes
@@ -156,6 +158,14 @@ def assert_public_names(thing):
         assert names
         assert [name for name in names if name.rpartition(".")[0] not in modules] == []
         assert type(pickle.loads(stored)) is type(thing)
+
+
+@pytest.mark.parametrize(
+    "name", ["htj2k.Info", *(f"integrations.dicom.{x}" for x in ("Outcome", "Series"))]
+)
+def test_annotations_resolve_though_a_class_names_its_public_module(name):
+    kind = pkgutil.resolve_name(f"numbagpu.{name}")
+    assert typing.get_type_hints(kind).keys() == kind.__dataclass_fields__.keys()
 
 
 def test_every_function_and_class_survives_under_a_public_name():

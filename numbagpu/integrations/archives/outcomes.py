@@ -1,6 +1,6 @@
 """What became of a file."""
 
-from __future__ import annotations
+# Annotations are not postponed, since ``get_type_hints`` would evaluate them in the public module.
 
 import dataclasses
 from pathlib import Path

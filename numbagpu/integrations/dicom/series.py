@@ -1,6 +1,6 @@
 """``read_series``."""
 
-from __future__ import annotations
+# Annotations are not postponed, since ``get_type_hints`` would evaluate them in the public module.
 
 import dataclasses
 import math
