@@ -207,9 +207,8 @@ def trim() -> None:
     device = current_device()
     with device.activated():
         device_memory.trim(device)
-        pinned_pool_of(
-            device
-        ).trim()  # The holds just released may have had views of pinned arrays.
+        # The holds just released may have had views of pinned arrays.
+        pinned_pool_of(device).trim()
     plans.destroy_retired()
     recycling.trim()
 

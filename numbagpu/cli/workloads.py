@@ -7,7 +7,7 @@ makes the same calls on zeros that a program would make on its data.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -198,15 +198,20 @@ def _prove() -> None:
     pcs.MerkleTree(columns)
 
 
-def _htj2k(choices: Choices) -> Work:
-    """The pieces are compiled side by side. The calls after them add those that few need."""
-    from numbagpu.htj2k.pipeline.compiling import jobs_for
+def _pieces(choices: Choices, jobs_for: Callable[..., Iterable[list[jobs.Job]]]) -> Work:
     from numbagpu.runtime.devices import current_device
 
     kinds = [jobs_for(current_device() if name == "gpu" else None) for name in choices.devices]
     pieces = {job.key(): job for kind in kinds for group in kind for job in group}
     for number, job in enumerate(pieces.values(), 1):
         yield f"piece {number}", functools.partial(jobs.fetch, job)
+
+
+def _htj2k(choices: Choices) -> Work:
+    """The pieces are compiled side by side. The calls after them add those that few need."""
+    from numbagpu.htj2k.pipeline.compiling import jobs_for
+
+    yield from _pieces(choices, jobs_for)
     for device in choices.devices:
         yield f"for the {device.upper()}", functools.partial(_decode, device)
 
@@ -226,12 +231,8 @@ def _decode(device: str) -> None:
 def _encoding(choices: Choices) -> Work:
     """Transcoding also needs the decoder, which is a family of its own."""
     from numbagpu.htj2k.encoder.compiling import jobs_for
-    from numbagpu.runtime.devices import current_device
 
-    kinds = [jobs_for(current_device() if name == "gpu" else None) for name in choices.devices]
-    pieces = {job.key(): job for kind in kinds for group in kind for job in group}
-    for number, job in enumerate(pieces.values(), 1):
-        yield f"piece {number}", functools.partial(jobs.fetch, job)
+    yield from _pieces(choices, jobs_for)
     for device in choices.devices:
         yield f"transcoding on the {device.upper()}", functools.partial(_transcode, device)
 

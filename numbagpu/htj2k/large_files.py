@@ -116,11 +116,24 @@ def files_among(buffers: list[Any]) -> dict[int, LargeFile]:
 
 
 @subroutine
+def read_at_least(
+    pread: int, descriptor: int, position: int, least: int, most: int, target: int
+) -> int:
+    """Returns the bytes read, which are fewer only at the file's end, or -1 after an error.
+
+    ``pread`` is ``PREAD``, which differs between processes, or another function like it.
+    """
+    done = 0
+    while done < least:
+        wanted = min(most - done, _MOST_AT_ONCE)
+        count = call_at(pread, (descriptor, target + done, wanted, position + done))
+        if count <= 0:
+            return -1 if count < 0 else done
+        done += count
+    return done
+
+
+@subroutine
 def read_exactly(pread: int, descriptor: int, position: int, count: int, target: int) -> bool:
-    """Says whether it could. ``pread`` is ``PREAD``, which differs between processes."""
-    while count > 0:
-        done = call_at(pread, (descriptor, target, min(count, _MOST_AT_ONCE), position))
-        if done <= 0:
-            return False
-        position, count, target = position + done, count - done, target + done
-    return True
+    """Says whether it could."""
+    return bool(read_at_least(pread, descriptor, position, count, count, target) >= count)

@@ -39,9 +39,9 @@ class NoRoom(Exception):
     """A buffer's ``used`` has passed its ``capacity``, or decoding its ``max_words``."""
 
 
-def integers(names: str) -> np.dtype[Any]:
-    """A record of 64-bit integers."""
-    return np.dtype([(name, "i8") for name in names.split()])
+def integers(names: str, align: bool = False) -> np.dtype[Any]:
+    """A record of 64-bit integers. Without ``align``, a kernel reads its fields byte by byte."""
+    return np.dtype([(name, "i8") for name in names.split()], align=align)
 
 
 LIMITS = "tiles components precincts packets blocks parsing_steps"

@@ -6,27 +6,22 @@ their tables of jobs, whose words count from the start of each image's own stret
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from numbagpu.htj2k.codestream.state import integers
 from numbagpu.htj2k.tables import Table
 from numbagpu.jit.portable import portable, record_reader
 
 MOST_PLANES = 30  # So that a sample's MagSgn bits fit an int32. It is also OpenJPEG's limit.
 
-
-def _integers(names: str) -> np.dtype[Any]:
-    """Unless a record is marked as aligned, a kernel reads its fields byte by byte."""
-    return np.dtype([(name, "i8") for name in names.split()], align=True)
-
-
 # An image's pixels. Adding ``bias`` to a sample, modulo its ``size`` in bytes, makes it unsigned.
-SOURCE = _integers("address line_stride stride channel_stride size bias bits")
+SOURCE = integers("address line_stride stride channel_stride size bias bits", align=True)
 
 # An image's part in one stage, whose tiles or blocks are numbered through all the images. Its
 # ``count`` jobs start ``jobs`` bytes into ``Work.jobs``.
-SHARE = _integers("first jobs count arena")
+SHARE = integers("first jobs count arena", align=True)
 
 # A block to code. Its magnitudes are float32 times ``scale``, or if that is 0, int32 >> ``shift``.
 BLOCK_JOB = np.dtype(

@@ -16,6 +16,7 @@ from numba import int64, uint8
 
 from numbagpu.htj2k.addresses import address_of
 from numbagpu.htj2k.codestream.state import integers
+from numbagpu.htj2k.large_files import read_at_least
 from numbagpu.jit.host import native_address
 from numbagpu.jit.intrinsics.host_calls import call_at, copy_bytes
 from numbagpu.jit.portable import items_at, row_reader, subroutine
@@ -35,7 +36,6 @@ reader_at = row_reader(_READER)
 
 _WINDOW_BYTES = 8 << 10  # Most headers fit, and copying it takes less time than a system call.
 SCRATCH_BYTES = 4 << 10
-_MOST_AT_ONCE = 1 << 30  # The result of pread is taken as a C int.
 _OPEN_FLAGS = os.O_RDONLY | os.O_CLOEXEC
 _C_FUNCTIONS = tuple(
     ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value
@@ -81,17 +81,11 @@ def close_source(reader: Any) -> None:
 
 @subroutine
 def _read(reader: Any, at: int, target: int, least: int, most: int) -> int:
-    done = 0
-    while done < least and reader.read and not reader.has_failed:
-        wanted = min(most - done, _MOST_AT_ONCE)
-        count = call_at(
-            reader.read, (reader.handle, target + done, wanted, reader.origin + at + done)
-        )
-        if count <= 0:
-            reader.has_failed = count < 0
-            break
-        done += count
-    return done
+    if reader.has_failed or not reader.read:
+        return 0
+    done = read_at_least(reader.read, reader.handle, reader.origin + at, least, most, target)
+    reader.has_failed = done < 0
+    return 0 if done < 0 else done
 
 
 @subroutine
