@@ -104,3 +104,10 @@ def wild_indices():
         st.sampled_from([None, Ellipsis]),
     )
     return entry | st.lists(entry, max_size=5).map(tuple)
+
+
+def any_out(data):
+    """Either no out, or one with any layout."""
+    if data.draw(st.booleans()):
+        return lambda shape, dtype: data.draw(layouts(shape, dtype))
+    return None

@@ -59,14 +59,6 @@ def empty_directory(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def no_device(monkeypatch):
-    def refuse():
-        raise ng.NoDeviceError.because("the test hid it")
-
-    monkeypatch.setattr(ng, "device_info", refuse)
-
-
-@pytest.fixture
 def photo(empty_directory, no_device):
     Image.fromarray(noise(9, 14)).save("photo.png")
     return "photo.png"

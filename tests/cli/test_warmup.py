@@ -42,14 +42,6 @@ with notices.compiling("something"):
     return functools.partial(exec, source, {"path": path})
 
 
-@pytest.fixture
-def no_device(monkeypatch):
-    def refuse():
-        raise ng.NoDeviceError.because("the test hid it")
-
-    monkeypatch.setattr(ng, "device_info", refuse)
-
-
 def test_a_second_run_and_a_program_compile_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("NUMBAGPU_CACHE_DIR", str(tmp_path))
     forget_kernels()

@@ -25,7 +25,7 @@ from tests.helpers import (
     random_array,
     recorded_warnings,
 )
-from tests.strategies import inputs, layouts, norms, shapes, spellings
+from tests.strategies import any_out, inputs, layouts, norms, shapes, spellings
 
 ONE_D = ["fft", "ifft", "rfft", "irfft", "hfft", "ihfft"]
 TWO_D = ["fft2", "ifft2", "rfft2", "irfft2"]
@@ -70,13 +70,6 @@ def check(name, x, out=None, **arguments):
         x.written()
     elif not out or out.host_buffer is not x.host_buffer:
         x.assert_untouched()
-
-
-def any_out(data):
-    """Either no out, or one with any layout."""
-    if data.draw(st.booleans()):
-        return lambda shape, dtype: data.draw(layouts(shape, dtype))
-    return None
 
 
 @st.composite

@@ -89,3 +89,12 @@ def threads(count):
         yield
     finally:
         htj2k.set_threads(previous)
+
+
+def assert_same_outcomes(on_device, on_host):
+    """For batches that were decoded with ``errors="return"``."""
+    for expected, actual in zip(on_host, on_device, strict=True):
+        if isinstance(expected, Exception):
+            assert repr(actual) == repr(expected)
+        else:
+            assert_pixels(actual, expected)

@@ -21,6 +21,7 @@ from tests.htj2k.end_to_end import (
     DATA,
     MANIFEST,
     assert_pixels,
+    assert_same_outcomes,
     encode,
     fetch,
     if_supported,
@@ -159,11 +160,7 @@ def test_both_devices_find_the_same_damage():
         htj2k.decode_batch(batch, errors="return", device=d) for d in ("cpu", "gpu")
     )
     assert 0 < sum(isinstance(result, Exception) for result in on_host) < len(batch)
-    for expected, actual in zip(on_host, on_device, strict=True):
-        if isinstance(expected, Exception):
-            assert repr(actual) == repr(expected)
-        else:
-            assert_pixels(actual, expected)
+    assert_same_outcomes(on_device, on_host)
 
 
 @on_both

@@ -8,7 +8,16 @@ from hypothesis import strategies as st
 from numbagpu import htj2k
 from numbagpu.htj2k.pipeline import device_part
 from tests.htj2k import streams
-from tests.htj2k.end_to_end import DATA, assert_pixels, encode, fetch, needs_data, on_both, picture
+from tests.htj2k.end_to_end import (
+    DATA,
+    assert_pixels,
+    assert_same_outcomes,
+    encode,
+    fetch,
+    needs_data,
+    on_both,
+    picture,
+)
 from tests.htj2k.streams import (
     BYPASS,
     CAUSAL,
@@ -173,11 +182,7 @@ def test_both_devices_make_the_same_of_damage():
         htj2k.decode_batch(batch, errors="return", device=d) for d in ("cpu", "gpu")
     )
     assert any("segmentation symbols" in str(result) for result in on_host)
-    for expected, actual in zip(on_host, on_device, strict=True):
-        if isinstance(expected, Exception):
-            assert repr(actual) == repr(expected)
-        else:
-            assert_pixels(actual, expected)
+    assert_same_outcomes(on_device, on_host)
 
 
 @on_both

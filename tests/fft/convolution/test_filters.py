@@ -26,7 +26,7 @@ from tests.helpers import (
     random_array,
     widen,
 )
-from tests.strategies import inputs, layouts, shapes, spellings
+from tests.strategies import any_out, inputs, layouts, shapes, spellings
 
 SINGLES = ["float32", "complex64"]
 DOUBLES = ["float64", "complex128"]
@@ -120,12 +120,6 @@ def pair(a_shape, a_dtype, b_shape, b_dtype):
 
 def any_layout(data, shape, dtypes, seed=0):
     return mirror(data.draw(inputs(dtypes, st.just(shape))), noise(seed))
-
-
-def any_out(data):
-    if data.draw(st.booleans()):
-        return lambda shape, dtype: data.draw(layouts(shape, dtype))
-    return None
 
 
 def check_overlapping(name, data, a, b, **arguments):

@@ -24,13 +24,12 @@ from tests.fft.convolution.test_filters import (
     ORACLES,
     SINGLES,
     any_layout,
-    any_out,
     check,
     check_overlapping,
     pair,
 )
 from tests.helpers import Layout, assert_within, on_gpu, only_these_in_ci, random_array, widen
-from tests.strategies import layouts
+from tests.strategies import any_out, layouts
 from tests.test_huge import NEEDED_BYTES, assert_rows, poisoned, repeating
 
 NAMES = st.sampled_from(["convolve", "correlate"])
