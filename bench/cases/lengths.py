@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import os
 import subprocess
@@ -59,11 +60,15 @@ def rows() -> Iterator[Row]:
         measurements += (functools.partial(_filter, n, dtype) for n in SMOOTH)
     for n, speed in (331, None), (1009, 1.3), (4099, 1.8), (10007, None), (100003, None):
         add("fft", lambda fft, x: fft.fft(x), (n,), COMPLEX, speed)
-    for side in 32, 64, 128:
+    for side in 32, 64, 128, 192, 256:
         add("fft2", lambda fft, x: fft.fft2(x), (side, side), COMPLEX, 1.5 if side == 128 else None)
-    for side in 32, 64, 128, 512, 2048:
+    for side in 32, 64, 128, 256, 512, 2048:
         speed = 1.5 if side in (64, 128) else None
         add("irfft2(rfft2(x))", lambda fft, x: fft.irfft2(fft.rfft2(x)), (side, side), REAL, speed)
+    for dtype, side in itertools.product((COMPLEX, REAL), (64, 256, 1024)):
+        measurements.append(functools.partial(_image_filter, side, dtype))
+    for side in 4000, 6000:
+        add("ifft2", lambda fft, x: fft.ifft2(x), (side, 10_000 - side), COMPLEX, None)
     for taps in 3, 5:
         measurements += (functools.partial(_correlation, shape, taps) for shape in IMAGES)
     with peers.on_shared_stream() as stream, ng.stream(stream):
@@ -108,6 +113,21 @@ def _filter(n: int, dtype: torch.dtype) -> Row:
     return checked_row(
         f"spectral_filter, {size}", _calls(program, x, response), x.nbytes, expected, 3
     )
+
+
+def _image_filter(side: int, dtype: torch.dtype) -> Row:
+    def program(fft: Any, x: Any, response: Any) -> Any:
+        if fft is ng.fft:
+            return fft.spectral_filter2(x, response)
+        forward, inverse = (fft.fft2, fft.ifft2) if dtype.is_complex else (fft.rfft2, fft.irfft2)
+        return inverse(forward(x) * response)
+
+    x, size = _batch((side, side), dtype)
+    taps = peers.random((side, side), dtype)
+    response = torch.fft.fft2(taps) if dtype.is_complex else torch.fft.rfft2(taps)
+    expected = program(np.fft, on_host(outer_rows(x)), on_host(response))
+    label = f"spectral_filter2, {size}"
+    return checked_row(label, _calls(program, x, response), x.nbytes, expected, None)
 
 
 def _correlation(shape: tuple[int, ...], side: int) -> Row:

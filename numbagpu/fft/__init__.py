@@ -4,7 +4,7 @@ from numbagpu.core import publishing as _publishing
 from numbagpu.core.fast_lengths import next_fast_len, prev_fast_len
 from numbagpu.fft import scipy_backend
 from numbagpu.fft.block.public import block_fft
-from numbagpu.fft.convolution.filtering import spectral_filter
+from numbagpu.fft.convolution.filtering import spectral_filter, spectral_filter2
 from numbagpu.fft.convolution.linear import convolve, correlate
 from numbagpu.fft.dct.transforms import dct, dctn, dst, dstn, idct, idctn, idst, idstn
 from numbagpu.fft.hankel import fht, fhtoffset, ifht
@@ -66,6 +66,7 @@ __all__ = [
     "rfftfreq",
     "rfftn",
     "spectral_filter",
+    "spectral_filter2",
 ]
 
 # These make the module a backend for scipy.fft.set_backend.

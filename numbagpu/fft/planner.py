@@ -45,13 +45,16 @@ def add_transform(
     *,
     may_overwrite: bool = False,
     target: View | None = None,
+    factor: float = 1.0,
 ) -> View:
-    """A step of a larger program: the unnormalised transform of a view that is not empty.
+    """A step of a larger program: ``factor`` times the plain transform of a view with some items.
 
     ``name`` is that of the 1-D function. The result is ``target``, or else a temporary, or with
     ``may_overwrite`` perhaps ``source``.
     """
-    problem = rules.problem_of(name, source.shape, source.dtype, s, axes, None)._replace(factor=1.0)
+    problem = rules.problem_of(name, source.shape, source.dtype, s, axes, None)._replace(
+        factor=factor
+    )
     if not (own := _own_stages(builder, problem, source, may_overwrite)):
         return cufft.add_problem(builder, problem, source, may_overwrite, target)
     target = target or builder.temporary(problem.shape, problem.dtype, source.order())
@@ -86,6 +89,11 @@ def _own_stages(
     fits = {
         stage for stage in stages if block.group_for_stage(stage, x, problem.work, builder.device)
     }
+    # cuFFT takes a long column in fewer passes together with the rows, unless those end up real.
+    if stages[-1].kind != C2R and any(
+        s not in fits and s.n >= _SLOW_COLUMN and not has_rows(with_last(x, s.axis)) for s in stages
+    ):
+        takes_more = False
     return needed | fits if takes_more or needed else needed
 
 

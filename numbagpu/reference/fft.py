@@ -23,7 +23,7 @@ from numbagpu.reference.checks import (
     writable,
 )
 from numbagpu.reference.cosines import dct, dctn, dst, dstn, idct, idctn, idst, idstn
-from numbagpu.reference.filters import convolve, correlate, spectral_filter
+from numbagpu.reference.filters import convolve, correlate, spectral_filter, spectral_filter2
 from numbagpu.reference.hankel import fht, fhtoffset, ifht
 
 __all__ = [
@@ -63,6 +63,7 @@ __all__ = [
     "rfftfreq",
     "rfftn",
     "spectral_filter",
+    "spectral_filter2",
 ]
 
 _Ints: TypeAlias = Sequence[int] | None

@@ -18,7 +18,7 @@ from numbagpu.reference.checks import (
     operand,
 )
 
-__all__ = ["convolve", "correlate", "spectral_filter"]
+__all__ = ["convolve", "correlate", "spectral_filter", "spectral_filter2"]
 
 
 @queued
@@ -59,6 +59,33 @@ def spectral_filter(
             )
         inverse = np.fft.ifft if x.dtype.kind == "c" else np.fft.irfft
         return deliver(inverse(spectrum * response, n, axis), out)
+
+
+@queued
+def spectral_filter2(x: Any, response: Any, *, out: Out = None, stream: Any = None) -> HostArray:
+    """``ifft2(fft2(x) * response)``, or for real `x`, the same with ``rfft2`` and ``irfft2``.
+
+    See Also
+    --------
+    numbagpu.fft.spectral_filter2
+
+    Examples
+    --------
+    >>> ng.reference.fft.spectral_filter2([[1, 2], [3, 6]], [[1, 0], [0, 0]]).tolist()
+    [[3.0, 3.0], [3.0, 3.0]]
+    """
+    x, response = operand(x), operand(response)
+    normalize_axis_index(-2, x.ndim)
+    work = np.result_type(np.result_type(x.dtype, 1j), response.dtype)
+    with np.errstate(all="ignore"):
+        if x.dtype.kind == "c":
+            spectrum = np.fft.fft2(x.astype(work))
+        else:
+            spectrum = np.fft.rfft2(x.astype(np.finfo(work).dtype))
+        if (product := spectrum * response).shape[-2:] != (bins := spectrum.shape[-2:]):
+            raise ValueError(f"the response has {response.shape[-2:]} bins, not {bins}")
+        inverse = np.fft.ifftn if x.dtype.kind == "c" else np.fft.irfftn
+        return deliver(inverse(product, x.shape[-2:], (-2, -1)), out)
 
 
 @queued

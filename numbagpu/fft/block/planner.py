@@ -148,17 +148,67 @@ def add_filter(
     spoils_response = builder.overlap(response, target) is not Overlap.NONE
     source, response, target = (with_last(view, axis) for view in (source, response, target))
     bin_dtype = complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
+    if not (has_rows(source) or has_rows(target)):
+        return not spoils_source and _add_column_filter(builder, source, response, target, dtype)
     group = _row_group(target, target.shape[-1], dtype, builder.device)
     if not group:
         views = source, response, target
         return not spoils_source and _add_cluster_filter(builder, *views, dtype, bin_dtype)
-    if not (has_rows(source) or has_rows(target)):  # cuFFT takes strides as they are.
-        return False
     source = readable(builder, source, dtype, spoils_source)
     response = readable(builder, response, bin_dtype, spoils_response)
     operation = "real filter" if dtype.kind == "f" else "filter"
     add_rows(builder, operation, group, (source, response, target), 1 / target.shape[-1])
     return True
+
+
+def _add_column_filter(
+    builder: Builder, source: View, response: View, target: View, dtype: DType
+) -> bool:
+    n, axis, device = target.shape[-1], len(target.shape) - 2, builder.device
+    across = _fastest_other(source, axis + 1)
+    if across is None or dtype.kind != "c" or not is_large(target):
+        return False
+    source, response, target = (with_last(view, across) for view in (source, response, target))
+    group = _if_it_pays(columns.group_for(n, dtype, device), target)
+    if not (group and all(columns.has_columns(view, axis) for view in (source, target))):
+        return False
+    response = _with_columns(builder, response.without_repeats((axis,)), dtype, axis, target)
+    views = source, response.broadcast_to((*target.shape[:-1], response.shape[-1])), target
+    builder.steps.append(
+        columns.launch_for("filter", group, views, axis, 1 / n, device, UNSEGMENTED)
+    )
+    return True
+
+
+def add_tile_filter(
+    builder: Builder, source: View, response: View, target: View, dtype: DType
+) -> bool:
+    """As ``add_filter``, along the last two axes, where the source is as long as the target."""
+    (height, width), axis, device = target.shape[-2:], len(target.shape) - 2, builder.device
+    tiling = tiling_for(height, width, dtype, device)
+    if not tiling or not is_worth_compiling((height, width), target.size * dtype.itemsize):
+        return False
+    if builder.overlap(source, target) is Overlap.PARTIAL or target.dtype.kind != dtype.kind:
+        return False
+    if not all(columns.has_columns(view, axis) for view in (source, target)):
+        return False
+    bin_dtype = complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
+    bins = _with_columns(
+        builder, response.without_repeats((axis, axis + 1)), bin_dtype, axis, target
+    )
+    operation = "real filter" if dtype.kind == "f" else "filter"
+    views = source, bins.broadcast_to(response.shape), target
+    builder.steps.append(tiles.launch_for(operation, tiling, views, 1 / (height * width), device))
+    return True
+
+
+def _with_columns(builder: Builder, view: View, dtype: DType, axis: int, target: View) -> View:
+    """The view, or a copy, that has this dtype and columns, and lies apart from the target."""
+    is_apart = builder.overlap(view, target) is Overlap.NONE
+    if is_apart and view.dtype == dtype and columns.has_columns(view, axis):
+        return view
+    add_copy(builder, view, copy := builder.temporary(view.shape, dtype))
+    return copy
 
 
 def _add_cluster_filter(

@@ -80,13 +80,15 @@ def launch_for(
         words += axis_words(source, axis, each.source) + axis_words(target, axis, each.target)
 
     def form(resident: int) -> tuple[Variant]:
-        items = tiling.height * row.n // tiling.blocks
-        ahead = launches.blocks_ahead(items, resident, device) // tiling.blocks if whole else 0
+        items = tiling.height * row.n if whole and tiling.blocks == 1 else 0
+        ahead = launches.blocks_ahead(items, resident, device)
         return (Variant(operation, tiling, batch.operands, whole, ahead),)
 
     registers = max(
         launches.registers(name, tiling.groups[k], whole) for k, name in PASSES[operation]
     )
+    if tiling.blocks > 1:
+        registers = tiling.cluster_registers
     kernel = launches.kernel_for(
         over_tiles, form, tiling.threads, registers, tiling.shared_bytes, device
     )._replace(cluster=tiling.blocks if tiling.blocks > 1 else None)
@@ -130,10 +132,10 @@ class _Block:
 
     def prefetch(self) -> None:
         """Each of the first threads asks for a row of a later tile."""
-        (operation, tiling, _, _, ahead), later = self._variant, self._cluster + self._variant.ahead
-        if ahead and tiling.height <= tiling.threads * tiling.blocks:
+        operation, tiling, _, _, ahead = self._variant
+        y, later = symbolic.thread_index(), self._start.block + ahead
+        if ahead and tiling.height <= tiling.threads:
             items = tiling.width if operation == "irfft" else tiling.groups[ROWS].samples
-            y = symbolic.thread_index() * tiling.blocks + self._rank
             with only_if((y < tiling.height) & (later < self._count)):
                 row = self._start.locate(later)[0] + y.to("int64") * self._axes[0][1][0].stride
                 symbolic.prefetch(row, items * symbolic.item_bytes(self._dtypes[0]))
@@ -160,10 +162,9 @@ class _Block:
     def _response(self, number: Item, column: Item) -> Row:
         for divisor, *_ in reversed(self._axes):
             number = divisor.divide(number)[0]
-        address = self._start.locate(number)[1] + column.to("int64") * symbolic.item_bytes(
-            self._work
-        )
-        return Row(address, self._work, self._work, None, self._response_stride)
+        dtype = self._dtypes[1]
+        address = self._start.locate(number)[1] + column.to("int64") * symbolic.item_bytes(dtype)
+        return Row(address, dtype, self._work, None, self._response_stride)
 
     def run(
         self, along: int, operation: str, round: Item | int, is_first: bool, is_last: bool
@@ -212,17 +213,9 @@ class _Block:
         tiling, own = self._tiling, symbolic.dynamic_shared(self._work)
         at_once, pitch = tiling.rounds(1 - along)[0], tiling.pitch(1 - along)
         start, step = (own + position * pitch, 1) if along == ROWS else (own + position, pitch)
-        if RELAXED:
-            symbolic.syncthreads()
-            clusters.arrive_relaxed()
-            clusters.wait()
-        else:
-            clusters.sync()  # Every block has started, and has no more need of its shared memory.
+        clusters.sync()  # Every block has started, and has no more need of its shared memory.
         with when(active):
             for index, value, condition in outputs:
                 rank, slot = index.divided(at_once, tiling.groups[along].threads)
                 with when(condition):
                     slot.scaled(step).added_to(clusters.shared_of(start, rank.value)).store(value)
-
-
-RELAXED = False

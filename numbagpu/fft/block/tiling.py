@@ -16,7 +16,6 @@ SHORTEST = 8
 ROWS, COLUMNS = 1, 0  # The axis of a tile that a pass runs along.
 _USUAL_ITEMS = 2048  # Of a block, which takes several tiles if they are smaller.
 _FEWEST_THREADS, _MOST_THREADS = 64, 544
-_REGISTERS = 1 << 16  # Of a multiprocessor.
 
 
 class Tiling(NamedTuple):
@@ -47,6 +46,11 @@ class Tiling(NamedTuple):
         items = rows * self.pitch(ROWS), self.height * self.pitch(COLUMNS)
         return max(items) * self.groups[ROWS].itemsize
 
+    @property
+    def cluster_registers(self) -> int:
+        """Barely more than a thread's items take. More resident blocks are worth a few spills."""
+        return max(group.most_held * group.itemsize for group in self.groups) * 7 // 16
+
     def lines(self, along: int) -> int:
         """The rows or the columns of one tile."""
         return self.height if along == ROWS else self.width
@@ -60,7 +64,7 @@ class Tiling(NamedTuple):
 
 def tiling_for(height: int, width: int, dtype: DType, device: Device) -> Tiling | None:
     """For tiles of so many real or complex samples, if a block or a cluster has room."""
-    room = device.shared_bytes * (PORTABLE_CLUSTER if device.has_clusters else 1)
+    room = PORTABLE_CLUSTER * device.shared_bytes
     if min(height, width) < SHORTEST or height * width * dtype.itemsize > room:
         return None
     column = launches.group_for_samples(height, complex_dtype(dtype))
@@ -68,10 +72,9 @@ def tiling_for(height: int, width: int, dtype: DType, device: Device) -> Tiling 
     if not (column and row) or column.is_padded or row.is_padded:
         return None
     bins = width // 2 + 1 if dtype.kind == "f" else width
-    choices = [_in_a_block(column, row, bins)]
-    if device.has_clusters:
-        choices.append(_in_a_cluster(column, row, bins))
-    return next((x for x in choices if x and x.shared_bytes <= device.shared_bytes), None)
+    if (tiling := _in_a_block(column, row, bins)) and tiling.shared_bytes <= device.shared_bytes:
+        return tiling
+    return _in_a_cluster(column, row, bins, device)
 
 
 def _whole_warps(threads: int) -> int:
@@ -92,12 +95,12 @@ def _in_a_block(column: ThreadGroup, row: ThreadGroup, bins: int) -> Tiling | No
     )
 
 
-_BLOCKS = 8
-
-
-def _in_a_cluster(column: ThreadGroup, row: ThreadGroup, bins: int) -> Tiling | None:
-    blocks = _BLOCKS
-    threads = max(-(-column.n // blocks) * row.threads, -(-bins // blocks) * column.threads)
-    return (
-        Tiling((column, row), bins, 1, _whole_warps(threads), blocks) if threads <= 1024 else None
-    )
+def _in_a_cluster(
+    column: ThreadGroup, row: ThreadGroup, bins: int, device: Device
+) -> Tiling | None:
+    """With one block to a multiprocessor, that idles at the barriers, and passes are as quick."""
+    shares = ((column.n, row), (bins, column))
+    threads = _whole_warps(max(-(-lines // PORTABLE_CLUSTER) * g.threads for lines, g in shares))
+    tiling = Tiling((column, row), bins, 1, threads, PORTABLE_CLUSTER)
+    resident = device.resident_blocks(threads, tiling.cluster_registers, tiling.shared_bytes)
+    return tiling if device.has_clusters and resident > 1 else None

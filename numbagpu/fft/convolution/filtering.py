@@ -9,13 +9,15 @@ from numbagpu.arrays import Out
 from numbagpu.core.layout import DType, View
 from numbagpu.fft.block import planner as block
 from numbagpu.fft.convolution import spectra
-from numbagpu.fft.convolution.rules import filter_dtype, filter_shapes
+from numbagpu.fft.convolution.rules import filter2_shapes, filter_dtype, filter_shapes
 from numbagpu.fft.operands import broadcast_batch, cropped, declare_result
-from numbagpu.ops.steps import add_fill
+from numbagpu.fft.planner import add_transform
+from numbagpu.fft.rules import complex_dtype
+from numbagpu.ops.steps import add_copy, add_fill
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.programs import Builder
 
-__all__ = ["spectral_filter"]
+__all__ = ["spectral_filter", "spectral_filter2"]
 
 
 def spectral_filter(
@@ -69,6 +71,7 @@ def spectral_filter(
 
     See Also
     --------
+    spectral_filter2 : The same for images.
     convolve : A linear filter, given by its taps.
 
     Examples
@@ -110,3 +113,80 @@ def add_filter(
     """
     if not block.add_filter(builder, source, response, target, axis, dtype):
         spectra.add_filter(builder, source, response, target, axis, dtype)
+
+
+def spectral_filter2(x: Any, response: Any, *, out: Out | None = None, stream: Any = None) -> Out:
+    """Filters along the last two axes by a frequency response: ``ifft2(fft2(x) * response)``.
+
+    For real `x` it is ``irfft2(rfft2(x) * response, x.shape[-2:])``. Either way the filter is
+    circular. Images of up to about 256 x 256 in single precision take one kernel.
+
+    Parameters
+    ----------
+    x : CUDA array
+        Of any dtype and strides, with at least two axes.
+    response : CUDA array
+        Real or complex. It broadcasts against the spectrum, whose last axis has ``n // 2 + 1`` bins
+        for real `x`. Only the axes before the last two may grow.
+    out : CUDA array, optional
+        Has the shape of the result, and any dtype that it casts to under the rule "same_kind". It
+        may overlap either operand in any way.
+    stream : stream, optional
+        Where the work is queued, by default on the stream of `x`. The call does not wait.
+
+    Returns
+    -------
+    CUDA array
+        `out`, or else a new array whose axes lie in memory in the order of those of `x`. Its dtype
+        is the one that NumPy gives the expression, and all the arithmetic has that precision.
+
+    Raises
+    ------
+    TypeError
+        If an operand is on the host, or the result does not cast to the dtype of `out`.
+    ValueError
+        If the images are empty, the response has another number of bins or does not broadcast, or
+        `out` has another shape or is read-only.
+    numpy.exceptions.AxisError
+        If `x` has fewer than two axes.
+
+    See Also
+    --------
+    spectral_filter : The same along one axis.
+
+    Examples
+    --------
+    >>> x = ng.to_device(np.float32([[1, 2], [3, 4]]))
+    >>> only_the_mean = ng.to_device(np.float32([[1, 0], [0, 0]]))
+    >>> np.allclose(ng.to_host(ng.fft.spectral_filter2(x, only_the_mean)), 2.5)
+    True
+    """
+    return run(plan_filter2, None, (x, response), out, stream)
+
+
+def plan_filter2(builder: Builder, _: None) -> None:
+    """In one kernel, or else as the rows' transform, the columns' filter and the rows' inverse."""
+    x, response = builder.inputs
+    shapes = filter2_shapes(x.shape, x.dtype, response.shape)
+    last, dtype = shapes.axis, filter_dtype(x.dtype, response.dtype)
+    source = broadcast_batch(x, shapes.result, (last - 1, last))
+    target = declare_result(builder, shapes.result, dtype, source.order())
+    response = response.broadcast_to(shapes.spectrum)
+    if not target.size or block.add_tile_filter(builder, source, response, target, dtype):
+        return
+    forward, inverse = ("fft", "ifft") if dtype.kind == "c" else ("rfft", "irfft")
+    if complex_dtype(source.dtype) != complex_dtype(dtype):  # The response has more precision.
+        add_copy(builder, source, source := builder.temporary(source.shape, dtype))
+    bins = builder.temporary(shapes.spectrum, complex_dtype(dtype))
+    add_transform(builder, forward, source, None, (last,), target=bins)
+    add_filter(builder, bins, response, bins, last - 1, bins.dtype)
+    add_transform(
+        builder,
+        inverse,
+        bins,
+        (shapes.n,),
+        (last,),
+        may_overwrite=True,
+        target=target,
+        factor=1 / shapes.n,
+    )

@@ -71,7 +71,12 @@ def cheapest_tile(convolution: Convolution, device: Device) -> Tile | None:
     extents, dtype, found = convolution.extents(), convolution.dtype, []
     for height, width in itertools.product(_TILE_SIDES, repeat=2):
         axes = tuple(filter(None, map(divided, extents, (height, width))))
-        if len(axes) == 2 and (tiling := tiling_for(height, width, dtype, device)):
+        # With their overlaps, tiles that need a cluster measure slower than passes.
+        if (
+            len(axes) == 2
+            and (tiling := tiling_for(height, width, dtype, device))
+            and tiling.blocks == 1
+        ):
             area = math.prod(
                 a.n * a.signal.segments / e.results for a, e in zip(axes, extents, strict=True)
             )

@@ -6,6 +6,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.exceptions import AxisError
 from numpy.lib.array_utils import normalize_axis_index
 
 from numbagpu.core.fast_lengths import next_smooth
@@ -53,6 +54,20 @@ def filter_shapes(x: Ints, dtype: DType, response: Ints, axis: int, n: int | Non
         )
     spectrum = tuple(b if a == 1 else a for a, b in pairs)
     return FilterShapes(len(spectrum) - from_end, n, units, spectrum)
+
+
+def filter2_shapes(x: Ints, dtype: DType, response: Ints) -> FilterShapes:
+    """As ``filter_shapes``, for the last two axes."""
+    if len(x) < 2:
+        raise AxisError(f"x has shape {x}, but needs two axes; for one, use spectral_filter")
+    is_complex = dtype.kind == "c"
+    bins = checked_length(x[-2]), x[-1] if is_complex else x[-1] // 2 + 1
+    if any(a != b and a != 1 for a, b in zip(response[::-1], bins[::-1], strict=False)):
+        raise ValueError(
+            f"the response has {response[-2:]} bins, but the spectrum of x has {bins}; "
+            f"make it with {'fft2' if is_complex else 'rfft2'}(taps, {x[-2:]})"
+        )
+    return filter_shapes(x, dtype, response, -1, None)
 
 
 def filter_dtype(x: DType, response: DType) -> DType:

@@ -17,7 +17,7 @@ from numbagpu import fft as on_device
 from numbagpu.core.layout import as_ints, resized
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.convolution import rules as convolution_rules
-from numbagpu.fft.convolution.rules import filter_dtype, filter_shapes
+from numbagpu.fft.convolution.rules import filter2_shapes, filter_dtype, filter_shapes
 from numbagpu.integrations.dask.batches import map_batches, operand
 from numbagpu.integrations.dask.transfers import to_device
 from numbagpu.reference import fft as on_host
@@ -25,7 +25,7 @@ from numbagpu.reference import fft as on_host
 __all__ = [
     "convolve", "correlate", "dct", "dctn", "dst", "dstn", "fft", "fft2", "fftn", "fftshift",
     "hfft", "idct", "idctn", "idst", "idstn", "ifft", "ifft2", "ifftn", "ifftshift", "ihfft",
-    "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftn", "spectral_filter",
+    "irfft", "irfft2", "irfftn", "rfft", "rfft2", "rfftn", "spectral_filter", "spectral_filter2",
 ]  # fmt: skip
 
 _Function = Callable[..., Any]
@@ -629,6 +629,27 @@ def spectral_filter(
     return map_batches(
         function, options, [x, response], {shapes.axis}, shapes.result, dtype, device
     )
+
+
+def spectral_filter2(x: Any, response: Any, *, device: str = "gpu") -> Any:
+    """Lazily filters along the last two axes, each of which must be in one chunk.
+
+    See Also
+    --------
+    numbagpu.fft.spectral_filter2
+
+    Examples
+    --------
+    >>> import numbagpu.integrations.dask as ngd
+    >>> x = ngd.to_device(np.ones((4, 8, 8)), chunks=(2, -1, -1))
+    >>> ngd.fft.spectral_filter2(x, ngd.to_device(np.ones((8, 5)))).chunks
+    ((2, 2), (8,), (8,))
+    """
+    x, response = operand(x, device), operand(response, device)
+    shapes = filter2_shapes(x.shape, x.dtype, response.shape)
+    function, axes = _function("spectral_filter2", device), {shapes.axis - 1, shapes.axis}
+    dtype = filter_dtype(x.dtype, response.dtype)
+    return map_batches(function, {}, [x, response], axes, shapes.result, dtype, device)
 
 
 def convolve(a: Any, b: Any, mode: str = "full", axes: Any = None, *, device: str = "gpu") -> Any:

@@ -137,6 +137,16 @@ def spectral_filter(
     return found.movedim(axis, -1) if len(response.shape) == 1 else found
 
 
+def spectral_filter2(apply: Apply, number: int, gradient: Any, operands: Any) -> Any:
+    x, response = operands
+    if number == 0:
+        return apply("spectral_filter2", [gradient, response.conj()])
+    name, axes = "fft" if x.dtype.is_complex else "rfft", [-2, -1]
+    spectrum = apply("fft", [x.to(gradient.dtype)], name, None, axes, None)
+    found = spectrum.conj() * apply("fft", [gradient], name, None, axes, "forward")
+    return found if x.dtype.is_complex else _by_multiplicity(found, -1, x.shape[-1], 1)
+
+
 def convolve(
     apply: Apply, number: int, gradient: Any, operands: Any, mode: str, axes: Any, correlates: bool
 ) -> Any:

@@ -19,7 +19,7 @@ from numbagpu.core.promotion import promoted
 from numbagpu.fft import plan as held_transform
 from numbagpu.fft import rules, scipy_rules
 from numbagpu.fft.convolution import rules as convolution_rules
-from numbagpu.fft.convolution.filtering import plan_filter
+from numbagpu.fft.convolution.filtering import plan_filter, plan_filter2
 from numbagpu.fft.convolution.linear import plan_convolution
 from numbagpu.fft.dct.planner import plan_cosines
 from numbagpu.fft.hankel import plan_hankel
@@ -106,6 +106,12 @@ def _fht_result(
 
 
 # Filters
+
+
+def _filter2_result(forms: list[Form]) -> Form:
+    (x, dtype), (response, response_dtype) = forms
+    shapes = convolution_rules.filter2_shapes(x, dtype, response)
+    return shapes.result, convolution_rules.filter_dtype(dtype, response_dtype)
 
 
 def _filter_result(forms: list[Form], axis: int, n: Any) -> Form:
@@ -242,6 +248,12 @@ OPERATIONS = {
         _filter_result,
         adjoints.spectral_filter,
     ),
+    "spectral_filter2": Operation(
+        "",
+        lambda ng, operands: ng.fft.spectral_filter2(*operands),
+        _filter2_result,
+        adjoints.spectral_filter2,
+    ),
     "convolve": Operation(
         "str mode, int[]? axes, bool correlates", _convolve, _convolve_result, adjoints.convolve
     ),
@@ -318,6 +330,8 @@ def describe(planner: Any, parameters: Any, scalars: Any) -> tuple[str, tuple[An
         return "fftshift", (parameters[0], parameters[1] < 0)
     if planner is plan_filter:
         return "spectral_filter", parameters
+    if planner is plan_filter2:
+        return "spectral_filter2", ()
     if planner is plan_convolution:
         return "convolve", parameters
     if planner is einsum_planner.plan:

@@ -205,16 +205,20 @@ def clusters(monkeypatch):
 
 @pytest.mark.parametrize("name", ["fft2", "ifft2", "rfft2", "irfft2"])
 @pytest.mark.parametrize(
-    ("shape", "dtype"),
+    ("shape", "dtype", "room"),
     [
-        ((2, 256, 256), "float32"),
-        ((2, 250, 225), "float32"),
-        *(on_gpu((101, *s), "float32") for s in [(256, 256), (224, 288), (64, 1024), (2048, 32)]),
-        on_gpu((101, 128, 256), "float64"),
+        ((2, 256, 256), "float32", None),
+        ((3, 60, 45), "float32", 10 << 10),
+        ((3, 100, 18), "float64", 10 << 10),  # Some blocks have no column of a real spectrum.
+        on_gpu((101, 256, 256), "float32", None),
+        on_gpu((101, 240, 240), "float32", None),
+        on_gpu((101, 128, 256), "float64", None),
     ],
     ids=str,
 )
-def test_larger_tiles_take_a_cluster(shape, dtype, name, kernels, clusters):
+def test_larger_tiles_take_a_cluster(shape, dtype, room, name, kernels, clusters, monkeypatch):
+    if room:
+        monkeypatch.setattr(current_device(), "shared_bytes", room)
     *batch, width = shape
     x = random(
         (*batch, width // 2 + 1 if name == "irfft2" else width),

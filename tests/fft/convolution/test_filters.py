@@ -78,7 +78,15 @@ def scipy_correlate(a, b, mode="full", axes=None):
     return scipy_convolve(a, b.conj() if b.dtype.kind == "c" else b, mode, axes)
 
 
+def numpy_filter2(x, response):
+    forward, inverse = (np.fft.fftn, np.fft.ifftn)
+    if x.dtype.kind != "c":
+        forward, inverse = np.fft.rfftn, np.fft.irfftn
+    return inverse(forward(x, axes=(-2, -1)) * response, x.shape[-2:], (-2, -1))
+
+
 ORACLES = {
+    "spectral_filter2": numpy_filter2,
     "spectral_filter": numpy_filter,
     "convolve": scipy_convolve,
     "correlate": scipy_correlate,

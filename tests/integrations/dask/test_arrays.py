@@ -197,6 +197,14 @@ def test_cosine_transforms(name, device):
 
 
 @devices
+def test_spectral_filter2(device):
+    response = random_array((2, 1, 5, 8), "complex64", 1)
+    operands = place(HOST, (4, -1, -1), device), place(response, (1, -1, -1, -1), device)
+    lazy = ngd.fft.spectral_filter2(*operands, device=device)
+    assert_close(lazy, np.fft.ifft2(np.fft.fft2(HOST) * response), device)
+
+
+@devices
 @pytest.mark.parametrize("shape", [(4,), (4, 1), (6, 4, 8), (3, 1, 4, 8), ()])
 def test_spectral_filter(shape, device):
     host, response = HOST.real, random_array(shape, "complex64", 1)

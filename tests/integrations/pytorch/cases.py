@@ -47,6 +47,8 @@ CASES = {
     "fht": case(lambda x: ng.fft.fht(x, 0.3, 0.5, 0.1, 0.2), (2, 6), R),
     "real filter": case(lambda x, h: ng.fft.spectral_filter(x, h), (2, 6), R, (4,), C),
     "filter bank": case(lambda x, h: ng.fft.spectral_filter(x, h, n=6), (5,), C, (2, 6), C),
+    "real 2-D filter": case(lambda x, h: ng.fft.spectral_filter2(x, h), (2, 3, 4), R, (3, 3), C),
+    "2-D filter bank": case(lambda x, h: ng.fft.spectral_filter2(x, h), (3, 2), C, (2, 1, 2), C),
     "convolve": case(lambda a, b: ng.fft.convolve(a, b, "same", 1), (1, 7), R, (2, 4), R),
     "correlate": case(lambda a, b: ng.fft.correlate(a, b, "valid"), (2, 3), C, (3, 5), C),
     "einsum": case(

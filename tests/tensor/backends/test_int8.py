@@ -62,7 +62,9 @@ def test_the_choice(shapes, dtype, route):
     assert ng.Contraction("ik,k...", *operands).routes == [route]
 
 
-@pytest.mark.parametrize("sizes", [(129, 259, 65), on_gpu((255, 259, 257)), on_gpu((1000, 4099, 2001))], ids=str)
+@pytest.mark.parametrize(
+    "sizes", [(129, 259, 65), on_gpu((255, 259, 257)), on_gpu((1000, 4099, 2001))], ids=str
+)
 def test_matmul_wraps_before_it_casts_and_einsum_does_not(sizes):
     a, b = random_array(sizes[:2], "int8", 1), random_array(sizes[1:], "int8", 2)
     exact = (a.astype(float) @ b).astype("int32")

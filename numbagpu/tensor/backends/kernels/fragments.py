@@ -26,8 +26,8 @@ _LINES, _TERMS = 4, 16  # Of a lane.
 _DEPTH = 4 * _TERMS  # Of a warp.
 _PITCH = WARP + 4  # Between a lane's totals in shared memory. A row then has every bank once.
 _NARROWEST = 4
-# Beyond these, cuBLAS's larger tiles and split sums make up for its further launches.
-LONGEST_SUM, MOST_PRODUCTS = 1 << 13, 1 << 30
+# These take 20 to 30 µs on an H200, which is what cuBLAS and its copies cost the host.
+LONGEST_SUM, MOST_PRODUCTS = 1 << 14, 1 << 31
 _ONCE = Axis(1, (0, 0, 0))
 
 
@@ -56,13 +56,14 @@ def launch_for(work: LoopNest, device: Device) -> Launch | None:
     blocks, depth = batch.extent * down * across, terms.extent + -terms.extent % (_WARPS * _DEPTH)
     if min(each.extent for each in lines) < _NARROWEST:
         return None
-    if terms.extent > LONGEST_SUM or blocks * _TILE * _TILE * depth > MOST_PRODUCTS:
-        return None
     words, accesses = [terms.extent, down, across, batch.strides[-1]], []
     for k in order:
         words += lines[k].extent, *lines[k].strides, terms.strides[k], batch.strides[k]
         along = Axis(terms.extent, (terms.strides[k],))
         accesses.append(_access(work.operands[k], lines[k], along, batch.strides[k]))
+    slowness = 2 if any(access.nbytes == 1 for access in accesses) else 1
+    if slowness * depth > LONGEST_SUM or slowness * blocks * _TILE**2 * depth > MOST_PRODUCTS:
+        return None
     form = work.dtypes, tuple(accesses), bool(work.flags & common.READS_OUT)
     kernel, views = Kernel(fragments, form, _WARPS * WARP), [work.operands[k] for k in order]
     return Launch(kernel, blocks, (*views, work.out), (*words,), True, scaling.NBYTES, True)
@@ -95,8 +96,8 @@ def fragments(
         symbolic.syncthreads()
         cell, column = (warp * 8 + lane % 8) * _PITCH + lane // 8, b.first + lane
         for row in range(0, _TILE, _WARPS):
-            total = sum(shared[cell + (k * _TILE * _PITCH + row)] for k in range(_WARPS))
-            value, line = alpha * total.to(dtypes.work), a.first + warp + row
+            own, *others = (shared[cell + (k * _TILE * _PITCH + row)] for k in range(_WARPS))
+            value, line = alpha * sum(others, own).to(dtypes.work), a.first + warp + row
             address = out + line.to("int64") * a.in_out + column.to("int64") * b.in_out
             with only_if((line < a.count) & (column < b.count)):
                 if reads_out:
