@@ -1,3 +1,3 @@
-"""Pickles of version 1 look for the exceptions under this module's name."""
+"""Pickles of format 1 look for the exceptions under this module's name."""
 
 from numbagpu.core.errors import *  # noqa: F403

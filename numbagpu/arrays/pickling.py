@@ -22,7 +22,7 @@ def state_of(x: Any) -> tuple[Any, ...]:
 
 
 def rebuild(data: Any, shape: Ints, dtype: DType, order: Any) -> Any:
-    """Pickles of version 1 name this function, so its place and its parameters must stay."""
+    """Pickles of format 1 name this function, so its place and its parameters must stay."""
     choose_stream(None, None).refuse_capture("unpickling an Array, which uploads it,")
     if "dask" in sys.modules:  # A worker may be sent chunks before it runs any task of ours.
         dask_hooks.register()

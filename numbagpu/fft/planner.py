@@ -11,11 +11,11 @@ from numbagpu.fft.block import planner as block
 from numbagpu.fft.block.rows import has_rows
 from numbagpu.fft.cufft import planner as cufft
 from numbagpu.fft.operands import check_out, cropped, with_fastest, with_last
-from numbagpu.fft.rules import C2C, C2R, Lengths, Problem, Stage
+from numbagpu.fft.rules import C2R, Lengths, Problem, Stage
 from numbagpu.ops.steps import add_fill, add_scaled_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
-_SLOW_COLUMN = 1024  # From this length, cuFFT takes three passes over one axis that has a stride.
+_LONG_COLUMN = 1024
 
 
 def add_call(builder: Builder, problem: Problem, overwrite: bool, may_link: bool) -> None:
@@ -65,36 +65,31 @@ def add_transform(
 def _own_stages(
     builder: Builder, problem: Problem, x: View, may_overwrite: bool = False
 ) -> set[Stage]:
-    """Those with a large prime, and where cuFFT would take further passes, all that fit a block.
+    """Those with a large prime, and where cuFFT would be slower, all that fit a block.
 
-    It takes them to normalise, to pad or cast, to spare the input of an inverse real transform, and
-    for most transforms with no contiguous axis. Otherwise it is as quick, and compiles nothing.
+    It takes further passes to normalise, to pad or cast, and to spare the input of an inverse real
+    transform. It is slow at a stride too, but for powers of two beside a contiguous axis. Otherwise
+    it is as quick, and compiles nothing.
     """
     stages, (dtype, _) = problem.stages, problem.item_dtypes()
     needed = {stage for stage in stages if has_large_prime(stage.n)}
     if not stages or problem.name in ("hfft", "ihfft"):
         return needed
-    is_slow_at_a_stride = (
-        stages[0].n >= _SLOW_COLUMN
-        if len(stages) == 1 and stages[0].kind == C2C
-        else block.is_large(x)
-    )
+    fits = {s for s in stages if block.group_for_stage(s, x, problem.work, builder.device)}
+    if needed:
+        return needed | fits
+    strided = {s for s in stages if not has_rows(with_last(x, s.axis))}
+    ends_real = stages[-1].kind == C2R
+    if not ends_real and any(s.n >= _LONG_COLUMN for s in strided - fits):
+        return set()  # On its own, that axis would be transposed there and back.
+    is_slow = strided == {*stages} or any(s.n.bit_count() > 1 for s in strided & fits)
     takes_more = (
         problem.factor != 1
         or x.dtype != dtype
         or any(x.shape[stage.axis] < stage.input_length for stage in stages)
-        or (stages[-1].kind == C2R and not may_overwrite)
-        or (is_slow_at_a_stride and not any(has_rows(with_last(x, s.axis)) for s in stages))
+        or (ends_real and not may_overwrite)
     )
-    fits = {
-        stage for stage in stages if block.group_for_stage(stage, x, problem.work, builder.device)
-    }
-    # cuFFT takes a long column in fewer passes together with the rows, unless those end up real.
-    if stages[-1].kind != C2R and any(
-        s not in fits and s.n >= _SLOW_COLUMN and not has_rows(with_last(x, s.axis)) for s in stages
-    ):
-        takes_more = False
-    return needed | fits if takes_more or needed else needed
+    return fits if takes_more or (is_slow and block.is_large(x)) else set()
 
 
 def _add_stages(

@@ -1,4 +1,4 @@
-"""Opens a ``Plan`` with a load or a store that was pickled in version 1, with its internals."""
+"""Opens a ``Plan`` with a load or a store that was pickled in format 1, with its internals."""
 
 from __future__ import annotations
 

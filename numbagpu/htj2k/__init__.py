@@ -69,5 +69,5 @@ def __dir__() -> list[str]:
 
 
 _publishing.publish(globals(), Component)
-# Pickles of version 1 look for the two classes of statistics there.
+# Pickles of format 1 look for the two classes of statistics there.
 sys.modules[f"{__name__}.batch"] = sys.modules[f"{__name__}.cleanup"] = sys.modules[__name__]

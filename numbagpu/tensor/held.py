@@ -1,3 +1,3 @@
-"""Pickles of version 1 look for ``Contraction`` under this module's name."""
+"""Pickles of format 1 look for ``Contraction`` under this module's name."""
 
 from numbagpu.tensor.contraction import Contraction as Contraction

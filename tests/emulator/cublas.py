@@ -51,9 +51,6 @@ class Cublas(Double):
         self._streams.maybe_wait_for_device()
         made[0] = self.pointer(self.handles.add(Handle(self._contexts.current())))
 
-    def cublasDestroy_v2(self, handle):
-        self.handles.remove(handle)
-
     def cublasSetMathMode(self, handle, mode):
         self._handle(handle).mode = mode
 

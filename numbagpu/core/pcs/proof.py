@@ -1,7 +1,5 @@
 """A proof, and its JSON, which is that of stwo 2.2.0's ``CommitmentSchemeProof``."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import re
@@ -134,7 +132,7 @@ class Proof:
         return json.dumps(_written(self), separators=(",", ":"))
 
     @staticmethod
-    def from_json(text: str | bytes, *, max_bytes: int = _USUAL_MOST_BYTES) -> Proof:
+    def from_json(text: str | bytes, *, max_bytes: int = _USUAL_MOST_BYTES) -> "Proof":
         """Read a proof, which may come from someone whom you do not trust.
 
         Parameters

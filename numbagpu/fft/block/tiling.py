@@ -98,9 +98,12 @@ def _in_a_block(column: ThreadGroup, row: ThreadGroup, bins: int) -> Tiling | No
 def _in_a_cluster(
     column: ThreadGroup, row: ThreadGroup, bins: int, device: Device
 ) -> Tiling | None:
-    """With one block to a multiprocessor, that idles at the barriers, and passes are as quick."""
+    """Only where it measures quicker than a pass along each axis. Two blocks must then share a
+    multiprocessor, which would else idle at the barriers, and a line must take one exchange."""
+    if not device.has_clusters or max(len(column.radices), len(row.radices)) > 2:
+        return None
     shares = ((column.n, row), (bins, column))
     threads = _whole_warps(max(-(-lines // PORTABLE_CLUSTER) * g.threads for lines, g in shares))
     tiling = Tiling((column, row), bins, 1, threads, PORTABLE_CLUSTER)
     resident = device.resident_blocks(threads, tiling.cluster_registers, tiling.shared_bytes)
-    return tiling if device.has_clusters and resident > 1 else None
+    return tiling if resident > 1 else None

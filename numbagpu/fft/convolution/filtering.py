@@ -119,7 +119,7 @@ def spectral_filter2(x: Any, response: Any, *, out: Out | None = None, stream: A
     """Filters along the last two axes by a frequency response: ``ifft2(fft2(x) * response)``.
 
     For real `x` it is ``irfft2(rfft2(x) * response, x.shape[-2:])``. Either way the filter is
-    circular. Images of up to about 256 x 256 in single precision take one kernel.
+    circular. Small images take one kernel, and most larger ones take three.
 
     Parameters
     ----------

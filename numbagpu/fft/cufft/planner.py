@@ -28,6 +28,7 @@ from numbagpu.runtime.dispatch.programs import Builder, Overlap
 _LONG = 1024
 # For powers of two up to this, one transposing pass is a single kernel, where a 2-D plan takes two.
 _LONGEST_ONE_KERNEL = 8192
+# Other long columns take 5 to 16 copies' time at a stride, and under 4 with two transpositions.
 _LONGEST_QUICK_COLUMN = 4096
 # Below this, a pass over an array takes no longer than its launch.
 _LARGE_BYTES = 1 << 20
@@ -117,10 +118,10 @@ def _is_long_and_strided(view: View, pending: list[Stage]) -> bool:
 
 
 def _is_worth_transposing(view: View, pending: list[Stage]) -> bool:
-    """Whether cuFFT would run several kernels at a stride, which takes longer than two copies."""
+    """Whether cuFFT's kernels at a stride would take longer than two copies."""
     n, is_alone = pending[0].n, len(pending) == 1 and pending[0].kind == C2C
-    longest = _LONGEST_ONE_KERNEL if n.bit_count() == 1 else _LONGEST_QUICK_COLUMN
-    if not _is_large(view) or (is_alone and n <= longest):
+    is_quick = n < _LONG or (n.bit_count() == 1 and n <= _LONGEST_QUICK_COLUMN)
+    if not _is_large(view) or (is_alone and is_quick):
         return False
     nearest = min(abs(view.strides[stage.axis]) for stage in pending)
     return any(0 < abs(stride) < nearest for stride in view.moving_strides())

@@ -208,10 +208,10 @@ def clusters(monkeypatch):
     ("shape", "dtype", "room"),
     [
         ((2, 256, 256), "float32", None),
-        ((3, 60, 45), "float32", 10 << 10),
+        ((3, 75, 49), "float32", 10 << 10),
         ((3, 100, 18), "float64", 10 << 10),  # Some blocks have no column of a real spectrum.
         on_gpu((101, 256, 256), "float32", None),
-        on_gpu((101, 240, 240), "float32", None),
+        on_gpu((101, 243, 243), "float32", None),
         on_gpu((101, 128, 256), "float64", None),
     ],
     ids=str,
@@ -294,8 +294,28 @@ def test_real_columns(n, dtype, kernels):
 
 
 @pytest.mark.parametrize(
+    ("name", "shape", "axes", "expected"),
+    [
+        ("fftn", (2, 60, 9), (1,), ["over_columns"]),
+        ("fftn", (6, 64), (0, 1), ["over_rows", "over_columns"]),
+        ("fftn", (4, 64), (0, 1), []),
+        ("ifftn", (8192, 32), (0, 1), []),
+        ("irfftn", (8192, 17), (0, 1), ["over_rows"]),
+    ],
+)
+def test_cufft_keeps_the_columns_at_which_it_is_quick(name, shape, axes, expected, kernels):
+    check(getattr(ng.fft, name), getattr(np.fft, name), random(shape), axes=axes)
+    assert [each for each in kernels if each.startswith("over_")] == expected
+
+
+@pytest.mark.parametrize(
     ("name", "shape", "axes"),
-    [("ifftn", (13000, 11), (0,)), ("irfftn", (70001, 2), (0,)), ("rfftn", (370, 259, 3), (0, 1))],
+    [
+        ("ifftn", (13000, 11), (0,)),
+        ("fftn", (4500, 33), (0,)),
+        ("irfftn", (70001, 2), (0,)),
+        ("rfftn", (370, 259, 3), (0, 1)),
+    ],
 )
 def test_cufft_runs_no_chain_of_kernels_at_a_stride(name, shape, axes, kernels):
     x = random(shape, "float32" if name == "rfftn" else "complex64")

@@ -57,14 +57,14 @@ def test_dtypes_promote_as_in_numpy(image, dtypes):
 @pytest.mark.parametrize("dtype", [*SINGLES, *map(on_gpu, DOUBLES)])
 @pytest.mark.parametrize(
     "shape",
-    [(5, 32, 32), (2, 28, 45), (1, 240, 240), on_gpu((151, 128, 128)), on_gpu((75, 256, 256))],
+    [(5, 32, 32), (2, 28, 45), (1, 192, 192), on_gpu((151, 128, 128)), on_gpu((75, 256, 256))],
     ids=str,
 )
 def test_tiles_take_one_kernel(shape, dtype, kernels):  # noqa: F811
     x, response = pair(shape, dtype, (shape[1], bins(shape[2], dtype)), "complex64")
     check("spectral_filter2", x, response)
     check("spectral_filter2", x, response, x)
-    if dtype in SINGLES and current_device().has_clusters:
+    if shape[1] < 128 or (dtype == "complex64" and current_device().has_clusters):
         assert [name for name in kernels if name.startswith("over_")] == ["over_tiles"] * 2
 
 
