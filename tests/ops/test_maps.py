@@ -68,6 +68,13 @@ def test_transposed_operands_go_through_tiles(shape, launches):
     assert_identical(ng.to_host(found), np.where(c, a, b))
 
 
+@pytest.mark.parametrize("width", [2, 4, 8, 16, 17])
+def test_transposed_operands_whose_wide_items_leave_small_tiles(width):
+    a, b = (random_array((width, 300), "complex128", k).T for k in range(2))
+    out = ng.add(ng.to_device(a), ng.to_device(b), out=ng.empty(a.shape, a.dtype))
+    assert_identical(ng.to_host(out), a + b)
+
+
 def test_work_in_place_needs_no_copy(launches):
     x = ng.zeros((3, 1, 8), "float32")
     assert launches(lambda: x.__iadd__(1))[1] == ["strided"]

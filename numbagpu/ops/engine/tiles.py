@@ -45,6 +45,9 @@ def tiled_launch(
     d_bits = tile_bits - a_bits
     if min(across.extent, 1 << a_bits) * min(down.extent, 1 << d_bits) < _FEWEST_ITEMS:
         return None
+    # The kernel has a spare cell for each 32 items, and pads a tile of few rows by more than that.
+    if d_bits < 5 and 32 - (32 >> d_bits) > items // 32:
+        return None
 
     short, rest = loops.is_short(nest), rest or [Axis(1, down.strides)]
     words: list[int] = []
