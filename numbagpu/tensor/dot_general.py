@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import Ints, View, as_ints
+from numbagpu.core.layout import Ints, View, as_ints, dtype_name
 from numbagpu.ops.scalars import as_scalar
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.frameworks import traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.dtypes import name_of
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 
@@ -148,7 +147,7 @@ def dot_general_sublists(lhs: Ints, rhs: Ints, *dimensions: Ints) -> Sublists:
 def _check_dtypes(lhs: View, rhs: View, out: View | None, scalar_types: tuple[type, type]) -> None:
     if lhs.dtype != rhs.dtype:
         raise TypeError(f"lhs has dtype {lhs.dtype} but rhs has {rhs.dtype}; cast one with astype")
-    if name_of(lhs.dtype) not in _DTYPES:
+    if dtype_name(lhs.dtype) not in _DTYPES:
         raise TypeError(f"dtype {lhs.dtype} is not supported; cast to one of {', '.join(_DTYPES)}")
     if out is not None and out.dtype != lhs.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but the operands have {lhs.dtype}")

@@ -2,25 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
 
-from numbagpu.core.layout import DType, as_dtype
+from numbagpu.core.layout import DType, as_dtype, dtype_name
 from numbagpu.core.promotion import can_cast, is_inexact, promoted
 
 BFLOAT16, INT8 = np.dtype(ml_dtypes.bfloat16), np.dtype("int8")
 _HALF, _SINGLE = np.dtype("float16"), np.dtype("float32")
 _REDUCED_PRECISIONS = {"tf32": "TF32", "3xtf32": "3XTF32"}
 _CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
-
-
-@functools.cache
-def name_of(dtype: DType) -> str:
-    """NumPy takes microseconds over it."""
-    return dtype.name
 
 
 def accumulator(dtype: DType) -> DType:
@@ -79,7 +72,7 @@ def check_scalars(dtype: DType, alpha_type: type, beta_type: type) -> None:
 def compute_type(dtype: DType, precision: str | None) -> str:
     """The end of a cuTENSOR compute descriptor's name."""
     if precision in (None, "highest"):
-        return "64F" if name_of(dtype) in ("float64", "complex128") else "32F"
+        return "64F" if dtype_name(dtype) in ("float64", "complex128") else "32F"
     if precision not in _REDUCED_PRECISIONS:
         raise ValueError(
             f"precision must be None, 'highest', 'tf32' or '3xtf32', not {precision!r}"

@@ -8,13 +8,12 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from numbagpu.arrays import Out
-from numbagpu.core.layout import Ints, as_ints, permutation
+from numbagpu.core.layout import Ints, as_ints, dtype_name, permutation
 from numbagpu.core.promotion import promoted
 from numbagpu.runtime.dispatch.call import run
 from numbagpu.runtime.dispatch.foreign import adopt_input, lasting
 from numbagpu.runtime.dispatch.frameworks import framework_of, traced_as_constant
 from numbagpu.runtime.dispatch.programs import Builder
-from numbagpu.tensor.dtypes import name_of
 from numbagpu.tensor.planner import Options, plan
 from numbagpu.tensor.subscripts import Sublists
 
@@ -176,7 +175,7 @@ def matmul_sublists(a: Ints, b: Ints) -> Sublists:
 
 def _plan_product(builder: Builder, sublists: Sublists, precision: Any, autotune: bool) -> None:
     """As in a ufunc, ``out`` has no say in the dtype."""
-    dtype = name_of(promoted([x.dtype for x in builder.inputs]))
+    dtype = dtype_name(promoted([x.dtype for x in builder.inputs]))
     options = Options(sublists, dtype, precision=precision, autotune=autotune, casting="same_kind")
     plan(builder, options)
 

@@ -45,9 +45,6 @@ def tiled_launch(
     d_bits = tile_bits - a_bits
     if min(across.extent, 1 << a_bits) * min(down.extent, 1 << d_bits) < _FEWEST_ITEMS:
         return None
-    # The kernel has a spare cell for each 32 items, and pads a tile of few rows by more than that.
-    if d_bits < 5 and 32 - (32 >> d_bits) > items // 32:
-        return None
 
     short, rest = loops.is_short(nest), rest or [Axis(1, down.strides)]
     words: list[int] = []
@@ -99,7 +96,9 @@ def tiled(
         across = _Side(frame, symbolic.block_index().to(frame.index), frame.starts)
         down = _Side(frame, across.rest, across.starts)
         starts = Nest(frame, length).locate(down.starts, down.rest)
-        tiles = {x: SharedArray(x.dtype.name, THREADS * per_thread * 33 // 32) for x in transposed}
+        # The padding is a cell for each 32, or up to 32 in all if the tile has few rows.
+        cells = THREADS * per_thread + max(THREADS * per_thread // 32, 32)
+        tiles = {x: SharedArray(x.dtype.name, cells) for x in transposed}
 
         def cell_of(a: Item, d: Item) -> Any:
             """The padding spreads a column over the banks."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from numbagpu.bindings import cutensor
 from numbagpu.core.errors import VendorError
-from numbagpu.core.layout import Axis, View
+from numbagpu.core.layout import Axis, View, dtype_name
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch import plan_cache
 from numbagpu.runtime.dispatch.programs import Action, Builder, Place
@@ -17,7 +17,6 @@ from numbagpu.runtime.streams.stream import Stream
 from numbagpu.runtime.thread_state import ThreadState
 from numbagpu.tensor.backends.pairs import Labelled, Pair
 from numbagpu.tensor.backends.scaling import BETA_OFFSET, NBYTES
-from numbagpu.tensor.dtypes import name_of
 
 _PLAN_BYTES = 64 << 10  # An estimate. The plan lives on the host.
 _EXPANSION = 16
@@ -59,7 +58,7 @@ def _describe(pair: Pair, algorithm: str, rank: int) -> cutensor.Contraction:
     expands = pair.out.view.size >= _EXPANSION * (pair.lhs.view.size + pair.rhs.view.size)
     is_lean = expands and algorithm == "DEFAULT"
     return cutensor.Contraction(
-        name_of(pair.dtype), pair.compute, lhs, rhs, out, algorithm, rank, is_lean
+        dtype_name(pair.dtype), pair.compute, lhs, rhs, out, algorithm, rank, is_lean
     )
 
 

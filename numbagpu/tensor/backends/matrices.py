@@ -8,9 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from numbagpu.bindings.cublas import LARGEST, Gemm, Matrix
-from numbagpu.core.layout import Axis, Ints, dense_strides
+from numbagpu.core.layout import Axis, Ints, dense_strides, dtype_name
 from numbagpu.tensor.backends.pairs import LHS, OUT, RHS, Labelled, Pair, volume
-from numbagpu.tensor.dtypes import name_of
 
 _MOST_CALLS = 16
 _UNIT = Axis(1, (0, 0, 0))
@@ -53,7 +52,7 @@ def _arrangements(pair: Pair, rows: list[Axis], columns: list[Axis], k: Axis) ->
             if a and b and (leading := _leading(OUT, m, n)):
                 c = Matrix("N", leading, batch.strides[OUT])
                 sizes = (m.extent, n.extent, k.extent, batch.extent)
-                gemm = Gemm(name_of(pair.dtype), pair.compute, *sizes, a, b, c)
+                gemm = Gemm(dtype_name(pair.dtype), pair.compute, *sizes, a, b, c)
                 yield Products(gemm, (first, second, OUT), loops)
                 break
 

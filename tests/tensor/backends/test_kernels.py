@@ -64,7 +64,6 @@ def test_large_matrices_by_vectors(subscripts, sizes, dtype):
     [
         ((4000, 15, 64), "float32", True),
         ((64, 64, 1000), "int8", True),
-        ((64, 160, 400), "int8", False),
         ((2000, 40, 64), "float32", False),
         ((20000, 15, 8), "float32", False),
     ],
