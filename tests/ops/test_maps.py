@@ -75,6 +75,38 @@ def test_transposed_operands_whose_wide_items_leave_small_tiles(width):
     assert_identical(ng.to_host(out), a + b)
 
 
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        ["uint8"],
+        ["bool", "int16", "float32"],
+        ["float64", "float64"],
+        ["complex128", "complex128"],
+        ["bool", "int16", "float32", "complex64", "complex64"],
+    ],
+    ids="-".join,
+)
+def test_tiles_of_every_size_and_proportion(dtypes, launches):
+    """The operands' widths choose a tile's size, from 4096 items to 512, and the shape its sides."""
+    rng, total = np.random.default_rng(0), ng.fuse(lambda *terms: sum(terms[1:], terms[0]))
+
+    def view(shape, dtype, order, seed):
+        steps = tuple(rng.choice([1, 1, -1, 2], 3).tolist())
+        return mirror(Layout(shape, dtype, order, steps, padding=1), noise(seed))
+
+    def run():
+        for narrow in 2, 3, 4, 7, 8, 9, 16, 17, 32, 33, 64, 65:
+            sides = narrow, 4096 // narrow + int(rng.integers(-1, 40))
+            for shape in (2, *sides), (2, *sides[::-1]):
+                terms = [view(shape, dtype, (0, 2, 1), k) for k, dtype in enumerate(dtypes)]
+                expected = sum((x.host for x in terms[1:]), terms[0].host)
+                out = view(shape, expected.dtype, (0, 1, 2), len(dtypes))
+                total(*(x.device for x in terms), out=out.device)
+                assert_identical(out.written(), expected)
+
+    assert launches(run)[1].count("tiled") >= 12
+
+
 def test_work_in_place_needs_no_copy(launches):
     x = ng.zeros((3, 1, 8), "float32")
     assert launches(lambda: x.__iadd__(1))[1] == ["strided"]
