@@ -199,6 +199,43 @@ def test_many_reductions_are_shared_among_kernels():
     check(function, counted(function)[0], *arrays((3, 8), dtype="complex128"))
 
 
+def values_present(xp, a):
+    return tuple((a == k).any(axis=0) for k in range(-24, 24))
+
+
+def many_results(xp, a):
+    b = a + a[0, :, :1]
+    return tuple(b > k for k in range(-45, 45))
+
+
+def scrambled(xp, a):
+    """No two of its 18 axes can be merged."""
+    a, rng = a.reshape((2,) * 18), np.random.default_rng(0)
+    return sum(a.transpose(rng.permutation(18).tolist()) for _ in range(23))
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [(values_present, (300, 5, 8)), (many_results, (3, 4, 5)), (scrambled, 1 << 18)],
+)
+def test_operands_that_overflow_the_parameters_are_shared_among_kernels(function, shape):
+    check(function, counted(function)[0], random_array(shape, "int8"))
+
+
+def test_a_long_loop_with_many_numbers_in_each_step():
+    def plain(x, a, b, c):
+        return x * a + b - c
+
+    step = ng.vectorize(plain)
+
+    def function(xp, x):
+        for k in range(100):
+            x = (plain if xp is np else step)(x, 0.5, float(k), 0.25)
+        return x
+
+    check(function, counted(function)[0], *arrays(40, dtype="float64"))
+
+
 GAIN = 2.0
 
 

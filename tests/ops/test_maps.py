@@ -87,7 +87,7 @@ def test_transposed_operands_whose_wide_items_leave_small_tiles(width):
     ids="-".join,
 )
 def test_tiles_of_every_size_and_proportion(dtypes, launches):
-    """The operands' widths choose a tile's size, from 4096 items to 512, and the shape its sides."""
+    """The dtypes choose a tile's size, from 512 items to 4096, and the shape its sides."""
     rng, total = np.random.default_rng(0), ng.fuse(lambda *terms: sum(terms[1:], terms[0]))
 
     def view(shape, dtype, order, seed):

@@ -21,6 +21,7 @@ from numbagpu.ops.engine.reductions import add_reduction
 from numbagpu.ops.fusion.formulas import Formula, dense_form
 from numbagpu.ops.statistics import is_in_order
 from numbagpu.ops.steps import CALLS_SCALAR, add_copy, readable, writable
+from numbagpu.runtime.dispatch.launcher import Launch
 from numbagpu.runtime.dispatch.programs import Builder
 
 # For one kernel. Each level of a repeated stencil would multiply both.
@@ -106,9 +107,26 @@ class _Schedule:
         return self.stored[k]
 
     def _add_kernel(self, results: Sequence[tuple[int, View]]) -> None:
+        """Or several, if one would have more arguments than a launch has room for."""
+        kernel, steps = self._kernel(results), self.builder.steps
+        first = len(steps)
+        kernel.add()
+        if all(step.fits() for step in steps[first:] if isinstance(step, Launch)):
+            return
+        if half := len(results) // 2:
+            del steps[first:]
+            self._add_kernel(results[:half])
+            self._add_kernel(results[half:])
+        elif inner := kernel.steps() - self.stored.keys() - {results[0][0]}:
+            del steps[first:]
+            middle = len(self._work[results[0][0]]) // 2
+            self.in_memory(min(inner, key=lambda k: abs(len(self._work[k]) - middle)))
+            self._add_kernel(results)
+
+    def _kernel(self, results: Sequence[tuple[int, View]]) -> _Kernel:
         while True:
             try:
-                return _Kernel(self, results).add()
+                return _Kernel(self, results)
             except _NeedsCopy as error:
                 (k,) = error.args
             (source,), (rule, arguments) = self.steps[k].arguments, self.steps[k].detail
@@ -127,6 +145,10 @@ class _Kernel:
         self._known: dict[tuple[int, _Path], Node] = {}
         self._targets = [target for _, target in results]
         self._values = [self._value(k, self._broadcast(k, self._shape, ())) for k, _ in results]
+
+    def steps(self) -> set[int]:
+        """Those that it reads or computes."""
+        return {k for k, _ in self._known}
 
     def _broadcast(self, k: int, shape: Ints, path: _Path) -> _Path:
         return path if self._schedule.forms[k].shape == shape else (shape, *path)

@@ -23,7 +23,8 @@ OUTSIDE = -1  # The one root of all arguments and captured arrays, since any two
 class Expression:
     """A ``Step`` whose arguments are other expressions. An "input" has its ``array``.
 
-    ``roots`` name the memory that it reads, and ``beneath`` has the ids of all its parts.
+    ``roots`` name the memory that it reads, and ``beneath`` has the ids of all its parts. Their
+    count limits a formula, which has room for two numbers in each, so further numbers count too.
     """
 
     array: Any = None
@@ -34,7 +35,8 @@ class Expression:
         self, kind: str, detail: Any, arguments: Sequence[Expression] = (), numbers: Ints = ()
     ) -> None:
         self.kind, self.detail, self.arguments, self.numbers = kind, detail, arguments, numbers
-        self.beneath: frozenset[int] = frozenset([id(self)]).union(*(x.beneath for x in arguments))
+        own = frozenset([id(self), *numbers[2:]])
+        self.beneath: frozenset[int] = own.union(*(x.beneath for x in arguments))
         self.roots: frozenset[int] = frozenset().union(*(x.roots for x in arguments))
         if arguments:
             self.form = form_of_step(kind, detail, [x.form for x in arguments])

@@ -88,10 +88,16 @@ class Launch(NamedTuple):
     is_flat: bool = False  # The constants are signed words, and all words are one parameter.
     sizer: Callable[[int], Sizer | None] | None = None  # For an axis of the views, if it has one.
 
+    def _leading_words(self) -> int:
+        return len(self.views) + (0 if self.scalar is None else self.scalar_bytes // 8)
+
+    def fits(self) -> bool:
+        """Whether a kernel can take so many arguments."""
+        words = self._leading_words() + len(tuple(_flatten(self.constants)))
+        return 8 * words <= MAX_ARGUMENT_BYTES
+
     def parameter_types(self) -> tuple[Any, ...]:
-        scalar_words = 0 if self.scalar is None else self.scalar_bytes // 8
-        words = len(self.views) + scalar_words
-        values = (*[0] * words, *self.constants)
+        values = (*[0] * self._leading_words(), *self.constants)
         return (_type_of(values),) if self.is_flat else tuple(map(_type_of, values))
 
     def bind(self, device: Device, places: Sequence[Place]) -> Action:
