@@ -13,6 +13,8 @@ import pytest
 import scipy.fft
 
 import numbagpu as ng
+from numbagpu.tensor.backends import routes
+from numbagpu.tensor.backends.kernels import fragments
 from tests.circle import definitions
 from tests.helpers import assert_transform, on_gpu, random_array
 
@@ -354,13 +356,16 @@ SAMPLED = (
     check_integer_kernels,
     check_htj2k,
 )
+EMULATED = check_transfers, check_cublas, check_cutensor, check_integer_kernels
 
 
-@pytest.mark.parametrize(
-    "check", [c if c in (check_transfers, check_cublas) else on_gpu(c) for c in SAMPLED]
-)
-def test_the_sampled_checks_at_a_small_size(check):
+@pytest.mark.parametrize("check", [c if c in EMULATED else on_gpu(c) for c in SAMPLED])
+def test_the_sampled_checks_at_a_small_size(check, monkeypatch):
+    monkeypatch.setattr(routes, "MOST_TILED_PRODUCTS", 0)  # So that they take the same routes.
+    monkeypatch.setattr(fragments, "MOST_PRODUCTS", 0)
+    ng.cache.clear()
     check(18)
+    ng.cache.clear()
 
 
 @pytest.mark.parametrize("row", [0, 2**11 - 1, 2**11, 2**12 - 1, 2**12, -1])

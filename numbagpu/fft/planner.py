@@ -80,9 +80,10 @@ def _own_stages(
         return needed | fits
     strided = {s for s in stages if not has_rows(with_last(x, s.axis))}
     ends_real = stages[-1].kind == C2R
-    if not ends_real and any(s.n >= _LONG_COLUMN for s in strided - fits):
-        return set()  # On its own, that axis would be transposed there and back.
-    is_slow = strided == {*stages} or any(s.n.bit_count() > 1 for s in strided & fits)
+    if not ends_real and any(s.n >= _LONG_COLUMN and s.n.bit_count() == 1 for s in strided - fits):
+        return set()  # cuFFT is far quicker at such an axis if it has the others too.
+    are_powers_of_two = all(s.n.bit_count() == 1 for s in strided)
+    is_slow = strided == {*stages} or (fits == {*stages} and not are_powers_of_two)
     takes_more = (
         problem.factor != 1
         or x.dtype != dtype

@@ -10,6 +10,7 @@ import pytest
 
 import numbagpu as ng
 from numbagpu.bindings import cufft
+from numbagpu.runtime.dispatch import call
 from tests.runtime.helpers import (
     MATMUL,
     assert_close,
@@ -92,6 +93,13 @@ def test_caches_may_be_emptied_under_other_threads(new_stream):
     in_threads(work)
     ng.cache.clear()
     assert ng.memory.stats().in_use == in_use
+
+
+def test_a_call_without_operands_that_another_thread_has_just_planned(monkeypatch):
+    plan = call.plan
+    monkeypatch.setattr(call, "plan", lambda *args: plan(*args) and plan(*args))
+    ng.cache.clear()
+    assert ng.to_host(ng.full(3, 7, dtype="int8")).tolist() == [7, 7, 7]
 
 
 def test_an_enclosing_stream_belongs_to_its_thread(new_stream):

@@ -30,6 +30,7 @@ _LONG = 1024
 _LONGEST_ONE_KERNEL = 8192
 # Other long columns take 5 to 16 copies' time at a stride, and under 4 with two transpositions.
 _LONGEST_QUICK_COLUMN = 4096
+_TRANSPOSED_BYTES = 8 << 20  # Below this, their two launches cost the host more than that saves.
 # Below this, a pass over an array takes no longer than its launch.
 _LARGE_BYTES = 1 << 20
 
@@ -121,6 +122,7 @@ def _is_worth_transposing(view: View, pending: list[Stage]) -> bool:
     """Whether cuFFT's kernels at a stride would take longer than two copies."""
     n, is_alone = pending[0].n, len(pending) == 1 and pending[0].kind == C2C
     is_quick = n < _LONG or (n.bit_count() == 1 and n <= _LONGEST_QUICK_COLUMN)
+    is_quick |= n <= _LONGEST_ONE_KERNEL and view.size * view.dtype.itemsize < _TRANSPOSED_BYTES
     if not _is_large(view) or (is_alone and is_quick):
         return False
     nearest = min(abs(view.strides[stage.axis]) for stage in pending)

@@ -188,7 +188,8 @@ def plan(signature: tuple[Any, ...], device: Device) -> Program:
     out = last if type(last) is Layout else None
     given = layouts if out is None else [*layouts, out]
     outline = (planner, parameters, device, *overlaps, *[layout.outline for layout in given])
-    if (template := recall(outline)) and (program := template.resized(given)):
+    # With no operands the outline is the signature, which another thread may just have planned.
+    if given and (template := recall(outline)) and (program := template.resized(given)):
         return remember(signature, program)  # type: ignore[no-any-return]
     for layout in given:
         check_device(layout, device)
@@ -197,7 +198,7 @@ def plan(signature: tuple[Any, ...], device: Device) -> Program:
     builder = Builder(device, layouts, out, [o or Overlap.NONE for o in overlaps])
     planner(builder, parameters)
     program = builder.finish()
-    if builder.template is not None:
+    if given and builder.template is not None:
         remember(outline, builder.template)
     return remember(signature, program)
 

@@ -299,6 +299,8 @@ def test_real_columns(n, dtype, kernels):
         ("fftn", (2, 60, 9), (1,), ["over_columns"]),
         ("fftn", (6, 64), (0, 1), ["over_rows", "over_columns"]),
         ("fftn", (4, 64), (0, 1), []),
+        ("fftn", (37, 6, 64), (0, 1, 2), []),
+        ("ifftn", (4500, 32), (0, 1), ["over_rows"]),
         ("ifftn", (8192, 32), (0, 1), []),
         ("irfftn", (8192, 17), (0, 1), ["over_rows"]),
     ],
@@ -312,7 +314,7 @@ def test_cufft_keeps_the_columns_at_which_it_is_quick(name, shape, axes, expecte
     ("name", "shape", "axes"),
     [
         ("ifftn", (13000, 11), (0,)),
-        ("fftn", (4500, 33), (0,)),
+        ("fftn", (4500, 250), (0,)),
         ("irfftn", (70001, 2), (0,)),
         ("rfftn", (370, 259, 3), (0, 1)),
     ],
