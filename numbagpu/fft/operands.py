@@ -37,6 +37,15 @@ def with_last(view: View, axis: int) -> View:
     return view.permute(with_fastest(range(len(view.shape)), (axis,)))
 
 
+def by_segments(view: View, axis: int, n: int) -> View:
+    """With two axes for this one: its segments of ``n`` items, and the items of each."""
+    shape, strides = view.shape, view.strides
+    return view._replace(
+        shape=(*shape[:axis], shape[axis] // n, n, *shape[axis + 1 :]),
+        strides=(*strides[:axis], n * strides[axis], *strides[axis:]),
+    )
+
+
 def cropped(view: View, shape: Ints) -> View:
     """No longer than ``shape`` along any axis."""
     return view if view.shape == shape else view._replace(shape=tuple(map(min, view.shape, shape)))

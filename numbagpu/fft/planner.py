@@ -15,8 +15,6 @@ from numbagpu.fft.rules import C2R, Lengths, Problem, Stage
 from numbagpu.ops.steps import add_fill, add_scaled_copy, staged
 from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
-_LONG_COLUMN = 1024
-
 
 def add_call(builder: Builder, problem: Problem, overwrite: bool, may_link: bool) -> None:
     """The whole of a call. ``may_link`` is as for ``cufft.planner.add_call``."""
@@ -80,7 +78,9 @@ def _own_stages(
         return needed | fits
     strided = {s for s in stages if not has_rows(with_last(x, s.axis))}
     ends_real = stages[-1].kind == C2R
-    if not ends_real and any(s.n >= _LONG_COLUMN and s.n.bit_count() == 1 for s in strided - fits):
+    if not ends_real and any(
+        s.n >= cufft.LONG_COLUMN and s.n.bit_count() == 1 for s in strided - fits
+    ):
         return set()  # cuFFT is far quicker at such an axis if it has the others too.
     are_powers_of_two = all(s.n.bit_count() == 1 for s in strided)
     is_slow = strided == {*stages} or (fits == {*stages} and not are_powers_of_two)

@@ -1,5 +1,7 @@
 """A proof, and its JSON, which is that of stwo 2.2.0's ``CommitmentSchemeProof``."""
 
+# Annotations are not postponed, since ``get_type_hints`` would evaluate them in the public module.
+
 import dataclasses
 import json
 import re

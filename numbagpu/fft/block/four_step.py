@@ -17,6 +17,7 @@ from numbagpu.fft.block import columns, rows
 from numbagpu.fft.block.access import UNSEGMENTED
 from numbagpu.fft.block.stockham.butterflies import roots
 from numbagpu.fft.block.stockham.groups import ThreadGroup
+from numbagpu.fft.operands import by_segments
 from numbagpu.ops.steps import add_fill
 from numbagpu.runtime.devices import Device
 from numbagpu.runtime.dispatch.programs import Builder
@@ -70,7 +71,7 @@ def add_filter(
     """In place, on dense rows. Items past ``inputs`` count as zeros, and past ``outputs`` are left
     undefined."""
     last, width = len(signals.shape) - 1, matrix.row.n
-    whole = _as_matrices(signals, matrix.column.n, width)
+    whole = by_segments(signals, last, width)
     given, wanted = (whole.narrow(last, 0, -(-n // width)) for n in (inputs, outputs))
 
     def add_columns(source: View, target: View, sign: int) -> None:
@@ -83,14 +84,7 @@ def add_filter(
 
     add_fill(builder, signals.narrow(last, inputs, given.shape[last] * width))
     add_columns(given, whole, 1)
-    response = _as_matrices(table, *matrix.table_shape)
+    response = by_segments(table, 0, matrix.table_shape[1])
     views = whole, response.broadcast_to(whole.shape[:-1] + response.shape[-1:]), whole
     rows.add_rows(builder, "twiddled filter", matrix.row, views, 1 / matrix.length)
     add_columns(whole, wanted, -1)
-
-
-def _as_matrices(view: View, height: int, width: int) -> View:
-    *batch, step = view.strides
-    return view._replace(
-        shape=(*view.shape[:-1], height, width), strides=(*batch, width * step, step)
-    )

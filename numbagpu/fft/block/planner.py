@@ -51,6 +51,11 @@ def _sample_dtype(stage: Stage, work: DType) -> DType:
     return work if stage.kind == C2C else real_dtype(work)
 
 
+def _bin_dtype(response: View, dtype: DType) -> DType:
+    """A response keeps its kind, and takes the precision of the arithmetic."""
+    return complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
+
+
 def _row_group(view: View, n: int, dtype: DType, device: Device) -> ThreadGroup | None:
     return _if_it_pays(rows.group_for(n, dtype, device), view)
 
@@ -147,7 +152,7 @@ def add_filter(
     spoils_source = builder.overlap(source, target) is Overlap.PARTIAL
     spoils_response = builder.overlap(response, target) is not Overlap.NONE
     source, response, target = (with_last(view, axis) for view in (source, response, target))
-    bin_dtype = complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
+    bin_dtype = _bin_dtype(response, dtype)
     if not (has_rows(source) or has_rows(target)):
         return not spoils_source and _add_column_filter(builder, source, response, target, dtype)
     group = _row_group(target, target.shape[-1], dtype, builder.device)
@@ -194,7 +199,7 @@ def add_tile_filter(
         return False
     if not all(columns.has_columns(view, axis) for view in (source, target)):
         return False
-    bin_dtype = complex_dtype(dtype) if response.dtype.kind == "c" else real_dtype(dtype)
+    bin_dtype = _bin_dtype(response, dtype)
     bins = _with_columns(
         builder, response.without_repeats((axis, axis + 1)), bin_dtype, axis, target
     )

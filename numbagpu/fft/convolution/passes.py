@@ -12,7 +12,7 @@ from numbagpu.fft.block.access import Framing, Segments
 from numbagpu.fft.block.rows import add_rows, readable
 from numbagpu.fft.convolution.rules import Convolution
 from numbagpu.fft.convolution.tilings import Frames, Tiling
-from numbagpu.fft.operands import broadcast_batch, with_fastest
+from numbagpu.fft.operands import broadcast_batch, by_segments, with_fastest
 from numbagpu.fft.rules import complex_dtype
 from numbagpu.runtime.dispatch.programs import Builder
 
@@ -37,15 +37,6 @@ def add_convolution(builder: Builder, convolution: Convolution, tiling: Tiling) 
     for axis, each in column_axes[1:]:
         data = passes.backwards(data, axis, each.n, each.result, target.shape[axis])
     passes.to_rows(data, target)
-
-
-def _by_segments(view: View, axis: int, n: int) -> View:
-    """With two axes for this one: its segments of ``n`` items, and the items of each."""
-    shape, strides = view.shape, view.strides
-    return view._replace(
-        shape=(*shape[:axis], shape[axis] // n, n, *shape[axis + 1 :]),
-        strides=(*strides[:axis], n * strides[axis], *strides[axis:]),
-    )
 
 
 class _Passes:
@@ -94,7 +85,7 @@ class _Passes:
         target = self._temporary((*batch, results, *source.shape[axis + 1 :]))
         views = [source, response, target]
         for other, each in reversed(list(enumerate(others, axis + 1))):
-            views = [_by_segments(view, other, each.n) for view in views]
+            views = [by_segments(view, other, each.n) for view in views]
         shape = views[2].shape
         source, response = (broadcast_batch(v, shape, (axis, len(shape) - 1)) for v in views[:2])
         segments = Segments(signal.segments, signal.framing, result.framing)

@@ -25,7 +25,7 @@ from numbagpu.runtime.dispatch.programs import Builder, Overlap
 
 # From this length, a pass that both reads and writes at a stride is far slower than one that
 # writes contiguously (measured on an H200: by 1.4 to 2.8 times).
-_LONG = 1024
+LONG_COLUMN = 1024
 # For powers of two up to this, one transposing pass is a single kernel, where a 2-D plan takes two.
 _LONGEST_ONE_KERNEL = 8192
 # Other long columns take 5 to 16 copies' time at a stride, and under 4 with two transpositions.
@@ -113,7 +113,7 @@ def _slowest_first(view: View, stages: list[Stage]) -> list[Stage]:
 
 def _is_long_and_strided(view: View, pending: list[Stage]) -> bool:
     stage = pending[0]
-    if len(pending) > 1 or stage.kind != C2C or stage.n < _LONG:
+    if len(pending) > 1 or stage.kind != C2C or stage.n < LONG_COLUMN:
         return False
     return any(0 < abs(stride) < abs(view.strides[stage.axis]) for stride in view.moving_strides())
 
@@ -121,7 +121,7 @@ def _is_long_and_strided(view: View, pending: list[Stage]) -> bool:
 def _is_worth_transposing(view: View, pending: list[Stage]) -> bool:
     """Whether cuFFT's kernels at a stride would take longer than two copies."""
     n, is_alone = pending[0].n, len(pending) == 1 and pending[0].kind == C2C
-    is_quick = n < _LONG or (n.bit_count() == 1 and n <= _LONGEST_QUICK_COLUMN)
+    is_quick = n < LONG_COLUMN or (n.bit_count() == 1 and n <= _LONGEST_QUICK_COLUMN)
     is_quick |= n <= _LONGEST_ONE_KERNEL and view.size * view.dtype.itemsize < _TRANSPOSED_BYTES
     if not _is_large(view) or (is_alone and is_quick):
         return False

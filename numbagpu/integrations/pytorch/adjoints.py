@@ -130,10 +130,7 @@ def spectral_filter(
     if number == 0:
         found = apply("spectral_filter", [gradient, response.conj()], axis, n)
         return _placed(found, axis, x.shape[axis])
-    name = "fft" if x.dtype.is_complex else "rfft"
-    spectrum = apply("fft", [x.to(gradient.dtype)], name, [n], [axis], None)
-    found = spectrum.conj() * apply("fft", [gradient], name, [n], [axis], "forward")
-    found = found if x.dtype.is_complex else _by_multiplicity(found, axis, n, 1)
+    found = _response_gradient(apply, gradient, x, [axis])
     return found.movedim(axis, -1) if len(response.shape) == 1 else found
 
 
@@ -141,10 +138,14 @@ def spectral_filter2(apply: Apply, number: int, gradient: Any, operands: Any) ->
     x, response = operands
     if number == 0:
         return apply("spectral_filter2", [gradient, response.conj()])
-    name, axes = "fft" if x.dtype.is_complex else "rfft", [-2, -1]
-    spectrum = apply("fft", [x.to(gradient.dtype)], name, None, axes, None)
-    found = spectrum.conj() * apply("fft", [gradient], name, None, axes, "forward")
-    return found if x.dtype.is_complex else _by_multiplicity(found, -1, x.shape[-1], 1)
+    return _response_gradient(apply, gradient, x, [-2, -1])
+
+
+def _response_gradient(apply: Apply, gradient: Any, x: Any, axes: list[int]) -> Any:
+    name, s = "fft" if x.dtype.is_complex else "rfft", [gradient.shape[axis] for axis in axes]
+    spectrum = apply("fft", [x.to(gradient.dtype)], name, s, axes, None)
+    found = spectrum.conj() * apply("fft", [gradient], name, s, axes, "forward")
+    return found if x.dtype.is_complex else _by_multiplicity(found, axes[-1], s[-1], 1)
 
 
 def convolve(
